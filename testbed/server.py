@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import psutil
 import requests
 
 from testbed.api import Json, https_session
 from testbed.metrics import Metrics
 from testbed.process import Process, free_port
+
+if TYPE_CHECKING:
+    import psutil
 
 ROOT = Path(__file__).parents[1]
 
@@ -69,7 +71,9 @@ class Server:
         self.session.close()
         return self.process.stop(grace)
 
-    def workers(self) -> list[psutil.Process]:
+    def workers(self) -> list["psutil.Process"]:
+        import psutil  # `make demo` runs this module without the dev extra.
+
         return psutil.Process(self.process.pid).children()
 
     def output(self) -> str:

@@ -1,3 +1,4 @@
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -9,6 +10,7 @@ import sun.misc.Unsafe;
  *
  * <ul>
  *   <li>heap=N keeps N MiB on the heap.
+ *   <li>direct=N keeps N MiB in direct buffers.
  *   <li>fill=N takes memory outside the heap until the container uses N MiB.
  *   <li>leak=N takes N MiB outside the heap each second, for ever.
  *   <li>await=FILE waits until that file exists.
@@ -17,7 +19,7 @@ import sun.misc.Unsafe;
  */
 public class Hog {
     private static final int MIB = 1 << 20;
-    private static final List<byte[]> KEPT = new ArrayList<>();
+    private static final List<Object> KEPT = new ArrayList<>();
 
     public static void main(String[] steps) throws Exception {
         for (String step : steps) {
@@ -25,6 +27,9 @@ public class Hog {
             switch (words[0]) {
                 case "heap" -> {
                     for (int i = 0; i < 16 * Integer.parseInt(words[1]); i++) KEPT.add(new byte[MIB / 16]);
+                }
+                case "direct" -> {
+                    for (int i = 0; i < Integer.parseInt(words[1]); i++) KEPT.add(ByteBuffer.allocateDirect(MIB));
                 }
                 case "fill" -> fill(Integer.parseInt(words[1]));
                 case "leak" -> {
