@@ -16,7 +16,7 @@ TEAMS = 1000
 
 TOLERATION = {"key": "dedicated", "operator": "Equal", "value": "spark", "effect": "NoSchedule"}
 SELECTOR = {"example.com/pool": "spark"}
-SIZES = {"spark": "4505Mi", "flink": "6Gi", "java": "4505Mi"}  # what each workload must end with
+SIZES = {"spark": "4505Mi", "flink": "6Gi", "java": "5529Mi"}  # what each workload must end with
 
 _OPTIONAL_SECTIONS: Json = {
     "memory": {"max": "64Gi", "oom": {}},

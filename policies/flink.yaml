@@ -8,9 +8,13 @@ rules:
       selector:
         matchExpressions:
           - {key: type, operator: In, values: [flink-native-kubernetes, flink-standalone-kubernetes]}
+    exclude: &opted-out
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}
 
   - name: tolerate-flink-nodes
     match: *flink
+    exclude: *opted-out
     placement:
       tolerations: [{key: dedicated, operator: Equal, value: flink, effect: NoSchedule}]

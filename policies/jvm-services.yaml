@@ -2,7 +2,7 @@
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:
-  # Kafka and Elasticsearch need page cache, which counts against the limit.
+  # Kafka and Elasticsearch need page cache, which counts against the limit. Their pods' other JVMs do not.
   - name: page-cache-users
     match:
       images: ["*kafka:*", "*kafka@*", "*kafka", "*elasticsearch:*", "*elasticsearch@*", "*elasticsearch"]
@@ -10,7 +10,7 @@ rules:
       - selector:
           matchLabels: {podshaper.io/skip: "true"}
     memory:
-      overhead: {factor: 1, min: 1Gi}
+      offHeapOverhead: {factor: 1, min: 1Gi}
 
   # 640Mi also suits Paketo (Spring Boot) images, which refuse to start with less than about 570Mi.
   - name: jvm-services

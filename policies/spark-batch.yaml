@@ -9,6 +9,9 @@ rules:
     match:
       selector:
         matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    exclude:
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     workload:
       ignore: [dates, ids] # if you add memory.oom, each run then learns from the earlier ones
     memory: {}

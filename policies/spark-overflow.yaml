@@ -7,12 +7,16 @@ rules:
     match:
       selector:
         matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    exclude: &opted-out
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}
 
   - name: executors-overflow
     match:
       selector:
         matchLabels: {spark-role: executor}
+    exclude: *opted-out
     placement:
       tiers:
         - name: real

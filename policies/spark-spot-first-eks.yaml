@@ -2,6 +2,7 @@
 #
 # The labels are those of EKS managed node groups. The Cluster Autoscaler ignores preferences when it picks a group to grow,
 # so give it the priority expander. The toleration is for a taint that you may have put on spot nodes.
+# Any node that lacks the label counts as on demand.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:
@@ -9,14 +10,22 @@ rules:
     match:
       selector:
         matchLabels: {spark-role: driver}
+    exclude: &opted-out
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}
     placement:
-      nodeSelector: {eks.amazonaws.com/capacityType: ON_DEMAND}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}]
 
   - name: executors-spot-first
     match:
       selector:
         matchLabels: {spark-role: executor}
+    exclude: *opted-out
     memory: {}
     placement:
       tiers:
@@ -24,4 +33,3 @@ rules:
           nodeSelector: {eks.amazonaws.com/capacityType: SPOT}
           tolerations: [{key: spot, operator: Exists, effect: NoSchedule}]
         - name: on-demand
-          nodeSelector: {eks.amazonaws.com/capacityType: ON_DEMAND}

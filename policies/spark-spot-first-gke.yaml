@@ -8,6 +8,9 @@ rules:
     match:
       selector:
         matchLabels: {spark-role: driver}
+    exclude: &opted-out
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}
     placement:
       affinity:
@@ -20,6 +23,7 @@ rules:
     match:
       selector:
         matchLabels: {spark-role: executor}
+    exclude: *opted-out
     memory: {}
     placement:
       tiers:

@@ -1,6 +1,6 @@
 # Spark executors on spot capacity while it has room, and on demand when it has none. Drivers are always on demand.
 #
-# Karpenter launches spot for these pods while it can, as it honours a preference first.
+# Karpenter launches spot for these pods while it can, as it honours a preference first. Any node that lacks the label counts as on demand.
 # The toleration is for a taint that you may have put on spot nodes to keep other pods off them.
 apiVersion: podshaper.io/v1
 kind: Policy
@@ -9,14 +9,22 @@ rules:
     match:
       selector:
         matchLabels: {spark-role: driver}
+    exclude: &opted-out
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}
     placement:
-      nodeSelector: {karpenter.sh/capacity-type: on-demand}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}]
 
   - name: executors-spot-first
     match:
       selector:
         matchLabels: {spark-role: executor}
+    exclude: *opted-out
     memory: {}
     placement:
       tiers:
@@ -24,4 +32,3 @@ rules:
           nodeSelector: {karpenter.sh/capacity-type: spot}
           tolerations: [{key: spot, operator: Exists, effect: NoSchedule}]
         - name: on-demand
-          nodeSelector: {karpenter.sh/capacity-type: on-demand}

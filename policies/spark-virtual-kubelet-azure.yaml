@@ -1,5 +1,6 @@
 # Spark executors on Azure Container Instances, through AKS virtual nodes. Drivers stay on ordinary nodes.
-# Every executor goes there. To send only those that find no room elsewhere, see spark-overflow.yaml.
+# Executors go there whenever it can take them, and to other nodes when it cannot, or is not there.
+# To send only those that find no room elsewhere, see spark-overflow.yaml.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:
@@ -7,16 +8,21 @@ rules:
     match:
       selector:
         matchExpressions: [{key: spark-role, operator: In, values: [driver, executor]}]
+    exclude: &opted-out
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}
 
   - name: executors-on-aci
     match:
       selector:
         matchLabels: {spark-role: executor}
+    exclude: *opted-out
     placement:
-      tolerations:
-        - {key: virtual-kubelet.io/provider, operator: Equal, value: azure, effect: NoSchedule}
-        - {key: azure.com/aci, operator: Exists, effect: NoSchedule}
-      nodeSelector: {type: virtual-kubelet}
-      nodeName: virtual-node-aci-linux
-      pinBy: affinity  # through the scheduler; `nodeName` skips it
+      tiers:
+        - name: virtual
+          nodeSelector: {type: virtual-kubelet}
+          tolerations:
+            - {key: virtual-kubelet.io/provider, operator: Equal, value: azure, effect: NoSchedule}
+            - {key: azure.com/aci, operator: Exists, effect: NoSchedule}
+        - name: real

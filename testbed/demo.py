@@ -16,7 +16,7 @@ from testbed.api import Json
 from testbed.pods import captured_pod, memory_of, review_of
 from testbed.server import ROOT, Server
 
-POLICY = "policies/spark-virtual-kubelet.yaml"
+POLICY = "testbed/demo.yaml"
 
 
 def describe(pod: Json) -> dict[str, str]:

@@ -19,6 +19,7 @@ from webhook.shaping import Decision, decide
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 NAMESPACE = "jobs"
+EXACT = {"overhead": {"min": "384Mi"}}  # With this in `memory`, a first limit is heap + overhead alone.
 
 
 def captured(name):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tests.builders import NAMESPACE, container, facts, pod, policy, shape_once
+from tests.builders import EXACT, NAMESPACE, container, facts, pod, policy, shape_once
 from webhook.kube import contract
 from webhook.kube.paths import Key
 from webhook.kube.pod import Pod
@@ -13,7 +13,7 @@ from webhook.shaping.measuring import Figures, measured_containers
 from webhook.shaping.memory.stepping import Trouble, take_step
 
 DAY = 86400
-BOTH = {"memory": {"max": "64Gi", "measure": {"apply": "both"}}}
+BOTH = {"memory": {"max": "64Gi", "measure": {"apply": "both"}} | EXACT}
 
 
 def service(*flags, **fields):

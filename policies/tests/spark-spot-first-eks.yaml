@@ -25,4 +25,8 @@ cases:
       pod:
         spec:
           tolerations: []
-          nodeSelector: {eks.amazonaws.com/capacityType: ON_DEMAND}
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                nodeSelectorTerms:
+                  - matchExpressions: [{key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}]

@@ -25,4 +25,8 @@ cases:
       pod:
         spec:
           tolerations: []
-          nodeSelector: {karpenter.sh/capacity-type: on-demand}
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                nodeSelectorTerms:
+                  - matchExpressions: [{key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}]

@@ -9,7 +9,11 @@ cases:
       warnings: []
       pod:
         spec:
-          nodeSelector: {karpenter.sh/capacity-type: spot}
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                nodeSelectorTerms:
+                  - matchExpressions: [{key: karpenter.sh/capacity-type, operator: NotIn, values: [on-demand]}]
           tolerations: [{key: spot}]
 
   - name: drivers stay on demand
@@ -19,5 +23,9 @@ cases:
       warnings: []
       pod:
         spec:
-          nodeSelector: {karpenter.sh/capacity-type: on-demand}
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution:
+                nodeSelectorTerms:
+                  - matchExpressions: [{key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}]
           tolerations: []

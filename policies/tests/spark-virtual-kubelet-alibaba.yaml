@@ -11,7 +11,13 @@ cases:
         metadata:
           labels: {alibabacloud.com/eci: "true"}
         spec:
-          nodeSelector: {type: virtual-kubelet}
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution: null
+              preferredDuringSchedulingIgnoredDuringExecution:
+                - weight: 100
+                  preference:
+                    matchExpressions: [{key: type, operator: In, values: [virtual-kubelet]}]
           tolerations: [{key: virtual-kubelet.io/provider, value: alibabacloud}, {key: alibabacloud.com/eci}]
 
   - name: drivers are sized, and stay on ordinary nodes

@@ -2,7 +2,7 @@ apiVersion: podshaper.io/v1
 kind: PolicyTest
 policy: ../spark-virtual-kubelet-azure.yaml
 cases:
-  - name: executors go to the virtual node through the scheduler
+  - name: executors prefer the virtual node, and are not tied to it
     file: pods/executor.yaml
     expect:
       memory: {executor: 4505Mi}
@@ -10,12 +10,14 @@ cases:
       pod:
         spec:
           nodeName: null
-          nodeSelector: {type: virtual-kubelet}
-          tolerations: [{key: virtual-kubelet.io/provider, value: azure}, {key: azure.com/aci}]
           affinity:
             nodeAffinity:
-              requiredDuringSchedulingIgnoredDuringExecution:
-                nodeSelectorTerms: [{matchFields: [{values: [virtual-node-aci-linux]}]}]
+              requiredDuringSchedulingIgnoredDuringExecution: null
+              preferredDuringSchedulingIgnoredDuringExecution:
+                - weight: 100
+                  preference:
+                    matchExpressions: [{key: type, operator: In, values: [virtual-kubelet]}]
+          tolerations: [{key: virtual-kubelet.io/provider, value: azure}, {key: azure.com/aci}]
 
   - name: drivers are sized, and stay on ordinary nodes
     file: pods/driver.yaml

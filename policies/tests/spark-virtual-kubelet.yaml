@@ -2,15 +2,21 @@ apiVersion: podshaper.io/v1
 kind: PolicyTest
 policy: ../spark-virtual-kubelet.yaml
 cases:
-  - name: executors go straight to the virtual node
+  - name: executors prefer the virtual node, and are not tied to it
     file: pods/executor.yaml
     expect:
       memory: {executor: 4505Mi}
       warnings: []
       pod:
         spec:
-          nodeName: virtual-kubelet
-          nodeSelector: {type: virtual-kubelet}
+          nodeName: null
+          affinity:
+            nodeAffinity:
+              requiredDuringSchedulingIgnoredDuringExecution: null
+              preferredDuringSchedulingIgnoredDuringExecution:
+                - weight: 100
+                  preference:
+                    matchExpressions: [{key: type, operator: In, values: [virtual-kubelet]}]
           tolerations: [{key: virtual-kubelet.io/provider}]
 
   - name: drivers are sized, and stay on ordinary nodes

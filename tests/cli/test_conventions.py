@@ -34,7 +34,7 @@ def test_the_exit_code_tells_bad_input_from_wrong_usage(arguments, code):
 
 def test_a_flag_can_be_given_as_a_variable():
     env = {"PODSHAPER_POLICY": str(ROOT / "policies" / "spark-virtual-kubelet.yaml")}
-    assert "nodeName: virtual-kubelet" in run("mutate", EXECUTOR, env=env).stdout
+    assert "virtual-kubelet.io/provider" in run("mutate", EXECUTOR, env=env).stdout
 
 
 @pytest.mark.parametrize("command", [["explain"], ["mutate", "-o", "diff"]])

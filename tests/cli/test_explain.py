@@ -25,12 +25,12 @@ def test_it_shows_where_the_heap_was_read_and_the_arithmetic():
         ({"match": {"annotations": {"a": "b"}}}, "no match", "it is not set"),
         ({"match": {"namespaceSelector": WEB["selector"]}}, "no match", "labels are not known"),
         (
-            {"match": {"memory": {"atLeast": "2Gi"}}},
+            {"match": {"memory": {"atLeast": "3Gi"}}},
             "no match",
-            "atLeast 2048Mi, but the pod requests 1408Mi",
+            "atLeast 3072Mi, but the pod requests 2432Mi",
         ),
         ({"exclude": [{"namespaces": ["a"]}, WEB]}, "no match", "excluded by exclude[1]"),
-        ({"exclude": [{"memory": {"below": "2Gi"}}]}, "no match", "excluded by memory"),
+        ({"exclude": [{"memory": {"below": "3Gi"}}]}, "no match", "excluded by memory"),
     ],
 )
 def test_each_rule_gets_a_verdict_with_its_cause(tmp_path, rule, result, why):

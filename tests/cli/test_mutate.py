@@ -35,7 +35,7 @@ def test_every_format_gives_the_same_result():
     ids=["documents", "json lines", "json documents", "array", "list", "typed list", "review"],
 )
 def test_pods_are_found_however_they_are_packed(given, count):
-    assert run("mutate", "-", input=given).stdout.count("memory: 1408Mi") == 2 * count
+    assert run("mutate", "-", input=given).stdout.count("memory: 2432Mi") == 2 * count
 
 
 @pytest.mark.parametrize("path", sorted((DATA / "reviews").iterdir()), ids=lambda path: path.stem)
@@ -69,7 +69,7 @@ def test_a_manifest_is_shaped_and_a_second_pass_changes_nothing(path):
 
 def test_defaults_are_used_but_not_written():
     shaped = run("mutate", MANIFESTS / "limit-range.yaml").stdout
-    assert '"limit":"4096Mi","defaulted":["request","limit"],"set":"1408Mi"' in shaped
+    assert '"limit":"4096Mi","defaulted":["request","limit"],"set":"4096Mi"' in shaped
     assert [word for word in ("tolerations", "pod-template-hash", "limit-ranger") if word in shaped] == []
 
 

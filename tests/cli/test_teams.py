@@ -24,7 +24,7 @@ def files(tmp_path, monkeypatch):
         "team": yaml.safe_dump(config_map(ROOMY)),
         "outsider": yaml.safe_dump(config_map(ROOMY, "other")),
         "shrinks": yaml.safe_dump(config_map(policy_text({"memory": {"allowShrink": True, "max": "9Gi"}}))),
-        "pod": yaml.safe_dump(pod(container(heap="1g"))),
+        "pod": yaml.safe_dump(pod(container(heap="1g", limit="1Gi"))),
     }.items():
         (tmp_path / f"{name}.yaml").write_text(text)
 
@@ -93,13 +93,14 @@ def test_a_policy_test_takes_a_teams_policy():
 )
 def test_a_policy_test_supplies_history(tmp_path, failure, size):
     (tmp_path / "learn.yaml").write_text(policy_text({"memory": {"oom": {"growHeap": True}}}))
-    case = {"pod": pod(container(heap="1g"), owner="Job"), "expect": {"memory": {"main": size}}}
+    case = {"pod": pod(container(heap="1g", limit="1Gi"), owner="Job"), "expect": {"memory": {"main": size}}}
     result = run_case(case | {"history": [failure]}, policy=["central.yaml", "learn.yaml"])
     assert result.exit_code == 0, result.output
     mistyped = run_case(case | {"history": [failure | {"container": "mian"}]})
     assert "its history names the container 'mian'" in mistyped.stdout
     assert (
-        "has no workload" in run_case(case | {"history": [failure], "pod": pod(container(heap="1g"))}).stdout
+        "has no workload"
+        in run_case(case | {"history": [failure], "pod": pod(container(heap="1g", limit="1Gi"))}).stdout
     )
 
 

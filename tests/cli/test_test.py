@@ -17,11 +17,11 @@ MIRROR = pod(annotations={"kubernetes.io/config.mirror": "1"})
 EXPECTATIONS = [
     (
         SHAPED,
-        {"memory": {"main": "1408Mi"}},
+        {"memory": {"main": "2432Mi"}},
         {"memory": {"main": "2g"}},
-        "expected 2048Mi, but got request 1408Mi",
+        "expected 2048Mi, but got request 2432Mi",
     ),
-    (SHAPED, {"memory": {"main": "1408m"}}, {"memory": {"app": "1408m"}}, "no container 'app'"),
+    (SHAPED, {"memory": {"main": "2432m"}}, {"memory": {"app": "2432m"}}, "no container 'app'"),
     (SHAPED, {"rules": ["rule-0"]}, {"rules": []}, "but got ['rule-0']"),
     (WARNED, {"warnings": ["conflict"]}, {"warnings": []}, "conflict: nodeSelector"),
     (SHAPED, {"warnings": []}, {"warnings": ["conflict"]}, "but got []"),

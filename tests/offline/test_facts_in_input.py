@@ -19,7 +19,7 @@ def beside_pod(kind, **fields):
 @pytest.mark.parametrize("kind", FACT_KINDS)
 def test_every_kind_of_fact_may_stand_beside_a_pod(command, kind):
     result = run(command, "-", input=beside_pod(kind))
-    assert (result.exit_code, "1408Mi" in result.stdout) == (0, True), result.output
+    assert (result.exit_code, "2432Mi" in result.stdout) == (0, True), result.output
 
 
 @pytest.mark.parametrize(("hard", "is_sized"), [("100Gi", True), ("1Gi", False)])
@@ -29,7 +29,7 @@ def test_a_quota_in_the_input_counts(hard, is_sized):
         each["metadata"] = {"name": "a", "namespace": "jobs"}
     result = run("mutate", "-", input=json.dumps(given))
     assert result.exit_code == 0, result.output
-    assert ("memory: 1408Mi" in result.stdout or '"memory": "1408Mi"' in result.stdout) == is_sized
+    assert ("memory: 2432Mi" in result.stdout or '"memory": "2432Mi"' in result.stdout) == is_sized
     assert ("quota" in result.stderr.lower()) != is_sized
 
 
@@ -38,7 +38,7 @@ def test_a_quota_in_the_input_counts(hard, is_sized):
 )
 def test_a_config_map_that_cannot_be_read_is_passed_through(fields):
     result = run("mutate", "-", input=beside_pod("ConfigMap", **fields))
-    assert (result.exit_code, "1408Mi" in result.stdout) == (0, True), result.output
+    assert (result.exit_code, "2432Mi" in result.stdout) == (0, True), result.output
 
 
 REPEATING = """
@@ -54,7 +54,7 @@ spec: {containers: [{name: a, image: a, envFrom: [{configMapRef: {name: a}}]}]}
 
 def test_a_repeated_key_is_refused_only_in_an_object_that_is_shaped():
     result = run("mutate", "-", input=REPEATING)
-    assert (result.exit_code, "1408Mi" in result.stdout, "9g" in result.stdout) == (0, True, False), (
+    assert (result.exit_code, "2432Mi" in result.stdout, "9g" in result.stdout) == (0, True, False), (
         result.output
     )
     result = run("mutate", "-", input=REPEATING.replace("image: a", "image: a, image: b"))

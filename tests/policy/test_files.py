@@ -86,5 +86,5 @@ def test_the_first_files_mode_is_the_whole_policys_and_a_later_ones_is_its_own(t
     texts[switched] += "mode: audit\n"
     shaped = shape_once(pod(container(heap="1g")), load_policy(*write(tmp_path, a=texts[0], b=texts[1])))
     assert shaped.decision.rules == enforcing
-    assert shaped.memory() == ((1408, 1408) if enforcing else (None, None))
-    assert "gets 2112Mi" in shaped.annotations["podshaper.io/audit"]
+    assert shaped.memory() == ((2432, 2432) if enforcing else (None, None))
+    assert "gets 3648Mi" in shaped.annotations["podshaper.io/audit"]

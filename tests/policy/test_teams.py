@@ -83,7 +83,7 @@ def test_values_for_named_containers_neither_land_on_others_nor_narrow_the_centr
     result = shaped(
         central({"memory": centre}), {"memory": {"containers": ["worker"], "heap": "8g"}}, obj=two
     )
-    assert [result.memory(index)[1] for index in range(3)] == [256, 1408, None]
+    assert [result.memory(index)[1] for index in range(3)] == [256, 2432, None]
     assert result.warnings == ["team-policy"]
 
 

@@ -93,7 +93,7 @@ def test_any_worker_reports_the_sum_of_all(tmp_path):
             scraped = server.metrics()
             assert scraped.values("podshaper_reviews_total") == [60]
             assert scraped.value("podshaper_review_duration_seconds_count") == 60
-            assert scraped.value("podshaper_memory_added_bytes_total") == 60 * (1408 << 20)
+            assert scraped.value("podshaper_memory_added_bytes_total") == 60 * (2432 << 20)
             assert scraped.value("podshaper_policy_info") == 1
 
 

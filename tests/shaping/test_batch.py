@@ -245,7 +245,7 @@ def test_an_operators_task_group_is_raised_with_its_pod():
     ]
     shaped = shape(pod(container(heap="4g"), annotations={GROUP: "a", GROUPS: json.dumps(groups)}))
     assert json.loads(shaped.annotations[GROUPS]) == [
-        groups[0] | {"minResource": {"memory": "4505Mi"}},
+        groups[0] | {"minResource": {"memory": "5529Mi"}},
         groups[1],
     ]
 
@@ -253,7 +253,7 @@ def test_an_operators_task_group_is_raised_with_its_pod():
 @pytest.mark.parametrize("annotations", [{GROUP: "a"}, {GROUP: "a", GROUPS: "[{"}, {POD_GROUP: "theirs"}])
 def test_a_reservation_that_cannot_be_corrected_is_warned_of(annotations):
     assert shape(pod(container(heap="4g"), annotations=annotations)).warnings == ["gang-mismatch"]
-    assert shape(pod(container(heap="4g", request="5Gi"), annotations=annotations)).warnings == []
+    assert shape(pod(container(heap="4g", request="6Gi"), annotations=annotations)).warnings == []
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_a_pod_that_can_never_fit_is_denied_or_warned_of_with_both_figures():
     assert "22528Mi (22Gi)" in denial
     assert "16384Mi (16Gi)" in denial
     warned = held(facts(nodes=SMALL), capacity={"action": "warn"})
-    assert (warned.warnings, warned.memory()) == (["never-fits"], (22528, 22528))
+    assert (warned.warnings, warned.memory()) == (["never-fits"], (None, 1024))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_our_raise_never_takes_a_pod_over_a_hard_quota_that_covers_it():
     obj, hard = pod(container(heap="20g", request="1Gi")), {"requests.memory": 16 * GIB}
     shaped = shape(obj, known=facts(quotas=(Quota("q", hard),)))
     assert (shaped.pod, shaped.warnings) == (obj, ["quota"])
-    assert shape(obj, known=facts(quotas=(Quota("q", hard, (Scope("Terminating"),)),))).memory()[0] == 22528
+    assert shape(obj, known=facts(quotas=(Quota("q", hard, (Scope("Terminating"),)),))).memory()[0] == 27648
 
 
 def test_a_pod_that_comes_over_its_hard_quota_can_never_fit():
@@ -157,7 +157,10 @@ def test_a_pod_too_intricate_to_hold_against_many_nodes_is_neither_denied_nor_pi
 )
 def test_our_raise_is_taken_back_when_a_later_sidecar_would_get_the_pod_refused(limit, bound, reason):
     obj, known = pod(container(heap="4g", request="4200Mi", limit=limit)), facts(**bound)
-    for sidecar, expected in (("100Mi", ((4505, 4505), [])), ("800Mi", ((4200, limit and 4200), [reason]))):
+    for sidecar, expected in (
+        ("100Mi", ((4505 if limit else 5020,) * 2, [])),
+        ("800Mi", ((4200, limit and 4200), [reason])),
+    ):
         first = shape(obj, known=known)
         first.spec["containers"].append(container("proxy", request=sidecar, limit=sidecar))
         second = shape(first.pod, known=known)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.builders import NAMESPACE, captured, container, facts, memory, nodes, pod, pool, shape
+from tests.builders import EXACT, NAMESPACE, captured, container, facts, memory, nodes, pod, pool, shape
 from webhook.kube.digest import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
@@ -13,7 +13,7 @@ BOTH = OomRecord(OwnerSize(heap=4096), killed=4505, killed_heap=4096, exhausted=
 
 def taught(main, lesson, *, most="64Gi", oom=None, rules=(), **known):
     obj = pod(main, owner="StatefulSet")
-    rule = {"memory": {"max": most, "oom": oom or {}}}
+    rule = {"memory": {"max": most, "oom": oom or {}} | EXACT}
     return shape(obj, rule, *rules, known=facts(lessons={"StatefulSet/app": {"main": lesson}}, **known))
 
 
@@ -45,7 +45,10 @@ def test_a_jvm_whose_heap_is_unknown_learns_on_the_basis_of_its_limit():
 def test_a_lesson_does_not_apply_once_the_owner_changes_the_heap_or_without_the_section():
     assert taught(container(heap="2g"), KILLED).memory() == (2432, 2432)
     known = facts(lessons={"StatefulSet/app": {"main": KILLED}})
-    assert shape(pod(container(heap="4g"), owner="StatefulSet"), known=known).memory() == (4505, 4505)
+    assert shape(pod(container(heap="4g", limit="4505Mi"), owner="StatefulSet"), known=known).memory() == (
+        4505,
+        4505,
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,7 @@ def test_a_learned_raise_stops_at_a_ceiling_and_says_so(ceiling):
 
 
 def test_a_ceiling_never_takes_a_container_below_its_need():
-    assert taught(container(heap="4g"), KILLED, nodes=nodes(pool(2))).memory() == (4505, 4505)
+    assert taught(container(heap="4g", request="4Gi"), KILLED, nodes=nodes(pool(2))).memory() == (4505, 4505)
 
 
 def test_an_exhausted_heap_is_reported_and_gets_no_more_overhead():
@@ -238,5 +241,5 @@ def test_jvms_that_share_a_pods_limit_raise_it_one_step_over_the_largest_kill(ki
 
 def test_an_audit_rule_does_not_rename_a_workload():
     rules = {"mode": "audit", "workload": {"fromLabel": "dag"}}, {"memory": {"max": "64Gi", "oom": {}}}
-    obj = pod(container(heap="4g"), owner="StatefulSet", labels={"dag": "etl"})
+    obj = pod(container(heap="4g", limit="4Gi"), owner="StatefulSet", labels={"dag": "etl"})
     assert shape(obj, *rules, known=facts(lessons={"StatefulSet/app": {"main": KILLED}})).memory()[1] == 5406

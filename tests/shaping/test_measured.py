@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.builders import facts, nodes, policy, pool, shape, shape_once
+from tests.builders import EXACT, facts, nodes, policy, pool, shape, shape_once
 from tests.measuring import BOTH, service, with_sizes
 from webhook.kube.digest import OwnerSize
 from webhook.kube.limitrange import MemoryRange
@@ -84,7 +84,7 @@ def test_no_stored_size_gives_a_limit_under_heap_and_overhead(heap, limit, flags
 
 @pytest.mark.parametrize("measure", [{}, {"apply": "none"}, {"apply": "up"}, None])
 def test_a_stored_cut_needs_the_rules_consent(measure):
-    rule = {"memory": {} if measure is None else {"measure": measure}}
+    rule = {"memory": EXACT if measure is None else EXACT | {"measure": measure}}
     shaped = shape(service("-Xmx4g"), rule, known=stored(2000, 2400))
     assert (flags_of(shaped), shaped.memory()) == (["-Xmx4g"], (4505, 4505))
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.builders import NAMESPACE, captured, facts
+from tests.builders import EXACT, NAMESPACE, captured, facts
 from tests.measuring import BOTH, Measured, full, service
 from webhook.kube.digest import OomRecord, OwnerSize
 from webhook.kube.sizes import Hold
@@ -16,7 +16,7 @@ OWNERS = (4096, 4505)
 
 
 def rule(most="64Gi", **measure):
-    return {"memory": {"max": most, "measure": measure}}
+    return {"memory": {"max": most, "measure": measure} | EXACT}
 
 
 def executor():
@@ -53,7 +53,9 @@ def test_a_raise_stops_at_max_or_else_at_twice_the_size():
         return {"rss": found.limit}
 
     assert Measured(service("-Xmx1g"), rule("1500Mi", apply="up")).live(9, greedy).size == (1024, 1500)
-    assert Measured(service("-Xmx1g"), {"memory": {"measure": {"apply": "up"}}}).live(9, greedy).size == (
+    assert Measured(service("-Xmx1g"), {"memory": {"measure": {"apply": "up"}} | EXACT}).live(
+        9, greedy
+    ).size == (
         1024,
         2816,
     )

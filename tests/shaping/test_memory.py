@@ -31,23 +31,24 @@ def test_a_captured_pod_ends_with_request_equal_to_limit_and_nothing_lowered(ent
 @pytest.mark.parametrize(
     ("main", "rule", "annotations", "expected"),
     [
-        (container(heap="4g"), {}, {}, 4505),
-        (container(heap="1g"), {}, {}, 1408),
-        (container(heap="1000000000"), {}, {}, 954 + 384),
+        (container(heap="4g", limit="4Gi"), {}, {}, 4505),
+        (container(heap="1g", limit="1Gi"), {}, {}, 1408),
+        (container(heap="1000000000", limit="1Gi"), {}, {}, 954 + 384),
         (container(heap="100m"), {"overhead": {"factor": 0.29, "min": "0Mi"}}, {}, 129),
         (container(command=["java", "-Xmx1g", "-XX:MaxDirectMemorySize=1g", "App"]), {}, {}, 2432),
         (container(heap="1g", limit="8Gi"), {}, {}, 8192),
-        (container(heap="1g", request="2Gi"), {}, {}, 2048),
+        (container(heap="1g", request="3Gi"), {}, {}, 3072),
         (container(heap="1g", limit="8Gi"), {"allowShrink": True}, {}, 1408),
-        (container(heap="1g"), {}, {"podshaper.io/heap": "2g"}, 2432),
-        (container(heap="4g"), {}, {"podshaper.io/heap": "2g"}, 4505),
+        (container(heap="1g"), {}, {"podshaper.io/heap": "2g"}, 3456),
+        (container(heap="4g"), {}, {"podshaper.io/heap": "2g"}, 5529),
         (container(heap="4g"), {}, {"podshaper.io/overhead": "100m"}, 4196),
-        (container(), {}, {"podshaper.io/heap": "512m"}, 896),
-        (container(), {"heap": "2Gi"}, {}, 2432),
-        (container(heap="1g"), {"heap": "2Gi"}, {}, 1408),
+        (container(), {}, {"podshaper.io/heap": "512m"}, 1408),
+        (container(), {"heap": "2Gi"}, {}, 3456),
+        (container(heap="1g"), {"heap": "2Gi"}, {}, 2432),
         (container(limit="8Gi"), {"heap": "2Gi", "allowShrink": True}, {}, 8192),
         (container(command=["java", "App"], request="1Gi", limit="3Gi"), {"allowShrink": True}, {}, 3072),
-        (container(heap="1g", request="4Gi", limit="8Gi"), {}, DEFAULTED, 1408),
+        (container(heap="1g", request="4Gi", limit="8Gi"), {}, DEFAULTED, 8192),
+        (container(heap="1g", request="4Gi", limit="8Gi"), {"allowShrink": True}, DEFAULTED, 1408),
         (container(command=["java", "App"], request="4Gi", limit="8Gi"), {}, DEFAULTED, 8192),
     ],
 )
@@ -90,7 +91,7 @@ def test_the_first_rule_to_give_a_field_wins():
 def test_hints_go_to_the_main_container():
     default = {"kubectl.kubernetes.io/default-container": "b", "podshaper.io/heap": "1g"}
     shaped = shape(pod(container("a"), container("b"), annotations=default))
-    assert [shaped.memory(0), shaped.memory(1)] == [(None, None), (1408, 1408)]
+    assert [shaped.memory(0), shaped.memory(1)] == [(None, None), (2432, 2432)]
 
     executor = captured("spark-4.3.0-executor-pod-template-sidecar")
     executor["metadata"]["annotations"] = {"podshaper.io/heap": "20g"}

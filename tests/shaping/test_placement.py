@@ -104,7 +104,7 @@ def test_a_spread_constraint_is_added_unless_the_pod_has_its_like():
 
 def test_a_daemon_set_pod_is_sized_but_not_placed():
     shaped = shape(pod(container(heap="1g"), owner="DaemonSet"), {"memory": {}, "placement": PLACE})
-    assert (shaped.memory(), list(shaped.spec)) == ((1408, 1408), ["containers"])
+    assert (shaped.memory(), list(shaped.spec)) == ((2432, 2432), ["containers"])
 
 
 def test_metadata_adds_only_the_keys_that_the_pod_lacks():
@@ -120,14 +120,14 @@ def test_an_audit_rule_only_records_what_it_would_do():
     shaped = shape(obj, {"mode": "audit", "memory": {}, "placement": PLACE})
     assert (shaped.spec, list(shaped.annotations)) == (obj["spec"], ["podshaper.io/audit"])
     changes = json.loads(shaped.annotations["podshaper.io/audit"])["changes"]
-    assert "gets 4505Mi" in changes[0]
+    assert "gets 5529Mi" in changes[0]
     assert len(changes) == 4
 
 
 def test_an_audit_rule_neither_denies_nor_hides_a_later_rule():
     audit = {"mode": "audit", "memory": {"max": "1Gi", "onExceed": "deny"}}
     shaped = shape(pod(container(heap="4g")), audit, {"memory": {}})
-    assert (shaped.decision.denial, shaped.memory()) == ("", (4505, 4505))
+    assert (shaped.decision.denial, shaped.memory()) == ("", (5529, 5529))
     assert "denied" in shaped.annotations["podshaper.io/audit"]
 
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from tests.builders import container, facts, memory, nodes, pod, pool, shape
+from tests.builders import EXACT, container, facts, memory, nodes, pod, pool, shape
 from tests.jvm.pods import env
 from webhook.kube.digest import OomRecord, OwnerSize
 from webhook.kube.pod import Pod
@@ -142,7 +142,7 @@ def test_pod_level_memory_is_the_owners():
 )
 def test_a_rules_heap_is_not_assumed_for_what_is_plainly_no_jvm(main, expected):
     for named in ({}, {"containers": ["main"]}):
-        assert shape(pod(main), {"memory": {"heap": "1g"} | named}).memory() == (expected, expected)
+        assert shape(pod(main), {"memory": {"heap": "1g"} | EXACT | named}).memory() == (expected, expected)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_rules_heap_is_not_assumed_for_what_is_plainly_no_jvm(main, expected):
     ],
 )
 def test_headroom_is_added_once_and_up_to_the_max(main, rule, expected):
-    assert shape(pod(main), {"memory": {"headroom": 0.5} | rule}).memory() == (expected, expected)
+    assert shape(pod(main), {"memory": {"headroom": 0.5} | EXACT | rule}).memory() == (expected, expected)
 
 
 def test_headroom_never_makes_a_pod_too_large_for_the_nodes():

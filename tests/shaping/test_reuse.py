@@ -18,14 +18,14 @@ def jvm(cpu="1", annotations=None):
 def test_pods_that_differ_in_cpu_and_in_other_programs_annotations_share_one_decision():
     first, second = shape_once(jvm(), SIZING), shape_once(jvm("2", {"run": "2", "try": "3"}), SIZING)
     assert first.decision is second.decision
-    assert second.spec["containers"][0]["resources"]["limits"] == {"cpu": "2", "memory": "1408Mi"}
+    assert second.spec["containers"][0]["resources"]["limits"] == {"cpu": "2", "memory": "2432Mi"}
     assert {"run": "2", "try": "3", "team": "data"}.items() <= second.annotations.items()
 
 
 def test_an_annotation_that_shaping_reads_or_would_add_still_counts():
     shape_once(jvm(), SIZING)
     assert shape_once(jvm(annotations={"team": "mine"}), SIZING).annotations["team"] == "mine"
-    assert shape_once(jvm(annotations={contract.HEAP: "2g"}), SIZING).memory() == (2432, 2432)
+    assert shape_once(jvm(annotations={contract.HEAP: "2g"}), SIZING).memory() == (3456, 3456)
 
 
 @pytest.mark.parametrize(

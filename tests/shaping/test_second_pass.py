@@ -187,7 +187,7 @@ def test_our_label_gives_way_to_a_later_term_that_it_would_make_invalid():
 def test_our_annotations_give_way_to_later_ones_that_need_all_the_room():
     filler = {"a": "x" * (256 * 1024 - 50)}
     shaped = twice(pod(container(heap="1g")), lambda obj: obj["metadata"]["annotations"].update(filler), SIZE)
-    assert (shaped.annotations.keys(), shaped.memory()) == (filler.keys(), (1408, 1408))
+    assert (shaped.annotations.keys(), shaped.memory()) == (filler.keys(), (2432, 2432))
 
 
 TERMS = {REQUIRED: [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "a"}}}]}

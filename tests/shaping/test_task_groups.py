@@ -102,7 +102,7 @@ def test_a_group_is_both_raised_and_placed():
     obj = pod(container(heap="1g"), annotations={GROUP: "a", GROUPS: json.dumps(defined)})
     placement = {"nodeSelector": {"pool": "a"}}
     shaped = shape(obj, {"memory": {}, "placement": placement})
-    assert groups(shaped) == [defined[0] | {"minResource": {"memory": "1408Mi"}} | placement]
+    assert groups(shaped) == [defined[0] | {"minResource": {"memory": "2432Mi"}} | placement]
 
 
 @pytest.mark.parametrize(

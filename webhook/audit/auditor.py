@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from webhook.audit.inventory import Inventory, ListedQuota
+from webhook.audit.inventory import Inventory
 from webhook.audit.pod import ContainerRisk, PodAudit, PodAuditor, UnreadablePodError
 from webhook.audit.report import (
     BARE,
@@ -21,7 +21,7 @@ from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
 from webhook.kube.paths import Key
 from webhook.kube.pod import Pod
-from webhook.kube.quota import Quota
+from webhook.kube.quota import Quota, QuotaInUse
 from webhook.kube.resources import Amounts
 from webhook.kube.workload import workload_of
 from webhook.offline.jvms import NEEDS_FLAG
@@ -201,7 +201,7 @@ class _QuotaSums:
 class QuotaTotals:
     """This adds up the pods' memory under each ResourceQuota, to find those that shaping would exhaust."""
 
-    def __init__(self, quotas: Mapping[Key, ListedQuota]) -> None:
+    def __init__(self, quotas: Mapping[Key, QuotaInUse]) -> None:
         self._by_namespace: dict[str, dict[str, _QuotaSums]] = defaultdict(dict)
         for key, listed in quotas.items():
             self._by_namespace[key.namespace][key.name] = _QuotaSums(listed.quota, listed.used)

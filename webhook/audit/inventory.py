@@ -19,7 +19,7 @@ from webhook.kube.names import printable
 from webhook.kube.objects import TeamConfigMap
 from webhook.kube.pod import Json, Metadata, Pod, View
 from webhook.kube.quantity import QuantityError
-from webhook.kube.quota import Quota, ResourceQuota, quota_amounts
+from webhook.kube.quota import QuotaInUse, ResourceQuota
 from webhook.kube.resources import Amounts, pod_memory
 from webhook.kube.status import ContainerStatus
 from webhook.offline.manifests import Place, read_manifests
@@ -30,13 +30,6 @@ if TYPE_CHECKING:
 
 _LENGTH_BYTES = 4
 _LONGEST_TEXT = 400
-
-
-class ListedQuota(NamedTuple):
-    """This is a ResourceQuota, with the bytes of each resource that its status reports as used."""
-
-    quota: Quota
-    used: dict[str, int]
 
 
 class ListedPod(NamedTuple):
@@ -89,7 +82,7 @@ class Inventory:
         self.source = ""
         self.count = 0
         self.namespaces: set[str] = set()  # These are the namespaces that have pods.
-        self.quotas: dict[paths.Key, ListedQuota] = {}
+        self.quotas: dict[paths.Key, QuotaInUse] = {}
         self.skipped: list[SkippedObject] = []
         self.not_looked_at: list[SkippedObject] = []
         self.notes: list[str] = []
@@ -209,7 +202,7 @@ class Inventory:
 
     def _add_quota(self, found: ResourceQuota) -> None:
         key = paths.Key(found.metadata.namespace or self._namespace or "default", found.metadata.name)
-        self.quotas[key] = ListedQuota(Quota.of(key.name, found.spec), quota_amounts(found.status.used))
+        self.quotas[key] = found.fact()
 
     def _add_pod(self, document: Document) -> None:
         match document.data:

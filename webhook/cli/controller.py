@@ -42,10 +42,15 @@ from webhook.cli.prometheus import prometheus_options
     default=True,
     help="Whether it may patch pods. If not, the webhook holds no executor and closes no tier.",
 )
+@option(
+    "--create-podgroups/--no-create-podgroups",
+    default=True,
+    help="Whether it may create Volcano's PodGroups. If not, the webhook names none.",
+)
 @prometheus_options(is_required=False)
 @log_level_option
 def controller(**options: Any) -> None:
-    """Watch pods and nodes, for the policy's optional sections.
+    """Watch pods and nodes, to keep raises harmless and for the policy's optional sections.
 
     Give it the same policy as the webhook. Of several replicas, one leads.
     """

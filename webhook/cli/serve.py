@@ -24,6 +24,13 @@ from webhook.kube import contract
 @option("--port", default=10250, type=click.IntRange(0, 65535), metavar="PORT", help="The HTTPS port.")
 @option("--workers", default=1, type=click.IntRange(1, 64), metavar="N", help="Processes, a core each.")
 @option(
+    "--replicas",
+    default=1,
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many replicas answer reviews. In a burst, each grants only its share of what a quota has left.",
+)
+@option(
     "--cert-dir",
     type=PATH,
     metavar="DIR",

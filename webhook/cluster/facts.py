@@ -48,10 +48,12 @@ class FactsWatcher:
         self._facts = self._facts_if_live = NO_FACTS
         self._publisher = ""  # the replica that wrote the digest
         self._heartbeat = Heartbeat()
+        always = [kind for kind in FACT_KINDS.values() if not kind.is_optional]
         self.essential: Sequence[Watch[Any]] = [
-            self._watch(client, kind) for kind in FACT_KINDS.values() if not kind.is_optional
+            self._watch(client, kind) for kind in always if not kind.is_dispensable
         ]
-        self._optional = [self._watch(client, kind) for kind in optional]
+        dispensable = (kind for kind in always if kind.is_dispensable)
+        self._optional = [self._watch(client, kind) for kind in (*dispensable, *optional)]
         self._optional += [self._watch(client, *each) for each in (while_wanted or {}).items()]
         # Sizing and placement work without a controller, so the webhook does not wait for these two.
         digest, lease = Key(namespace, contract.DIGEST), Key(namespace, contract.LEASE)

@@ -15,7 +15,7 @@ from webhook.kube import contract, paths
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Pod, Toleration
 from webhook.kube.quantity import format_bytes
-from webhook.kube.quota import ResourceQuota, quota_amounts
+from webhook.kube.resources import Amounts
 from webhook.kube.tiers import read_tiers
 
 _NAMESPACES_AT_ONCE = 16
@@ -85,8 +85,8 @@ def remove_gate(client: Client, key: Key, uid: str) -> bool:
     return True
 
 
-def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, int], version: str = "") -> bool:
-    """Sets the memory request and limit of the named containers to these bytes, or raises ResizeRefused.
+def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, Amounts], version: str = "") -> bool:
+    """Sets the memory request and limit of the named containers, or raises ResizeRefused.
 
     It returns False if the pod is gone, or no longer has the resourceVersion that was given.
     """
@@ -95,16 +95,8 @@ def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, int], version: str 
         ("initContainers", pod.spec.init_containers),
         ("containers", pod.spec.containers),
     ):
-        memory = {
-            each.name: {"memory": format_bytes(sizes[each.name])}
-            for each in containers or ()
-            if each.name in sizes
-        }
-        if memory:
-            spec[field] = [
-                {"name": name, "resources": {"requests": each, "limits": each}}
-                for name, each in memory.items()
-            ]
+        if names := [each.name for each in containers or () if each.name in sizes]:
+            spec[field] = [{"name": name, "resources": _resources(sizes[name])} for name in names]
     body = {
         "metadata": {"uid": metadata.uid} | ({"resourceVersion": version} if version else {}),
         "spec": spec,
@@ -122,6 +114,11 @@ def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, int], version: str 
             raise ResizeRefused(error.message) from None
         raise
     return True
+
+
+def _resources(amounts: Amounts) -> Json:
+    sides = {"requests": amounts.request, "limits": amounts.limit}
+    return {side: {"memory": format_bytes(amount)} for side, amount in sides.items()}
 
 
 def evict_pod(client: Client, key: Key, uid: str) -> bool:
@@ -142,17 +139,6 @@ def evict_pod(client: Client, key: Key, uid: str) -> bool:
             raise EvictionRefused(error.message) from None
         raise
     return True
-
-
-def quota_without_room(client: Client, pod: Pod, growth: int) -> str | None:
-    """Returns the name of a ResourceQuota that would now refuse this pod with `growth` more bytes, if any."""
-    for found in client.list(paths.RESOURCE_QUOTAS.path(pod.metadata.namespace)):
-        stored = msgspec.convert(found, ResourceQuota)
-        quota, used = stored.fact(), quota_amounts(stored.status.used)
-        room = [hard - used.get(name, 0) for name, hard in quota.hard.items() if name.endswith(".memory")]
-        if quota.covers(pod.spec) and growth > min(room, default=growth):
-            return quota.name
-    return None
 
 
 def release_all(client: Client, namespace: str | None) -> tuple[int, dict[Key, ClusterError]]:

@@ -62,6 +62,7 @@ class DutyContext:
     is_leader: Callable[[], bool]
     watched_digest: Callable[[], Digest] = lambda: EMPTY  # the last good one, even if it is deleted now
     may_patch_pods: bool = True
+    may_create_groups: bool = True
     prometheus: Prometheus | None = None
 
     def duty(self, kind: type[T]) -> T | None:

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from webhook.kube.nodes import NodePool, NodeSummary, Taint
 from webhook.kube.pod import View
 from webhook.kube.quantity import QuantityError
-from webhook.kube.resources import cpu_of, memory_of
+from webhook.kube.resources import PodRequests, cpu_of, memory_of
 
 POOL_BYTES = 160 * 1024
 NAMED_BYTES = 96 * 1024
 
+_ANY_PODS = 1 << 30
 _MOST_SIZES = 4
 # A label with more values than this, and with one for nearly every node, tells nodes apart and not pools.
 _FEW_VALUES = 64
@@ -31,6 +32,8 @@ _PASSING_TAINTS = (
     "node.cilium.io/agent-not-ready",
 )
 _NOT_READY = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+_Kind = tuple[frozenset[tuple[str, str]], tuple[Taint, ...]]  # the labels and taints of nodes that are alike
 
 
 class _Metadata(View, frozen=True):
@@ -63,6 +66,7 @@ class NodeRecord(Struct, frozen=True, gc=False):
 
     pool: NodePool
     trouble: str  # why it takes no pod now
+    most_pods: int = _ANY_PODS
 
 
 _decode = msgspec.json.Decoder(_Node).decode
@@ -80,9 +84,14 @@ def read_node(raw: Raw) -> NodeRecord:
         memory, cpu = memory_of(status.allocatable), cpu_of(status.allocatable)
     except QuantityError:
         memory = cpu = 0
+    pods = (status.allocatable or {}).get("pods", "")
     lasting = (each for each in spec.taints if each.effect != "PreferNoSchedule")
     taints = tuple(each for each in lasting if not each.key.startswith(_PASSING_TAINTS))
-    return NodeRecord(NodePool(memory, cpu, node.metadata.labels, taints), trouble)
+    return NodeRecord(
+        NodePool(memory, cpu, node.metadata.labels, taints),
+        trouble,
+        int(pods) if pods.isdecimal() else _ANY_PODS,
+    )
 
 
 def summarise(
@@ -93,12 +102,7 @@ def summarise(
     `daemons` has the memory and CPU that DaemonSet pods take on each node, and `listed` the policy's nodes.
     Where the summary must be coarser to stay small, it errs towards "may fit".
     """
-    rooms = {}
-    for name, record in records.items():
-        memory, cpu = daemons.get(name, (0, 0))
-        rooms[name] = replace(
-            record.pool, memory=max(0, record.pool.memory - memory), cpu=max(0, record.pool.cpu - cpu)
-        )
+    rooms = _beside_daemons(records, daemons)
     pools, vague = _pools([pool for name, pool in rooms.items() if records[name].pool.memory])
 
     named: dict[str, NodePool | str] = {}
@@ -110,6 +114,38 @@ def summarise(
             named[name] = entry
     nodes = NodeSummary("", pools, vague, named)
     return replace(nodes, revision=hashlib.sha256(_encode(nodes)).hexdigest()[:16])
+
+
+def pool_places(
+    records: Mapping[str, NodeRecord], daemons: Mapping[str, tuple[int, int]], summary: NodeSummary
+) -> dict[str, int]:
+    """Returns for each node the place, in the summary, of the first pool of its kind that is as large."""
+    by_kind: dict[_Kind, list[tuple[int, NodePool]]] = defaultdict(list)
+    for place, pool in enumerate(summary.pools):
+        by_kind[_kind(pool, summary.vague)].append((place, pool))
+    places = {}
+    for name, node in _beside_daemons(records, daemons).items():
+        size = PodRequests(node.memory, node.cpu)
+        for place, pool in reversed(by_kind[_kind(node, summary.vague)]):
+            if pool.holds(size):
+                places[name] = place
+    return places
+
+
+def _beside_daemons(
+    records: Mapping[str, NodeRecord], daemons: Mapping[str, tuple[int, int]]
+) -> dict[str, NodePool]:
+    rooms = {}
+    for name, record in records.items():
+        memory, cpu = daemons.get(name, (0, 0))
+        rooms[name] = replace(
+            record.pool, memory=max(0, record.pool.memory - memory), cpu=max(0, record.pool.cpu - cpu)
+        )
+    return rooms
+
+
+def _kind(node: NodePool, vague: frozenset[str]) -> _Kind:
+    return frozenset(entry for entry in node.labels.items() if entry[0] not in vague), node.taints
 
 
 def _encode(value: object) -> bytes:
@@ -141,10 +177,9 @@ def _pools(nodes: list[NodePool]) -> tuple[tuple[NodePool, ...], frozenset[str]]
 
 
 def _group(nodes: list[NodePool], vague: frozenset[str]) -> tuple[NodePool, ...]:
-    sizes: dict[tuple[frozenset[tuple[str, str]], tuple[Taint, ...]], set[tuple[int, int]]] = defaultdict(set)
+    sizes: dict[_Kind, set[tuple[int, int]]] = defaultdict(set)
     for node in nodes:
-        labels = frozenset(entry for entry in node.labels.items() if entry[0] not in vague)
-        sizes[labels, node.taints].add((node.memory, node.cpu))
+        sizes[_kind(node, vague)].add((node.memory, node.cpu))
     pools = [
         NodePool(memory, cpu, dict(labels), taints)
         for (labels, taints), found in sizes.items()

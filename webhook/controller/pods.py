@@ -157,6 +157,8 @@ class PodRecord(Struct, frozen=True, gc=False):
     details: tuple[object, ...] = ()
     profile: str = ""  # a Spark executor's resource profile
     app_name: str = ""  # a Spark app's name
+    node: str = ""
+    is_leaving: bool = False  # It is being deleted.
 
     def detail(self, kind: type[T]) -> T | None:
         """Returns what a duty has asked to keep of this pod, which is found by its type."""
@@ -193,6 +195,8 @@ def record_of(pod: LivePod, details: tuple[object, ...]) -> PodRecord:
         app_name=_shared(engines.spark_app_name(labels, metadata.name) or "")
         if engines.SPARK_APP in labels
         else "",
+        node=_shared(spec.node_name),
+        is_leaving=metadata.deletion_timestamp is not None,
     )
 
 

@@ -9,6 +9,7 @@ from webhook.cluster.client import Client
 from webhook.cluster.store import Change, Store
 from webhook.cluster.watch import Watch
 from webhook.controller.nodes import NodeRecord, read_node
+from webhook.controller.occupancy import Occupancy
 from webhook.controller.pods import LivePod, PodRecord, record_of
 from webhook.kube import paths
 
@@ -45,6 +46,7 @@ class ClusterRecords:
         self.listeners: list[Listener] = []
         self.pods = Store[PodRecord](self._pods_changed, self.lock)
         self.nodes = Store[NodeRecord](self._nodes_changed, self.lock)
+        self.occupancy = Occupancy(self.nodes.records)
         pods = Watch(client, paths.PODS.path(), LivePod, self.pods, observe=self.observe, keep=self.record_of)
         nodes = Watch(client, paths.NODES.path(), NodeRecord, self.nodes, reduce=read_node)
         self.watches: list[Watch[Any]] = [nodes, pods]
@@ -70,6 +72,9 @@ class ClusterRecords:
         return record_of(pod, tuple(detail for detail in details if detail is not None))
 
     def _pods_changed(self, changes: list[Change[PodRecord]]) -> None:
+        for change in changes:
+            self.occupancy.count(change.old, -1)
+            self.occupancy.count(change.new, 1)
         for listener in self.listeners:
             for change in changes:
                 _tell(listener.pod_changed, change)

@@ -45,6 +45,7 @@ class ControllerSettings(ProcessSettings):
     port: int | None
     lease_duration: int
     patch_pods: bool = True
+    create_podgroups: bool = True
     prometheus: PrometheusSettings | None = None
 
 
@@ -103,6 +104,7 @@ class Controller:
             is_leader=self._is_leader,
             watched_digest=lambda: self._facts.last_digest,
             may_patch_pods=settings.patch_pods,
+            may_create_groups=settings.create_podgroups,
             prometheus=Prometheus(settings.prometheus) if settings.prometheus else None,
         )
         self._manager: Manager = Manager([duty(context) for duty in DUTIES])

@@ -6,6 +6,7 @@ be followed, `general` makes a guess.
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -28,16 +29,18 @@ _DEFAULT_SHARE = HeapShare(25, is_assumed=True)
 
 _JAVA = frozenset({"java", "java.exe"})
 _SHELLS = frozenset({"sh", "bash", "dash", "ash"})
+_INTERPRETERS = frozenset({"python", "python3", "node", "ruby", "perl", "php"})
 # These programs are taken to start no JVM, whatever variables the container has.
-_NOT_JVMS = frozenset(
+_NOT_JVMS = _INTERPRETERS | frozenset(
     """
     : [ [[ test true false echo printf sleep wait cd pwd umask ulimit trap kill date hostname id ps printenv
     cat tail head tee cp mv rm ln ls mkdir mkfifo touch chmod chown find sed awk grep cut tr sort envsubst
     tar unzip gzip rsync git curl wget nc nslookup dig getent ping socat sysctl openssl jq yq kubectl aws
-    pg_isready psql mysql redis-cli python python3 node ruby perl php nginx envoy fluent-bit pause
-    update-ca-certificates keytool
+    pg_isready psql mysql redis-cli nginx envoy fluent-bit pause update-ca-certificates keytool
+    pgrep pkill pidof stat wc netstat ss ncat netcat lsof grpc_health_probe grpc-health-probe grpcurl
     """.split()  # noqa: SIM905
 )
+_SMALL_PROGRAMS = _NOT_JVMS - _INTERPRETERS
 
 
 class _Wrapper(NamedTuple):
@@ -80,11 +83,10 @@ def read(env: Environment) -> Jvm | None:
     return products.described(jvm, env.match) if jvm else None
 
 
-def starts_no_jvm(env: Environment) -> bool:
-    """Says whether the container's own command runs only programs that are known to be no JVMs."""
-    container = env.container
+def starts_no_jvm(command: Sequence[str], env: Environment) -> bool:
+    """Says whether a command runs only programs that are known to be no JVMs."""
     try:
-        argv, env = _unwrap(list(container.command and container.command + container.args), env)
+        argv, env = _unwrap(list(command), env)
         if argv and _program_name(argv[0]) in _SHELLS and (script := _inline_script(argv)):
             starts = shell.follow(script[0], script[1:], env, ignored=_NOT_JVMS)
             commands = [_unwrap(each.argv, each.env)[0] for each in starts]
@@ -165,10 +167,10 @@ def _read_java(arguments: list[str], env: Environment) -> Jvm | None:
     reading = launch(((COMMAND_LINE, options),), env)
     jvm = reading.jvm
     if env.configuration.hides_variables and reading.cause in (HeapCause.NOTHING, HeapCause.MAX_RAM):
-        return Jvm("java", source="envFrom may set the heap", direct=jvm.direct)
+        return Jvm("java", source="envFrom may set the heap").with_caps_of([jvm])
     if reading.cause is HeapCause.NOTHING:
         source = "with no -Xmx, the heap is a share of the limit"
-        return Jvm("java", source=source, follows_limit=True, direct=jvm.direct, share=_DEFAULT_SHARE)
+        return replace(jvm, source=source, follows_limit=True, share=_DEFAULT_SHARE)
     return jvm
 
 
@@ -199,9 +201,9 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
     """Returns the largest of the JVMs that a script starts, provided that they run one after another."""
     jvms: list[Jvm] = []
     unseen: list[Jvm | None] = []
-    conditional = concurrent = ends_unseen = False
+    conditional = concurrent = ends_unseen = has_company = False
     try:
-        starts = list(shell.follow(script, arguments, env, ignored=_NOT_JVMS))
+        starts = list(shell.follow(script, arguments, env, ignored=_SMALL_PROGRAMS))
     except Unknown as unknown:
         return _read_unfollowed(script, env, unknown)
     for start in starts:
@@ -209,6 +211,7 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
         argv, inner = _unwrap(start.argv, start.env)
         name = _program_name(argv[0]) if argv else ""
         if not argv or name in _NOT_JVMS:
+            has_company |= start.concurrent and name in _INTERPRETERS
             continue
         jvm = _read_command(argv, inner, depth)
         if name in _JAVA and jvm is None:
@@ -225,7 +228,8 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
         return _largest_unseen(unseen, conditional=conditional, concurrent=concurrent)
     if ends_unseen or (concurrent and len(jvms) + len(unseen) > 1):
         raise Unknown("the shell script may start several JVMs")
-    return _largest(jvms, conditional=conditional)
+    jvm = _largest(jvms, conditional=conditional)
+    return replace(jvm, doubt="its script runs another program beside the JVM") if has_company else jvm
 
 
 def _runs_java(argv: list[str]) -> bool:
@@ -248,7 +252,7 @@ def _largest(jvms: list[Jvm], *, conditional: bool) -> Jvm:
     if conditional and len({jvm.heap for jvm in jvms}) > 1:
         raise Unknown("the heap depends on a condition in the shell script")
     largest = max(jvms, key=lambda jvm: jvm.heap or 0)
-    return largest if len(jvms) == 1 else replace(largest, direct=max(jvm.direct for jvm in jvms))
+    return largest.with_caps_of(jvms)
 
 
 def _program_name(word: str) -> str:

@@ -81,6 +81,22 @@ def with_variables(container: Container, config_maps: ConfigMaps, budget: WorkBu
     return replace(container, env=tuple(variables)) if is_changed else container
 
 
+def replaceable_variables(container: Container, config_maps: ConfigMaps, budget: WorkBudget) -> set[str]:
+    """Returns the variables from ConfigMaps that a later `envFrom`, which was not read, may replace."""
+    safe: set[str] = set()
+    replaceable: set[str] = set()
+    for source in container.env_from:
+        budget.spend(1 + len(safe) // 4)
+        settings = _settings(source.config_map_ref.name, config_maps) if source.config_map_ref else None
+        if settings is None:
+            replaceable |= {name for name in safe if name.startswith(source.prefix)}
+        else:
+            names = {source.prefix[:256] + name for name in settings}
+            safe |= names
+            replaceable -= names
+    return replaceable.difference(entry.name for entry in container.env)
+
+
 def configuration_of(
     container: Container, volumes: tuple[Volume, ...], config_maps: ConfigMaps, budget: WorkBudget
 ) -> Configuration:

@@ -8,6 +8,8 @@ four places.
 import re
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from webhook.jvm.environment import Environment
 from webhook.jvm.model import (
     HIDDEN,
@@ -58,7 +60,9 @@ _ADDRESS_SPACE = 1 << 47
 
 _SHORT_FORMS = {"-Xmx": "MaxHeapSize", "-Xms": "InitialHeapSize", "-Xmn": "NewSize", "-Xss": "StackSize"}
 _FLOORS = ("InitialHeapSize", "MinHeapSize", "SoftMaxHeapSize")  # None may exceed the maximum.
-_SIZES = {*_SHORT_FORMS.values(), *_FLOORS, "MaxDirectMemorySize", "MaxMetaspaceSize", "MaxRAM"}
+_CAPS = ("MaxDirectMemorySize", "MaxMetaspaceSize", "ReservedCodeCacheSize")
+_SIZES = {*_SHORT_FORMS.values(), *_FLOORS, *_CAPS, "MaxRAM"}
+DEFAULT_CODE_CACHE = 240 * _MIB
 _SMALLEST = {"MaxHeapSize": 3 * _MIB, "InitialHeapSize": _MIB, "StackSize": 136 << 10}
 _SHARES = {"MaxRAMPercentage", "MinRAMPercentage", "MaxRAMFraction"}
 _OTHER_ERGONOMICS = {
@@ -135,6 +139,7 @@ class _Flags:
         self._decider: tuple[HeapCause, OptionPlace] | None = None
         # This is why the default heap cannot be worked out. It matters only if nothing sets the heap.
         self._doubt: tuple[HeapCause, OptionPlace | None] | None = None
+        self._hidden_caps: set[str] = set()
 
     def add(self, options: Iterable[str], place: OptionPlace) -> None:
         """Takes the options of one place, which beat all that were added before."""
@@ -154,7 +159,18 @@ class _Flags:
                 self._hide(HeapCause.HIDDEN_PART, place)
 
     def result(self) -> HeapReading:
-        """Returns what the options say about the heap, or raises if the JVM would refuse them."""
+        """Returns what the options say about memory, or raises if the JVM would refuse them."""
+        reading, sizes = self._heap(), self._sizes
+        code_cache = max(0, sizes.get("ReservedCodeCacheSize", 0) - DEFAULT_CODE_CACHE)
+        hidden = min(self._hidden_caps - sizes.keys(), default="")
+        jvm = replace(
+            reading.jvm,
+            non_heap=sizes.get("MaxMetaspaceSize", 0) + code_cache,
+            doubt=hidden and f"its -XX:{hidden} is set at run time",
+        )
+        return replace(reading, jvm=jvm)
+
+    def _heap(self) -> HeapReading:
         too_small = any(0 < self._sizes.get(name, 0) < least for name, least in _SMALLEST.items())
         if too_small or len(self._collectors) > 1:
             raise _RefusedError
@@ -189,6 +205,8 @@ class _Flags:
             (self._collectors.add if name[0] == "+" else self._collectors.discard)(name[1:])
         elif is_hidden(value):
             self._sizes.pop(name, None)
+            if name in _CAPS:
+                self._hidden_caps.add(name)
             if name in _SHARES or name in _FLOORS or name == "MaxRAM":
                 self._doubt = HeapCause.HIDDEN_PART, place
         elif name in _SIZES:

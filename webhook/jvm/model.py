@@ -4,12 +4,13 @@ A pod is untrusted input that is read while the API server waits. `WorkBudget` t
 one pod can cost, and `Memo` caps the memory that is kept between pods.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.jvm.catalogue.schema import Overhead
 from webhook.kube.configmap import UNREAD
@@ -96,6 +97,12 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     """That calculator also keeps this percentage of the limit free."""
     is_configured: bool = False
     """This is True if the heap comes from Spark's or Flink's configuration, which the pod may not show."""
+    non_heap: int = 0
+    """The stated metaspace, and as much of a stated code cache as is above the default."""
+    by_script: bool = False
+    """True if the heap reaches the JVM only if the image's own script passes it on."""
+    doubt: str = ""
+    """Why these flags may not bound what the container uses. Like `source`, it quotes nothing."""
 
     @property
     def is_spark(self) -> bool:
@@ -108,9 +115,23 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
         return self.kind in ("flink-taskmanager", "flink-jobmanager")
 
     @property
+    def may_follow_limit(self) -> bool:
+        """Says whether the true heap may be a share of the limit, whatever the pod says of it."""
+        return self.by_script or not self.heap
+
+    @property
     def title(self) -> str:
         """Returns the product's name, or Spark's or Flink's role. It is empty for any other JVM."""
         return self.product or _ENGINES.get(self.kind, "")
+
+    def with_caps_of(self, jvms: "Sequence[Jvm]") -> "Jvm":
+        """Returns this JVM with the most that any of these may take beside its heap."""
+        return replace(
+            self,
+            direct=max(each.direct for each in jvms),
+            non_heap=max(each.non_heap for each in jvms),
+            doubt=max(each.doubt for each in jvms),
+        )
 
     def heap_in(self, limit: int) -> int:
         """Returns the best figure for the heap under a limit, or zero if there is none."""

@@ -8,11 +8,11 @@ import re
 from msgspec.structs import replace
 
 from webhook.jvm.environment import Environment
+from webhook.jvm.hotspot import DEFAULT_CODE_CACHE
 from webhook.jvm.model import Jvm
 
 _MIB = 1 << 20
 _DEFAULT_DIRECT = 10 * _MIB
-_DEFAULT_CODE_CACHE = 240 * _MIB
 _DEFAULT_THREADS = 250
 # The calculator counts the classes in the image, which a pod does not show. Public start-up logs of Spring
 # Boot services have 12,000 to 24,000, and we allow for more.
@@ -34,7 +34,7 @@ def with_reserved(jvm: Jvm, env: Environment) -> Jvm:
     )
     reserved = (
         (0 if jvm.direct else _DEFAULT_DIRECT)
-        + sizes.get("X:ReservedCodeCacheSize=", _DEFAULT_CODE_CACHE)
+        + sizes.get("X:ReservedCodeCacheSize=", DEFAULT_CODE_CACHE)
         + sizes.get("X:MaxMetaspaceSize=", 14_000_000 + 5_800 * classes)
         + sizes.get("ss", _MIB) * _number(env, "BPL_JVM_THREAD_COUNT", _DEFAULT_THREADS)
     )

@@ -60,6 +60,14 @@ def read(argv: Sequence[str], env: Environment) -> Jvm | None:
         jvm = Jvm("java", source="a mounted script and a variable disagree about the heap")
     else:
         jvm = _judged(reading, env)
+    if jvm.heap:
+        jvm = replace(jvm, by_script=True)
+        if not _starts_the_jvm(argv, env):
+            may_pass_it_on = argv[0].endswith(".sh") or "entrypoint" in argv[0]
+            doubt = "its command is not known to be the JVM"
+            jvm = replace(jvm, certain=jvm.certain and may_pass_it_on, doubt=doubt)
+        elif env.configuration.hides_variables and not jvm.certain:
+            jvm = replace(jvm, doubt="an envFrom that was not read may set a stronger variable")
     return paketo.with_reserved(jvm, env) if any(each.calculator for each in match.entries) else jvm
 
 
@@ -116,6 +124,16 @@ def _is_own_start(env: Environment) -> bool:
     return match.names_start or not (env.container.command or "-c" in args[1:2] or runs_other)
 
 
+def _starts_the_jvm(argv: Sequence[str], env: Environment) -> bool:
+    """Says whether the program is the image's or the product's own, and not one that shares its variables."""
+    match = env.match
+    if not argv or match.names_start or any(each.calculator for each in match.entries):
+        return True
+    if match.entries and not match.is_by_marker and (match.is_users or match.entries[0].variables):
+        return _is_own_start(env)
+    return not env.container.command and (argv[0].startswith("-") or argv[0].endswith(".jar"))
+
+
 def _agreed_reading(
     entries: Sequence[JvmProduct], argv: Sequence[str], env: Environment
 ) -> HeapReading | None:
@@ -133,8 +151,7 @@ def _agreed_reading(
     ] or readings
     if len({(one.jvm.heap, one.jvm.share) for one in deciding}) > 1:
         return None
-    first, direct = deciding[0], max(one.jvm.direct for one in readings)
-    return HeapReading(first.cause, first.place, replace(first.jvm, direct=direct))
+    return replace(deciding[0], jvm=deciding[0].jvm.with_caps_of([one.jvm for one in readings]))
 
 
 def _script_disagrees(

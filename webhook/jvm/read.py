@@ -8,10 +8,16 @@ from msgspec.structs import replace
 
 from webhook.jvm import command, flink, spark
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
-from webhook.jvm.configuration import ConfigMaps, Configuration, configuration_of, with_variables
+from webhook.jvm.configuration import (
+    ConfigMaps,
+    Configuration,
+    configuration_of,
+    replaceable_variables,
+    with_variables,
+)
 from webhook.jvm.environment import Environment, Position
 from webhook.jvm.model import STEPS_PER_POD, Jvm, Kind, Memo, Unknown, WorkBudget
-from webhook.kube.pod import Container, Pod
+from webhook.kube.pod import Container, EnvSource, EnvVar, Pod
 
 # Telling whether a container is a JVM at all comes before the budget, so it has bounds of its own.
 _MAX_CONTAINERS = 1_000
@@ -40,7 +46,12 @@ def read_jvms(pod: Pod, knowledge: Knowledge = _POD_ALONE) -> tuple[Jvm | None, 
         size = len(container.env) + len(container.command) + len(container.args)
         if len(jvms) < _MAX_CONTAINERS and entries + size <= _MAX_ENTRIES:
             entries += size
-            jvms.append(_read(pod, len(jvms), container, knowledge, budget))
+            jvm = _read(pod, len(jvms), container, knowledge, budget)
+            if jvm and container.env_from[1:] and _may_be_replaced(jvm, pod, len(jvms), knowledge, budget):
+                jvm = replace(
+                    jvm, certain=False, doubt="a later envFrom, which was not read, may set its heap"
+                )
+            jvms.append(jvm)
         else:
             jvms.append(None)
     return tuple(jvms)
@@ -50,7 +61,32 @@ def is_plainly_no_jvm(container: Container, catalogue: Catalogue, budget: WorkBu
     """Says whether a container in which no JVM was found runs a program or an image that is known as none."""
     declared = {entry.name: entry for entry in container.env}
     match = catalogue.match(container, declared, budget)
-    return match.is_no_jvm or command.starts_no_jvm(Environment(container, declared, budget))
+    argv = container.command and container.command + container.args
+    return match.is_no_jvm or command.starts_no_jvm(argv, Environment(container, declared, budget))
+
+
+def handlers_may_start_jvm(container: Container, budget: WorkBudget) -> bool:
+    """Says whether a probe or hook runs anything but programs that are known to be no JVMs."""
+    if not (commands := container.handler_commands):
+        return False
+    env = Environment(container, {entry.name: entry for entry in container.env}, budget)
+    return not all(command.starts_no_jvm(each, env) for each in commands)
+
+
+def _may_be_replaced(jvm: Jvm, pod: Pod, at: int, knowledge: Knowledge, budget: WorkBudget) -> bool:
+    """Says whether a heap rests on a variable that may be replaced, by reading it again with those hidden."""
+    container = pod.containers[at]
+    if not (jvm.heap and knowledge.config_maps):
+        return False
+    try:
+        names = replaceable_variables(container, knowledge.config_maps, budget)
+    except Unknown:
+        return True
+    if not names:
+        return False
+    hidden = (EnvVar(name, value_from=EnvSource()) for name in sorted(names))
+    without = _read(pod, at, replace(container, env=(*hidden, *container.env)), knowledge, budget)
+    return not without or without.heap != jvm.heap
 
 
 def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget: WorkBudget) -> Jvm | None:
@@ -125,10 +161,11 @@ def _read_plain(
     """
     if budget.left < _ENOUGH_STEPS:
         return _read_command(container, configuration, position, catalogue, budget)
-    # The readers use neither the resources nor the mounts, in which each pod's token has a name of its own.
-    encoded = _encode(
-        (replace(container, resources=None, volume_mounts=(), ports=()), configuration, position)
+    # The readers use only these fields. Among the mounts, each pod's token has a name of its own.
+    essentials = Container(
+        container.name, container.image, container.command, container.args, container.env, container.env_from
     )
+    encoded = _encode((essentials, configuration, position))
     jvm, cost = _plain_answers.get((encoded, catalogue), len(encoded))
     budget.pay_afterwards(cost)
     return jvm

@@ -57,6 +57,18 @@ def constrained_labels(spec: PodSpec) -> set[str]:
     return {*(spec.node_selector or ()), *required}
 
 
+def sole_node(spec: PodSpec) -> str:
+    """Returns the name of the only node that a pod's selector or affinity allows, if they name one."""
+    if name := (spec.node_selector or {}).get(HOSTNAME):
+        return name
+    terms = [_node_requirements(term) for term in required_terms(spec.affinity)]
+    named = {
+        next((v[0] for key, how, v in each if key in (_NAME, HOSTNAME) and how == "In" and len(v) == 1), "")
+        for each in terms
+    }
+    return named.pop() if len(named) == 1 else ""
+
+
 def topology_keys(spec: PodSpec) -> set[str]:
     """Returns the labels that the scheduler wants of a node, for the pod's required affinity and spread."""
     spreads = spec.topology_spread_constraints or ()

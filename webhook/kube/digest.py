@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.kube import contract
-from webhook.kube.nodes import NodeSummary
+from webhook.kube.nodes import FreeRoom, NodeSummary
 from webhook.kube.objects import ConfigMap
 from webhook.kube.pod import View
 
@@ -89,12 +89,23 @@ def without_records(digest: "Digest", chosen: Container[HistoryEntry], now: int)
     return replace(digest, history=tuple(entries))
 
 
+class ContestedPod(View, frozen=True):
+    """The name of a pod that its operator deletes and makes again whenever it is shaped."""
+
+    namespace: str
+    name: str
+    seen: int  # when there last was a pod of this name, in Unix seconds
+
+
 class Digest(View, frozen=True):
     version: int
     leader: str = ""  # The digest is current only while this replica holds the Lease.
     history: tuple[HistoryEntry, ...] = ()
     nodes: NodeSummary | None = None
     can_release: bool = True  # The controller has the right to take a scheduling gate off a pod.
+    can_create_groups: bool = True  # It has the right to create Volcano's PodGroups.
+    free_room: FreeRoom | None = None
+    contested: tuple[ContestedPod, ...] = ()
 
 
 EMPTY = Digest(VERSION)

@@ -4,7 +4,7 @@ A snapshot of them is immutable. A change makes a new snapshot, so a review read
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,15 +12,17 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from webhook.kube import contract
+from webhook.kube.autoscaler import HorizontalPodAutoscaler
 from webhook.kube.configmap import ConfigMapSettings
 from webhook.kube.digest import Digest, OomRecord, OomRecords, arranged
 from webhook.kube.limitrange import LimitRange, MemoryRange
-from webhook.kube.nodes import NodeSummary
+from webhook.kube.nodes import FreeRoom, NodeSummary
 from webhook.kube.objects import FactKind, Namespace, RuntimeClass, TeamConfigMap
 from webhook.kube.paths import Key
-from webhook.kube.pod import Json
+from webhook.kube.pod import Json, Volume
 from webhook.kube.quota import Quota, ResourceQuota
 from webhook.kube.sizes import NamespaceSizes, SizesConfigMap
+from webhook.kube.volumes import PersistentVolume, PersistentVolumeClaim, bound_terms
 
 T = TypeVar("T")
 
@@ -30,6 +32,9 @@ _KINDS: tuple[type[FactKind[Any]], ...] = (
     RuntimeClass,
     ResourceQuota,
     ConfigMapSettings,
+    HorizontalPodAutoscaler,
+    PersistentVolumeClaim,
+    PersistentVolume,
 )
 FACT_KINDS = {kind.resource.kind: kind for kind in _KINDS}
 """This is the one table of the kinds of object that facts are made from, by the name in their `kind`."""
@@ -64,6 +69,9 @@ class Facts(Struct, frozen=True):
     controller_is_live: bool = False
     objects: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)  # read through `of`
     controller_can_release: bool = True
+    controller_can_create_groups: bool = True
+    free_room: FreeRoom | None = None  # It is current only while the controller is live.
+    contested: frozenset[Key] = frozenset()  # the pods whose operators make them anew when they are shaped
 
     def namespace(self, name: str) -> NamespaceFacts:
         return self.namespaces.get(name, UNKNOWN_NAMESPACE)
@@ -80,6 +88,10 @@ class Facts(Struct, frozen=True):
         """Returns a namespace's measured sizes, if it has any."""
         return self.of(SizesConfigMap, namespace).get(contract.SIZES)
 
+    def volume_terms(self, namespace: str, volumes: Sequence[Volume]) -> tuple[list[Json], ...]:
+        """Returns what the bound ones among a pod's volumes require of its node."""
+        return bound_terms(volumes, self.of(PersistentVolumeClaim, namespace), self.of(PersistentVolume))
+
     def oom_records(self, namespace: str, workload: str) -> Mapping[str, tuple[OomRecord, ...]]:
         """Returns what the OOM history holds for a workload, by container."""
         found = self.lessons.get(namespace, _NOTHING).get(workload, _NOTHING)
@@ -87,8 +99,15 @@ class Facts(Struct, frozen=True):
 
     def with_digest(self, digest: Digest) -> "Facts":
         """Returns a snapshot that has what this digest says."""
-        records = arranged(digest.history)
-        return replace(self, lessons=records, nodes=digest.nodes, controller_can_release=digest.can_release)
+        return replace(
+            self,
+            lessons=arranged(digest.history),
+            nodes=digest.nodes,
+            free_room=digest.free_room,
+            contested=frozenset(Key(each.namespace, each.name) for each in digest.contested),
+            controller_can_release=digest.can_release,
+            controller_can_create_groups=digest.can_create_groups,
+        )
 
     def with_objects(self, kind: type[FactKind[T]], changes: Mapping[Key, T | None]) -> "Facts":
         """Returns a snapshot in which these objects are replaced, or removed where the value is None.
@@ -125,7 +144,7 @@ class Facts(Struct, frozen=True):
             labels=settings.labels if settings else None,
             ranges=tuple(each for key in sorted(limit_ranges) for each in limit_ranges[key]),
             node_selector=settings.node_selector if settings else {},
-            quotas=tuple(quotas[key] for key in sorted(quotas)),
+            quotas=tuple(quotas[key].quota for key in sorted(quotas)),
         )
 
 

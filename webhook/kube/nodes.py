@@ -1,13 +1,15 @@
-"""This module describes nodes, as far as they decide whether a pod could ever run on one."""
+"""This module describes nodes, as far as they decide whether a pod can run on one."""
 
 from collections.abc import Callable
 
 from msgspec import field
 
+from webhook.kube.constraints import HOSTNAME
 from webhook.kube.pod import Json, PodSpec, Toleration, View
 from webhook.kube.resources import PodRequests
 from webhook.kube.selectors import required_terms, satisfies
 
+MOST_LISTED = 8  # A vacancy lists this many nodes by their free memory, and as many by their free CPU.
 ANY_CPU = 1 << 60  # This is the CPU of a pool for which a policy states none.
 
 
@@ -35,6 +37,10 @@ class NodePool(View, frozen=True):
     def holds(self, requests: PodRequests) -> bool:
         """Says whether a pod with these requests fits on one of these nodes while that is empty."""
         return requests.memory <= self.memory and requests.cpu <= self.cpu
+
+    def may_have_node(self, name: str) -> bool:
+        """Says whether the node of this name may be one of these, by its label for its hostname."""
+        return self.labels.get(HOSTNAME, name) in (name, name.partition(".")[0])
 
     def tolerated(self, spec: PodSpec, effects: tuple[str, ...] = ("NoSchedule", "NoExecute")) -> bool:
         """Says whether a pod tolerates every taint of these nodes that has one of these effects."""
@@ -82,3 +88,18 @@ class NodeSummary(View, frozen=True):
     named: dict[str, NodePool | str] = field(
         default_factory=dict
     )  # the policy's nodes, or why one is unusable
+
+
+class Vacancy(View, frozen=True):
+    """What is not requested now on the nodes of one pool that take pods. Memory is in MiB."""
+
+    nodes: tuple[tuple[int, int], ...] = ()  # the memory and the thousandths of a core of the roomiest ones
+    total: int = 0  # the memory of all of them together
+    rest: int = 0  # the part of that which is on nodes that are not listed
+
+
+class FreeRoom(View, frozen=True):
+    """The part of the nodes' state that changes with every pod, and so is kept out of their summary."""
+
+    pools: tuple[Vacancy, ...] = ()  # in the order of the summary's
+    named: dict[str, tuple[int, int]] = field(default_factory=dict)  # MiB and CPU of the policy's nodes

@@ -26,6 +26,7 @@ class FactKind(View, Generic[T], frozen=True):
 
     resource: ClassVar[paths.Resource]
     is_optional: ClassVar[bool] = False  # The processes watch it only if told to, and can do without it.
+    is_dispensable: ClassVar[bool] = False  # They always watch it, but go on if they may not.
     page_size: ClassVar[int] = 0  # Large objects are listed in smaller pages than usual.
     only_name: ClassVar[str] = ""  # If this is set, only the objects of this name are of the kind.
 

@@ -45,10 +45,13 @@ RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 REPLICATION_CONTROLLERS = Resource("v1", "ReplicationController", "replicationcontrollers")
 SECRETS = Resource("v1", "Secret", "secrets")
 SERVICES = Resource("v1", "Service", "services")
+VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", is_namespaced=False)
 
 ACCESS_REVIEWS = Resource(
     "authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", is_namespaced=False
 )
+AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")

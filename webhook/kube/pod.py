@@ -26,6 +26,7 @@ class KeyRef(View, frozen=True):
 
 class ResourceFieldRef(View, frozen=True):
     resource: str = ""
+    container_name: str = ""
 
 
 class EnvSource(View, frozen=True):
@@ -68,6 +69,21 @@ class ResizePolicy(View, frozen=True):
     restart_policy: str = ""
 
 
+class Exec(View, frozen=True):
+    command: tuple[str, ...] = ()
+
+
+class Handler(View, frozen=True):
+    """A probe or a lifecycle hook, of which only the command matters."""
+
+    exec: Exec | None = None
+
+
+class Lifecycle(View, frozen=True):
+    post_start: Handler | None = None
+    pre_stop: Handler | None = None
+
+
 class Container(View, frozen=True):
     name: str = ""
     image: str = ""
@@ -80,6 +96,17 @@ class Container(View, frozen=True):
     volume_mounts: tuple[VolumeMount, ...] = ()
     ports: tuple[Port, ...] = ()
     resize_policy: tuple[ResizePolicy, ...] = ()
+    startup_probe: Handler | None = None
+    liveness_probe: Handler | None = None
+    readiness_probe: Handler | None = None
+    lifecycle: Lifecycle | None = None
+
+    @property
+    def handler_commands(self) -> list[tuple[str, ...]]:
+        """Returns the commands that the kubelet runs in the container for its probes and hooks."""
+        hooks = (self.lifecycle.post_start, self.lifecycle.pre_stop) if self.lifecycle else ()
+        handlers = self.startup_probe, self.liveness_probe, self.readiness_probe, *hooks
+        return [each.exec.command for each in handlers if each and each.exec and each.exec.command]
 
 
 class Toleration(View, frozen=True):
@@ -109,13 +136,23 @@ class Projected(View, frozen=True):
     sources: tuple[Projection, ...] = ()
 
 
+class ClaimSource(View, frozen=True):
+    claim_name: str = ""
+
+
+class EmptyDir(View, frozen=True):
+    medium: str = ""
+    size_limit: str | float | None = None
+
+
 class Volume(View, frozen=True):
-    persistent_volume_claim: View | None = None
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: View | None = None
     name: str = ""
     config_map: FileSource | None = None
     secret: View | None = None
     projected: Projected | None = None
+    empty_dir: EmptyDir | None = None
 
 
 class PodSpec(View, frozen=True):

@@ -1,7 +1,9 @@
 """This module reads ResourceQuotas, as far as they bear on pods."""
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -68,7 +70,7 @@ class Quota(Struct, frozen=True):
         limits: dict[str, int] = {}
         for key, quantity in spec.hard.items():
             resource = _full_name(key)
-            limits[resource] = min(_hard_limit(resource, quantity), limits.get(resource, LARGEST))
+            limits[resource] = min(_whole(resource, quantity, math.floor), limits.get(resource, LARGEST))
         hard = {key: limits.pop(key) for key in _RESOURCES if limits.get(key, LARGEST) < LARGEST}
         return cls(name, hard, scopes, limits)
 
@@ -82,10 +84,10 @@ def _full_name(resource: str) -> str:
     return f"requests.{resource}" if is_bare else resource
 
 
-def _hard_limit(resource: str, quantity: str | float) -> int:
-    """Rounds down, as what pods use is rounded up: we must never take a pod to fit that does not."""
+def _whole(resource: str, quantity: str | float, rounded: Callable[[Fraction], int]) -> int:
+    """Rounds an amount: a limit down and a use up, so that we never take a pod to fit that does not."""
     try:
-        return math.floor(parse_quantity(str(quantity)) * (1000 if resource.endswith(".cpu") else 1))
+        return rounded(parse_quantity(str(quantity)) * (1000 if resource.split(".")[-1] == "cpu" else 1))
     except QuantityError:  # It is beyond what any pod can ask for.
         return LARGEST
 
@@ -94,17 +96,23 @@ class _QuotaStatus(View, frozen=True):
     used: dict[str, str | float] = field(default_factory=dict)
 
 
-class ResourceQuota(FactKind[Quota], frozen=True):
-    """What is in use changes with every pod, so it is left out of the facts, and read when it is needed."""
+class QuotaInUse(NamedTuple):
+    """A quota, and what its status reports as used. That changes with every pod, so it is kept apart."""
 
+    quota: Quota
+    used: dict[str, int]  # by the keys of `hard` and `others`; empty while the quota has no status
+
+
+class ResourceQuota(FactKind[QuotaInUse], frozen=True):
     resource = paths.RESOURCE_QUOTAS
 
     metadata: Metadata = Metadata()
     spec: QuotaSpec = field(default_factory=QuotaSpec)
     status: _QuotaStatus = field(default_factory=_QuotaStatus)
 
-    def fact(self) -> Quota:
-        return Quota.of(self.metadata.name, self.spec)
+    def fact(self) -> QuotaInUse:
+        used = {_full_name(key): _whole(key, each, math.ceil) for key, each in self.status.used.items()}
+        return QuotaInUse(Quota.of(self.metadata.name, self.spec), used)
 
 
 def quota_amounts(quantities: dict[str, str | float]) -> dict[str, int]:

@@ -27,8 +27,11 @@ _IGNORED_AS = {"uuid": {"ids"}, "epoch": {"dates", "ids"}, "date": {"dates"}, "n
 _SEPARATORS = re.compile(r"([-_.])[-_.]+")
 _LAST_WORD = re.compile(r"(.+)[-_.]([a-z0-9]+)")
 _KUBERNETES_SUFFIX = re.compile("[bcdfghjklmnpqrstvwxz2456789]{5}")
-# Words seldom have five consonants in a row, an odd letter after q or j, or digits except as in `s3export`.
-_UNSPEAKABLE = re.compile("[^aeiouy]{5}|q[^ul]|j[^aeioudsv]|^[0-9]|[0-9]{2}[a-z]|[05-7][a-z]")
+_RARE_LETTERS = frozenset("jkqvwxz")
+# Words that have digits seldom have four consonants in a row, or those digits except as in `s3export`.
+_UNSPEAKABLE = re.compile(
+    "[^aeiouy0-9]{4}|[^aeiouy]{5}|q[^ul]|j[^aeioudsv]|^[0-9]|(?:[0-9]{2}|[015-79])[a-z]"
+)
 
 
 def without_run(name: str, ignore: Sequence[RunPart]) -> str:
@@ -49,9 +52,14 @@ def _without(name: str, ignore: frozenset[RunPart]) -> str:
 def _is_random(word: str) -> bool:
     """Says whether a word looks like the five characters that Kubernetes adds to a name, or Airflow's eight.
 
-    Airflow draws from all letters and digits, so some of its suffixes pass for words such as `report01`.
+    To take a word such as `https` for an id would give two jobs one history, so a suffix with no digit
+    counts only if it is full of rare letters.
     """
-    if len(word) != 8:
-        return bool(_KUBERNETES_SUFFIX.fullmatch(word))
+    if len(word) != 8 and not _KUBERNETES_SUFFIX.fullmatch(word):
+        return False
+    if len(_RARE_LETTERS.intersection(word)) >= 3:
+        return True
+    if word.isalpha() or len(word) != 8:
+        return not word.isalpha()
     switches = sum(first.isdigit() != second.isdigit() for first, second in pairwise(word))
     return switches > 2 or bool(_UNSPEAKABLE.search(word.rstrip("0123456789")))

@@ -47,6 +47,20 @@ def workload_of(
     return f"Pod/{name}" if name != metadata.name[:_LONGEST] else None
 
 
+def bare_workload(metadata: Metadata) -> str:
+    """Returns the name under which a pod with no workload is spared a limit of ours that has killed it."""
+    return f"Pod/{(metadata.generate_name or metadata.name)[:_LONGEST].rstrip('-.')}"
+
+
+def operator_of(metadata: Metadata) -> str:
+    """Returns the uid of the custom resource that owns a pod, unless the pod is a run of a Spark job."""
+    owners = metadata.owner_references
+    is_custom = owners and "." in owners[0].api_version.rpartition("/")[0] and owners[0].kind != "StatefulSet"
+    return (
+        owners[0].uid[:_LONGEST] if is_custom and not engines.spark_role(metadata.labels or _NOTHING) else ""
+    )
+
+
 def app_of(metadata: Metadata, workload: str) -> str:
     """Returns what usage and caps group a pod by: a Spark job's run, a Flink cluster, or the workload."""
     if run := (metadata.labels or _NOTHING).get(engines.SPARK_APP):

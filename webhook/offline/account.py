@@ -17,7 +17,7 @@ from webhook.kube import contract
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json, Named, Pod, Toleration, View
-from webhook.kube.quantity import MIB, ceil_mib, format_bytes
+from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
 from webhook.kube.tiers import read_tiers
 from webhook.offline.stored import as_it_arrived, chose_its_node
@@ -27,6 +27,7 @@ from webhook.shaping import Note, Reason, decide, patch
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.input import knowledge_of
 from webhook.shaping.memory.record import SizingRecord, read_records
+from webhook.shaping.memory.write import in_words
 from webhook.shaping.placement.record import read_record
 
 _MOST_LISTED = 50
@@ -69,8 +70,7 @@ def _memory(pod: Pod, needs: dict[str, MemoryNeed]) -> Iterator[Note]:
     for container in pod.containers:
         if record := records.containers.get(container.name):
             title, given = f"container {quoted(container.name, 63)}", record.given
-            size = f"{'' if given.limit else 'a request of '}{format_bytes(given.request)}"
-            text = f"{title} got {size} (came with {record.came})"
+            text = f"{title} got {in_words(given)} (came with {record.came})"
             why = "; ".join(_causes(record, needs.get(container.name)))
             yield Note("changed", Reason.MEMORY, f"{text}: {why}" if why else text)
             if (now := Amounts.of(container.resources)) != given:
@@ -85,7 +85,7 @@ def _causes(record: SizingRecord, need: MemoryNeed | None) -> Iterator[str]:
 
     `need` is what the same policy gives with no history, but has the OOM record that applies today.
     """
-    more = record.given.request - need.size if need else 0
+    more = record.given.larger - need.size if need else 0
     is_learned = bool(need and need.record and more > 0 and not record.measured)
     if need and need.why and (not more or record.measured or is_learned):
         yield need.why

@@ -77,7 +77,7 @@ def explain(title: str, pod: Pod, policy: Policy, facts: Facts, decision: Decisi
     if target.namespace_labels is not None and target.namespace_labels.get(contract.ENABLED) != "true":
         text = f"the namespace lacks the label {contract.ENABLED}=true, so the webhook would not be asked"
         notes.append(Note("warning", Reason.NOT_OPTED_IN, text))
-    if any(need.basis for need in decision.demands):
+    if any(need.basis and not need.is_only_guarded for need in decision.demands):
         workload = workload_under(enforcing_rules(policy, policy.candidates(target)), pod.metadata)
         text = f"its OOM history is kept under the workload {quoted(workload or '', 200)}"
         notes.append(Note("kept", Reason.OOM, text if workload else "it has no workload, so no OOM history"))

@@ -1,7 +1,10 @@
 # The policy that podshaper uses when it is given none.
-# Every JVM gets memory request = limit = heap + max(10%, 384Mi), and never less than it asked for.
+# Every JVM gets memory request = limit = heap + overhead, and never less than it would have had.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:
   - name: size-jvms
+    exclude:
+      - selector:
+          matchLabels: {podshaper.io/skip: "true"}
     memory: {}

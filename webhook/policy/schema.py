@@ -203,6 +203,7 @@ class Memory(Section, frozen=True):
     oom: Oom | None = None
     headroom: Factor | None = None
     measure: Measure | None = None
+    off_heap_overhead: Overhead | None = None
 
     @classmethod
     def refuse_blank(cls) -> str:

@@ -16,6 +16,7 @@ from webhook.policy.load import files_in, parse_files, unread_entries
 from webhook.policy.teams import parse_team_files
 from webhook.shaping import Decision, Reason, decide, patch
 from webhook.shaping.decision import left_alone
+from webhook.shaping.room import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Answer(Struct, gc=False):
     is_dry_run: bool = False
 
 
-def admit(body: bytes, policy: Policy, facts: Facts) -> Answer:
+def admit(body: bytes, policy: Policy, facts: Facts, ledger: Ledger | None = None) -> Answer:
     """Answers the review of a pod. Whatever goes wrong in shaping it, the pod is admitted.
 
     It raises NotAReviewError for a body that is no review, and nothing else.
@@ -57,7 +58,10 @@ def admit(body: bytes, policy: Policy, facts: Facts) -> Answer:
         echo = patch.add(patch.child("/metadata/annotations", contract.PROBE), policy.hash)
         return _answer(Decision(patch=(echo,), outcome="ignored"), request.uid, request.namespace, name)
     try:
-        decision = decide(pod, policy, facts, namespace=request.namespace, uid=request.uid)
+        ledger = ledger or Ledger()
+        decision = decide(pod, policy, facts, namespace=request.namespace, uid=request.uid, ledger=ledger)
+        if decision.claim and not (request.dry_run or decision.denial):
+            ledger.grant(decision.claim, request.namespace, facts)
         answer = _answer(decision, request.uid, request.namespace, name)
         if decision.patch:
             answer.metadata = pod.metadata

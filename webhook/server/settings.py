@@ -19,6 +19,7 @@ class ServerSettings(ProcessSettings):
     client_ca: Path | None
     client_name: tuple[str, ...]
     shutdown_delay: float
+    replicas: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()

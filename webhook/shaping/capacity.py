@@ -1,10 +1,12 @@
-"""This module says whether a shaped pod can ever fit on a node that it may use, and under its quota."""
+"""This module says whether a shaped pod can ever fit its nodes and quotas, and what it claims there."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from webhook.kube.constraints import constraints_size
+from msgspec.structs import replace
+
+from webhook.kube.constraints import constraints_size, sole_node
 from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary
 from webhook.kube.pod import PodSpec
 from webhook.kube.quantity import format_cores
@@ -12,13 +14,16 @@ from webhook.kube.resources import PodRequests
 from webhook.policy.merge import MergedRules
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.memory.limits import quota_objections
+from webhook.shaping.memory.limits import pod_total, quota_charges, quota_objections
 from webhook.shaping.memory.plan import MemoryPlan
+from webhook.shaping.placement.affinity import with_volumes
 from webhook.shaping.reasons import Reason
+from webhook.shaping.room import Claim
 
 TOO_INTRICATE = "the pod has too many selector keys, affinity terms or tolerations to check"
 
 _NO_NODE = "no node or node shape suits its selector, affinity and tolerations"
+_KARPENTER_POOL = "karpenter.sh/nodepool"  # Karpenter adds a node like these for a pod that finds no room.
 _MOST_STEPS = 100_000  # This bounds the work of holding one pod against nodes. A step is about a microsecond.
 
 
@@ -35,7 +40,7 @@ def check_capacity(
     """Warns of, or denies, a pod that can never fit, if a rule has `capacity`."""
     if not (rules.capacity or memory.raised):
         return
-    pools, too_intricate = usable_pools(draft, rules, nodes)
+    pools, too_intricate = usable_pools(pod, draft, rules, nodes)
     if too_intricate:  # A raise after an OOM kill was not held against the nodes either.
         draft.warn(Reason.TOO_LARGE, f"not held against nodes: {TOO_INTRICATE}")
     if rules.capacity is None:
@@ -63,11 +68,55 @@ def check_capacity(
             draft.warn(Reason.NEVER_FITS, f"the pod may never fit: {asks}, and when last seen {has}", rule)
 
 
-def usable_pools(draft: Draft, rules: MergedRules, nodes: NodeSummary | None) -> UsablePools:
+def claim_of(
+    pod: PodInput, rules: MergedRules, memory: MemoryPlan, draft: Draft, nodes: NodeSummary | None
+) -> Claim | None:
+    """Returns what the pod takes of its quotas and the nodes, if any are known."""
+    if not (pod.quotas or nodes):
+        return None
+    came, requests = memory.came, pod.requests(draft.request_bytes)
+    unraised = {each[:2]: each.amount for each in quota_charges(memory.pod, came)}
+    has_failed = any(each.record and not each.is_taken_back for each in memory.sizes.values())
+    claim = Claim(
+        pod_total(memory.pod, came),
+        pod_total(pod, memory.before),
+        memory.total,
+        requests,
+        tuple((each, unraised.get(each[:2], 0)) for each in quota_charges(memory.pod, memory.after)),
+        pinned=draft.pinned,
+        has_siblings=pod.has_owner,
+        is_urgent=has_failed or any(quota_objections(memory.pod, came)),
+        is_counted=bool(memory.records.containers),
+    )
+    if not nodes or draft.pinned:  # A listed node that cannot take the raised pod is passed over.
+        return claim
+    own_node = (
+        "" if pod.is_stored else draft.spec.node_name or sole_node(with_volumes(draft.spec, pod.volume_terms))
+    )
+    pools = usable_pools(pod, draft, rules, nodes).pools or ()
+    pools = [
+        each for each in pools if requests.cpu <= each.cpu and (not own_node or each.may_have_node(own_node))
+    ]
+    largest = max((each.memory for each in pools), default=0)
+    denies = rules.capacity and rules.capacity.action == "deny" and pod.controller_is_live
+    if denies and any(each.need > largest - requests.memory + each.request for each in memory.needs):
+        return claim  # The rule wants a pod denied, and not left as it came, if no node holds what it needs.
+    places = {id(each): index for index, each in enumerate(nodes.pools)}
+    addable = (each for each in pools if id(each) not in places or _KARPENTER_POOL in each.labels)
+    return replace(
+        claim,
+        pools=tuple([places[id(each)] for each in pools if id(each) in places]),
+        largest=largest,
+        addable=0 if own_node else max((each.memory for each in addable), default=0),
+        own_node=own_node,
+    )
+
+
+def usable_pools(pod: PodInput, draft: Draft, rules: MergedRules, nodes: NodeSummary | None) -> UsablePools:
     """Returns the pools and the policy's node shapes that a pod may use, as it has been placed."""
     if nodes is None or not nodes.pools:
         return UsablePools(None)
-    spec = draft.with_all_tiers(draft.spec)
+    spec = with_volumes(draft.with_all_tiers(draft.spec), pod.volume_terms)
     names = (spec.node_name,) if spec.node_name else draft.nodes
     named = [pool for name in names if isinstance(pool := nodes.named.get(name), NodePool)]
     if named:

@@ -10,6 +10,7 @@ from webhook.kube import batch, contract, engines
 from webhook.kube.facts import Facts
 from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import Pod
+from webhook.kube.workload import operator_of
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.matching import Candidate
@@ -20,12 +21,15 @@ from webhook.shaping.decision import Decision, Note, left_alone
 from webhook.shaping.input import PodInput, excess_to_match, input_of
 from webhook.shaping.placement.pinning import pin_ops
 from webhook.shaping.reasons import Reason
+from webhook.shaping.room import ANY_ROOM, Ledger, Room, room_for
 from webhook.shaping.steps import SharedDecision, shape
 
 _NO_RULES = Decision()
 _MIRROR = Decision(notes=(Note("kept", Reason.MIRROR, "a mirror pod only reflects a file on its node"),))
 _NO_CONTAINERS = Decision(notes=(Note("kept", Reason.NO_CONTAINERS, "the pod has no containers"),))
 
+_NO_GRANTS = Ledger()
+_MOST_TRIES = 4  # A narrower room can change a pod's rules or its nodes, and with them the room that it has.
 _MOST_REMEMBERED = 4 << 20  # the bytes, as JSON, of all inputs and their decisions
 _LARGEST_REMEMBERED = 16 * 1024
 _encode = msgspec.json.Encoder().encode
@@ -49,21 +53,36 @@ class _Remembered(dict[Hashable, SharedDecision]):
 _remembered = _Remembered()
 
 
-def decide(pod: Pod, policy: Policy, facts: Facts, *, namespace: str = "", uid: str = "") -> Decision:
+def decide(
+    pod: Pod,
+    policy: Policy,
+    facts: Facts,
+    *,
+    namespace: str = "",
+    uid: str = "",
+    ledger: Ledger | None = _NO_GRANTS,
+) -> Decision:
     """Returns what to do with a pod that is being created. The same arguments always give the same result.
 
     `namespace` defaults to the pod's own. `uid` is the request's, and picks among several listed nodes.
+    `ledger` has what was granted too lately for the facts to show it. With None, the pod is taken to have
+    its place in the quotas and on the nodes already, as a stored pod is.
     """
     name = namespace or pod.metadata.namespace
     policy = policy.for_namespace(name)
-    decision = _decide(pod, policy, facts, name, uid)
+    is_stored = bool(pod.metadata.uid)
+    decision = _decide(pod, policy, facts, name, uid, None if is_stored else ledger)
+    is_contested = facts.contested and (name, pod.metadata.name) in facts.contested and not is_stored
+    if is_contested and decision.patch and operator_of(pod.metadata):
+        why = "its operator has deleted it and made it anew each time that it was changed"
+        decision = left_alone(Reason.CONTESTED, why, decision.rules)
     if not policy.team_error:
         return decision
     warning = Note("warning", Reason.TEAM_POLICY, policy.team_error)
     return replace(decision, notes=(*decision.notes, warning), warnings=(*decision.warnings, warning))
 
 
-def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str) -> Decision:
+def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, ledger: Ledger | None) -> Decision:
     annotations = pod.metadata.annotations or ()
     if contract.MIRROR in annotations:
         return _MIRROR
@@ -77,11 +96,20 @@ def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str) -> Deci
     if not (candidates or has_groups or contract.POLICY in annotations):
         return _NO_RULES
     job = _job(pod, name, policy, facts, candidates) if policy.has_batch or has_groups else None
-    shared = _shape_once(input_of(pod, name, facts, policy, candidates, job), policy, candidates, facts.nodes)
+    shaped, trial_room = input_of(pod, name, facts, policy, candidates, job), ANY_ROOM
+    shared = _shape_once(shaped, policy, candidates, facts.nodes, trial_room)
+    for _ in range(_MOST_TRIES if shared.decision.claim else 0):
+        claims = (shared.decision.claim, shaped.room), (shared.trial_claim, trial_room)
+        rooms = [room_for(claim, room, name, facts, ledger) if claim else room for claim, room in claims]
+        if rooms[0] is shaped.room and rooms[1] is trial_room:
+            break
+        shaped, trial_room = replace(shaped, room=rooms[0]), rooms[1]
+        shared = _shape_once(shaped, policy, candidates, facts.nodes, trial_room)
     if not shared.nodes:
         return shared.decision
     node = shared.nodes[zlib.crc32(uid.encode()) % len(shared.nodes)]
-    return replace(shared.decision, patch=shared.decision.patch + pin_ops(node))
+    claim = shared.decision.claim and replace(shared.decision.claim, pinned=(node,))
+    return replace(shared.decision, patch=shared.decision.patch + pin_ops(node), claim=claim)
 
 
 def _job(
@@ -90,7 +118,7 @@ def _job(
     """Returns the pod's batch job. A gang is sized and placed by deciding on one of each of its members."""
 
     def decide_on(member: Pod) -> Decision:
-        return _decide(member, policy, facts, namespace, "")
+        return _decide(member, policy, facts, namespace, "", None)
 
     job = job_of(pod, namespace, policy.executor_caps)
     if batch.YUNIKORN_GROUPS in (pod.metadata.annotations or ()):
@@ -105,13 +133,23 @@ def _job(
 
 
 def _shape_once(
-    pod: PodInput, policy: Policy, candidates: tuple[Candidate, ...], nodes: NodeSummary | None
+    pod: PodInput,
+    policy: Policy,
+    candidates: tuple[Candidate, ...],
+    nodes: NodeSummary | None,
+    trial_room: Room,
 ) -> SharedDecision:
     """Remembers `shape` under all of its arguments, so that the executors of one job are worked out once."""
     encoded = _encode(pod)
-    key = policy.hash, candidates, encoded, nodes.revision if nodes else ""
+    key = (
+        policy.hash,
+        candidates,
+        encoded,
+        nodes.revision if nodes else "",
+        trial_room is ANY_ROOM or trial_room,
+    )
     shared = _remembered.get(key)
     if shared is None:
-        shared = shape(pod, policy, candidates, nodes)
+        shared = shape(pod, policy, candidates, nodes, trial_room)
         _remembered.keep(key, shared, len(encoded) + len(_encode(shared.decision)))
     return shared

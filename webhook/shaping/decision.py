@@ -15,6 +15,7 @@ from webhook.policy.schema import Rule
 from webhook.shaping.memory.measured import MeasureTerms
 from webhook.shaping.patch import Op
 from webhook.shaping.reasons import Reason
+from webhook.shaping.room import Claim
 
 _MOST_LOGGED = 20
 
@@ -55,6 +56,9 @@ class MemoryNeed(Struct, frozen=True, gc=False):
     futility: str = ""  # the warning's text, if its heap takes most of a step after a kill
     terms: MeasureTerms | None = None  # how it is sized from measured use, if the policy measures
     why: str = ""  # for people: how `size` was arrived at
+    request: int = 0  # its own request once it is sized
+    is_only_guarded: bool = False  # Its record is kept for no rule, but to take back a limit of ours.
+    is_taken_back: bool = False  # That has been done.
 
 
 class Resize(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -95,6 +99,7 @@ class Decision(Struct, frozen=True, dict=True):
     resizes: tuple[Resize, ...] = ()
     request_changes: tuple[RequestChange, ...] = ()
     naming: tuple[Rule, ...] = ()  # the rules by which its workload is named
+    claim: Claim | None = None  # what the pod takes of its quotas and the nodes
 
     @cached_property
     def encoded_patch(self) -> bytes:
@@ -140,6 +145,8 @@ class Draft(Notes):
     scheduler: str = ""  # the batch scheduler that the pod is handed to
     max_executors: int | None = None
     nodes: tuple[str, ...] = ()  # The pod is to be given one of these as its nodeName.
+    pinned: tuple[str, ...] = ()  # It is bound to these nodes, by either means, and is not to wait for them.
+    claim: Claim | None = None
     later_tolerations: tuple[Toleration, ...] = ()  # The controller adds these as it opens tiers.
     needs: tuple[MemoryNeed, ...] = ()
     memory: Sequence[Amounts] = ()  # what each container has once it is sized

@@ -13,21 +13,28 @@ from msgspec.structs import replace
 
 from webhook.jvm import Jvm, Knowledge, read_jvms
 from webhook.jvm.model import WorkBudget
-from webhook.jvm.read import is_plainly_no_jvm
+from webhook.jvm.read import handlers_may_start_jvm, is_plainly_no_jvm
 from webhook.jvm.rewrite import HeapSite, find_heap_site
 from webhook.kube import batch, contract, engines
+from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
 from webhook.kube.digest import OomRecord
 from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size, quoted
-from webhook.kube.pod import Container, Pod, PodSpec, Resources
+from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources
 from webhook.kube.quota import Quota
 from webhook.kube.resources import PodRequests, Stage, init_stage, total_requests
 from webhook.kube.sizes import MeasuredSize
+from webhook.kube.volumes import (
+    memory_volumes,
+    mounted_memory,
+)
+from webhook.kube.workload import bare_workload
 from webhook.policy import Policy
 from webhook.policy.matching import Candidate
 from webhook.shaping.batch.job import BatchJob
 from webhook.shaping.memory.record import MemoryRecords, read_records
+from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 
 # No real pod comes near these, and the work of matching and shaping grows with each.
@@ -53,6 +60,10 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     # It plainly runs something else. That is looked at only if a rule assumes a heap.
     is_no_jvm: bool = False
     measured: tuple[MeasuredSize, ...] = ()
+    # These two are looked at only where the container may be given its first limit.
+    in_memory: int | None = 0  # the bytes of the memory volumes that it mounts; None if they have no bound
+    has_jvm_handler: bool = False  # A probe or a hook may start a JVM.
+    reads_request: bool = False  # It may be a JVM of no fixed heap, and a variable holds its memory request.
 
     @property
     def title(self) -> str:
@@ -82,6 +93,11 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
     is_stored: bool  # It is not being created, but is looked at by the controller or a command.
     sizes_error: str = ""  # why its namespace's measured sizes could not all be read
     spark_app: str = ""  # An executor has its app's id here, but only under a policy with `nearDriver`.
+    controller_can_create_groups: bool = True
+    has_owner: bool = False
+    autoscaler: str = ""  # the one that scales it on memory utilization
+    volume_terms: tuple[list[Json], ...] = ()  # For each bound volume, a node must meet one of these terms.
+    room: Room = ANY_ROOM
 
     def annotation(self, key: str) -> str | None:
         assert key in _READ_ANNOTATIONS, "the input may lack this annotation"
@@ -127,7 +143,7 @@ def input_of(
     workload = (sizes or name in facts.lessons) and workload_under(
         enforcing_rules(policy, candidates), metadata
     )
-    if records := workload and facts.oom_records(name, workload):
+    if records := name in facts.lessons and facts.oom_records(name, workload or bare_workload(metadata)):
         containers = [replace(each, oom_records=records.get(each.name, ())) for each in containers]
     if measured := sizes and workload and sizes.sizes(workload):
         containers = [
@@ -143,6 +159,8 @@ def input_of(
             replace(each, is_no_jvm=not each.jvm and is_plainly_no_jvm(whole, policy.catalogue, budget))
             for each, whole in zip(containers, pod.containers, strict=True)
         ]
+    takes_hints = policy.assumes_heap or contract.HEAP in (metadata.annotations or ())
+    _find_other_uses(pod, containers, takes_hints=takes_hints, is_second_pass=bool(earlier))
     is_daemon = has_claim = has_host_port = False
     if policy.pins_nodes or (metadata.annotations and contract.NODE in metadata.annotations):
         has_host_port = any(
@@ -175,7 +193,47 @@ def input_of(
         bool(metadata.uid),
         sizes.error if sizes else "",
         _app_of_executor(labels) if policy.keeps_near_driver and labels else "",
+        facts.controller_can_create_groups,
+        bool(metadata.owner_references),
+        autoscaler_of(metadata, targets) if (targets := facts.of(HorizontalPodAutoscaler, name)) else "",
+        facts.volume_terms(name, spec.volumes) if has_claim else (),
     )
+
+
+def _find_other_uses(
+    pod: Pod, containers: list[ContainerInput], *, takes_hints: bool, is_second_pass: bool
+) -> None:
+    """Notes what takes memory in a JVM's container beside the JVM, and whether that reads its request."""
+    budget, volumes, requests_read = None, None, None
+    for index, each in enumerate(containers):
+        if not (each.jvm or takes_hints):
+            continue
+        whole = pod.containers[index]
+        if is_second_pass or not _has_limit(whole):
+            budget = budget or WorkBudget()
+            volumes = memory_volumes(pod.spec.volumes) if volumes is None else volumes
+            in_memory, has_handler = mounted_memory(whole, volumes), handlers_may_start_jvm(whole, budget)
+            containers[index] = each = replace(each, in_memory=in_memory, has_jvm_handler=has_handler)
+        if not (each.jvm and (each.jvm.heap or each.jvm.share)):
+            requests_read = _requests_read(pod) if requests_read is None else requests_read
+            if each.name in requests_read:
+                containers[index] = replace(each, reads_request=True)
+
+
+def _has_limit(container: Container) -> bool:
+    limits = container.resources and container.resources.limits
+    return bool(limits and limits.get("memory") not in (None, "0", 0))
+
+
+def _requests_read(pod: Pod) -> set[str]:
+    """Returns the containers whose memory request the downward API puts in a variable."""
+    return {
+        field.container_name or container.name
+        for container in pod.containers
+        for entry in container.env
+        if entry.value_from and (field := entry.value_from.resource_field_ref)
+        if field.resource == "requests.memory"
+    }
 
 
 def _app_of_executor(labels: dict[str, str]) -> str:

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     CONFLICT = "conflict"
     TAKEN_BACK = "taken-back"
     TEAM_POLICY = "team-policy"
+    CONTESTED = "contested"
 
     # These concern memory.
     MEMORY = "memory"
@@ -32,6 +33,10 @@ class Reason(StrEnum):
     BAD_ANNOTATION = "bad-annotation"
     SMALL_OVERHEAD = "small-overhead"
     FIRST_LIMIT = "first-limit"
+    NO_FIRST_LIMIT = "no-first-limit"
+    LIMIT_TAKEN_BACK = "limit-taken-back"
+    REQUEST_KEPT = "request-kept"
+    NO_ROOM = "no-room"
     POD_LEVEL = "pod-level"
     SHRUNK = "shrunk"
     ABOVE_MAX = "above-max"

@@ -18,7 +18,7 @@ from webhook.policy.schema import Rule
 from webhook.shaping import patch
 from webhook.shaping.batch.gangs import reserve_gang
 from webhook.shaping.batch.queue import queue_pod
-from webhook.shaping.capacity import check_capacity, usable_pools
+from webhook.shaping.capacity import check_capacity, claim_of, usable_pools
 from webhook.shaping.decision import Decision, Draft, Note, RequestChange, Resize, left_alone
 from webhook.shaping.input import PodInput, excess_to_shape
 from webhook.shaping.memory.plan import plan_memory
@@ -27,6 +27,7 @@ from webhook.shaping.metadata import add_metadata
 from webhook.shaping.placement.place import place_pod
 from webhook.shaping.placement.second_pass import as_unplaced
 from webhook.shaping.reasons import Reason
+from webhook.shaping.room import Claim, Room
 from webhook.shaping.workload import naming_rules
 
 
@@ -35,6 +36,7 @@ class SharedDecision(Struct, frozen=True):
 
     decision: Decision
     nodes: tuple[str, ...] = ()
+    trial_claim: Claim | None = None  # what the pod would claim if the audit rules were enforced
 
 
 def _run_steps(
@@ -56,7 +58,7 @@ def _run_steps(
         rules, trial = rules_at(request), Draft(pod.spec, request_bytes=request)
         queue_pod(pod, rules, trial)
         place_pod(pod, rules, trial, nodes)
-        return usable_pools(trial, rules, nodes).pools
+        return usable_pools(pod, trial, rules, nodes).pools
 
     draft = Draft(pod.spec)
     for name, key in sizing_rules.overruled:
@@ -69,6 +71,7 @@ def _run_steps(
     add_metadata(pod, rules, draft)
     reserve_gang(pod, rules, draft)
     check_capacity(pod, rules, memory, draft, nodes)
+    draft.claim = claim_of(pod, rules, memory, draft, nodes)
     return rules.rules, draft
 
 
@@ -78,7 +81,11 @@ def _matches_at(policy: Policy, candidate: Candidate, request: int) -> bool:
 
 
 def shape(
-    pod: PodInput, policy: Policy, candidates: Sequence[Candidate], nodes: NodeSummary | None
+    pod: PodInput,
+    policy: Policy,
+    candidates: Sequence[Candidate],
+    nodes: NodeSummary | None,
+    trial_room: Room,
 ) -> SharedDecision:
     """Runs the steps with the enforcing rules and, if there are audit rules, once more with those too."""
     if pod.annotation(contract.POLICY) and annotations_size(pod.annotations or {}) > ANNOTATIONS_LIMIT:
@@ -90,13 +97,14 @@ def shape(
     enforcing = [each for each in candidates if policy.rules[each.position].mode == "enforce"]
     try:
         rules, draft = _run_steps(pod, policy, enforcing, nodes)
-        trial = _run_steps(pod, policy, candidates, nodes) if len(enforcing) < len(candidates) else None
+        has_trial = len(enforcing) < len(candidates)
+        trial = _run_steps(replace(pod, room=trial_room), policy, candidates, nodes) if has_trial else None
     except QuantityError as error:
         return SharedDecision(left_alone(Reason.UNREADABLE, f"its memory cannot be read: {error}"))
 
     names = tuple(rule.name for rule in rules)
     if draft.said("denied"):
-        return SharedDecision(_denial(names, draft))
+        return SharedDecision(replace(_denial(names, draft), claim=draft.claim))
     if draft.said("changed") and names:
         draft.annotations |= {contract.RULES: ",".join(names), contract.POLICY: policy.hash}
     if not _has_room(pod, draft):
@@ -109,9 +117,8 @@ def shape(
     # A second pass writes no audit record, and must not have the same change counted again.
     is_new = draft.annotations.get(contract.AUDIT) not in (None, pod.annotation(contract.AUDIT))
     decision = _with_sizes(decision, draft, trial[1] if trial and is_new else None)
-    return SharedDecision(
-        replace(decision, naming=naming_rules(rules or (trial[0] if trial else ()))), draft.nodes
-    )
+    decision = replace(decision, naming=naming_rules(rules or (trial[0] if trial else ())), claim=draft.claim)
+    return SharedDecision(decision, draft.nodes, trial[1].claim if trial else None)
 
 
 def _with_sizes(decision: Decision, draft: Draft, trial: Draft | None) -> Decision:

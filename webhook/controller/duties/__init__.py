@@ -1,6 +1,7 @@
 """Each module here is one duty of the controller. To add one, subclass `Duty` and list it below."""
 
 from webhook.controller.duties import (
+    contested,
     digest,
     evictions,
     gates,
@@ -22,6 +23,7 @@ DUTIES: tuple[type[Duty], ...] = (
     measure.PrometheusDuty,
     measure.SparkDuty,
     evictions.EvictionsDuty,
+    contested.ContestedDuty,
     gates.GatesDuty,
     tiers.TiersDuty,
     podgroups.PodGroupsDuty,

@@ -13,14 +13,17 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from webhook.cluster.store import Change
 from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.nodes import NodeRecord, summarise
+from webhook.controller.nodes import NodeRecord, pool_places, summarise
 from webhook.controller.pods import PodRecord
 from webhook.kube import contract, paths
 from webhook.kube.digest import DigestError
-from webhook.kube.nodes import NodeSummary
+from webhook.kube.nodes import FreeRoom, NodeSummary
 from webhook.policy import Policy
 
 REREAD_SECONDS = 2  # A digest that somebody has deleted or broken is noticed this soon.
+# The nodes' free room changes with every pod. It alone rewrites the digest no more often than both allow.
+_ROOM_SECONDS = 1
+_ROOM_BYTES_A_SECOND = 128 * 1024
 
 
 class DigestDuty(Duty):
@@ -32,10 +35,13 @@ class DigestDuty(Duty):
         self._daemon_memory: Counter[str] = Counter()  # what DaemonSet pods take, by node
         self._daemon_cpu: Counter[str] = Counter()
         self._summary: tuple[Policy, NodeSummary] | None = None
-        self._reread_at = float("-inf")
+        self._places: dict[str, int] = {}  # each node's pool in that summary
+        self._room: tuple[NodeSummary, FreeRoom] | None = None  # This is dropped when a pod or node changes.
+        self._reread_at = self._recount_at = float("-inf")
         self._refusal = ""
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
+        self._room = None
         for record, sign in ((change.old, -1), (change.new, 1)):
             if record and record.daemon_node:
                 self._summary = None
@@ -45,7 +51,7 @@ class DigestDuty(Duty):
                         del taken[record.daemon_node]
 
     def node_changed(self, change: Change[NodeRecord]) -> None:
-        self._summary = None
+        self._summary = self._room = None
 
     def summary(self) -> NodeSummary:
         """Returns the summary of the nodes. It is worked out again only after they or the policy change."""
@@ -58,16 +64,19 @@ class DigestDuty(Duty):
                     name for rule in policy.rules if rule.placement for name in rule.placement.node_name
                 )
                 self._summary = policy, summarise(nodes, daemons, listed)
+                self._places = pool_places(nodes, daemons, self._summary[1])
             return self._summary[1]
 
     def reconcile(self) -> None:
         context, nodes = self.context, self.summary()
-        has_news = nodes != context.digest.last_good.nodes and not self._refusal
+        room, last = self._free_room(nodes), context.digest.last_good
+        has_news = (nodes, room) != (last.nodes, last.free_room) and not self._refusal
         if not has_news and context.clock.monotonic() < self._reread_at:
             return
         try:
-            ours = {"leader": context.identity, "nodes": nodes, "can_release": context.may_patch_pods}
-            context.digest.edit(lambda digest: replace(digest, **ours))
+            ours = {"leader": context.identity, "nodes": nodes, "free_room": room}
+            rights = {"can_release": context.may_patch_pods, "can_create_groups": context.may_create_groups}
+            context.digest.edit(lambda digest: replace(digest, **ours, **rights))
             self._refusal = ""
         except DigestError as error:
             self._refuse(str(error))
@@ -84,6 +93,19 @@ class DigestDuty(Duty):
         is_broken = self.context.is_leader() and bool(self._refusal)  # Only the leader rereads it.
         text = "1 while the stored digest is corrupt or too new."
         yield GaugeMetricFamily("podshaper_controller_digest_broken", text, is_broken)
+
+    def _free_room(self, nodes: NodeSummary) -> FreeRoom | None:
+        """Returns the room in the pools of this summary. Too soon after a change, it is the last one."""
+        context, last, now = self.context, self.context.digest.last_good, self.context.clock.monotonic()
+        if nodes == last.nodes and now < self._recount_at:
+            return last.free_room
+        with context.records.lock:
+            if not self._room or self._room[0] is not nodes:
+                self._room = nodes, context.records.occupancy.free_room(nodes, self._places)
+            room = self._room[1]
+        if room != last.free_room:
+            self._recount_at = now + max(_ROOM_SECONDS, len(msgspec.json.encode(last)) / _ROOM_BYTES_A_SECOND)
+        return room
 
     def _refuse(self, cause: str) -> None:
         if cause != self._refusal:

@@ -235,7 +235,7 @@ class GatesDuty(Duty):
         try:
             pod = read_pod(client, key)
             short = shortfalls(pod, track, context.policy(), facts) if pod else []
-            if pod and (sizes := {each.container: each.limit for each in short if each.wants_limit}):
+            if pod and (sizes := {each.container: each.amounts for each in short if each.wants_limit}):
                 resize_pod(client, pod, sizes)
             return not any(each.heap for each in short)
         except ClusterError as error:

@@ -4,6 +4,7 @@ A running container is resized in place. That does not work for one in crash bac
 and the pod's controller makes a new one, which the webhook sizes.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from functools import partial
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
-from webhook.cluster.pods import EvictionRefused, ResizeRefused, evict_pod, quota_without_room, resize_pod
+from webhook.cluster.pods import EvictionRefused, ResizeRefused, evict_pod, resize_pod
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom.shortfall import Shortfall, may_fall_short, shortfalls
 from webhook.controller.duties.oom.tracking import PodTrack, track_of
@@ -20,11 +21,14 @@ from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import LivePod, PodRecord, read_pod
 from webhook.controller.writes import Send
+from webhook.kube import contract
 from webhook.kube.digest import OomRecord
 from webhook.kube.names import printable
 from webhook.kube.paths import Key
 from webhook.kube.quantity import format_bytes
-from webhook.kube.resources import Amounts
+from webhook.kube.quota import ResourceQuota
+from webhook.kube.resources import Amounts, PodRequests
+from webhook.shaping.placement.affinity import with_volumes
 
 SETTLE_SECONDS = 2  # The webhook's replicas get this long to hear of a record before a pod is evicted for it.
 NAMESPACE_SECONDS = 2  # These two are the least time between evictions in one namespace, and in one workload.
@@ -36,6 +40,7 @@ FUTILE_SECONDS = 600  # A workload's new pods are spared this long if evicting h
 _REPLACING = frozenset(
     {"CloneSet", "DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet", "StrimziPodSet"}
 )
+_HELPER = re.compile("agent|exporter|fluent|jmx|metrics|proxy|reloader|sidecar")
 _LONGEST_MESSAGE = 1000
 
 
@@ -179,7 +184,7 @@ class RepairDuty(Duty):
         return has_changed
 
     def _resize(self, pod: LivePod, case: _Case, short: list[Shortfall]) -> bool:
-        if not (sizes := {each.container: each.limit for each in short if each.asked < each.limit}):
+        if not (sizes := {each.container: each.amounts for each in short if each.asked < each.limit}):
             if setback := _PENDING.get(pod.pending_resize):
                 reason, text = setback
                 self._tell_once(pod, case, reason, f"{text}, and runs on at {format_bytes(short[0].had)}")
@@ -211,10 +216,9 @@ class RepairDuty(Duty):
             case.evicts_next = not self._may_evict(namespace, workload, case.track)
         if case.evicts_next:
             return False
-        growth = sum(max(0, each.limit - each.asked) for each in short)
         try:
-            if quota := quota_without_room(context.install.client, pod, growth):
-                raise EvictionRefused(f"ResourceQuota {quota} has no room for a larger replacement")
+            if lacking := self._without_room(pod, short):
+                raise EvictionRefused(f"{lacking} room for a larger replacement")
             was_there = evict_pod(context.install.client, pod.key, pod.metadata.uid)
         except EvictionRefused as refusal:
             case.retry_at = context.clock.monotonic() + WORKLOAD_SECONDS
@@ -230,6 +234,26 @@ class RepairDuty(Duty):
             text = f"is evicted, as it keeps running out of memory and its replacement gets more: {looping}"
             self._tell(pod, RepairEvent.EVICTED, text)
         return was_there
+
+    def _without_room(self, pod: LivePod, short: list[Shortfall]) -> str:
+        """Says whether a quota or the nodes would leave the pod's replacement waiting, and which."""
+        facts, records, namespace = self.context.facts(), self.context.records, pod.metadata.namespace
+        growth = {
+            "requests.memory": sum(max(0, each.request - each.requested) for each in short),
+            "limits.memory": sum(max(0, each.limit - each.asked) for each in short),
+        }
+        for quota, used in facts.of(ResourceQuota, namespace).values():
+            is_full = any(
+                growth.get(key, 0) > max(0, hard - used.get(key, 0)) for key, hard in quota.hard.items()
+            )
+            if is_full and quota.covers(pod.spec):
+                return f"ResourceQuota {quota.name} has no"
+        spec = with_volumes(pod.spec, facts.volume_terms(namespace, pod.spec.volumes))
+        with records.lock:
+            if not ((old := records.pods.records.get(pod.key)) and records.nodes.records):
+                return ""
+            requests = PodRequests(old.memory + growth["requests.memory"], old.cpu)
+            return "" if records.occupancy.can_replace(old, spec, requests) else "no node has"
 
     def _tell_once(self, pod: LivePod, case: _Case, reason: RepairEvent, text: str) -> None:
         if reason not in case.told:
@@ -247,7 +271,16 @@ def _why_spared(pod: LivePod, looping: Shortfall) -> str:
     if not any(owner.controller and owner.kind in _REPLACING for owner in pod.owners):
         return "no controller would replace it"
     running = {each.name for each in pod.container_statuses if each.state.running}
+    if (main := _main_container(pod)) in running:
+        return f"its main container {main} still runs"
     for each in pod.containers:
         if each.name in running and Amounts.of(each.resources).request > looping.had:
             return f"its larger container {each.name} still runs"
     return ""
+
+
+def _main_container(pod: LivePod) -> str:
+    """Returns the name of the default container, or else of the first that is not named as a sidecar is."""
+    names = [each.name for each in pod.spec.containers or ()]
+    default = (pod.metadata.annotations or {}).get(contract.DEFAULT_CONTAINER)
+    return min(names, key=lambda name: (name != default, bool(_HELPER.search(name))))

@@ -57,11 +57,13 @@ jvms:
     programs: [mvn]
     starts: [mvn-entrypoint.sh]
     flagVariables: [MAVEN_OPTS]
+    otherProcesses: true
     sources: ['carlossg/docker-maven:Dockerfile-template', 'apache/maven:apache-maven/src/bin/mvn']
   - name: gradle
     product: Gradle
     images: [gradle]
     programs: [gradle]
+    otherProcesses: true
     sources: ['docker-library/docs:gradle/content.md']
   - name: ibm-semeru
     product: IBM Semeru (OpenJ9)

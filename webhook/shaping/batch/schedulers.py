@@ -135,10 +135,11 @@ class Volcano(Scheduler):
             if own != name:
                 pod.draft.keep(Reason.GANG, "the pod already belongs to a PodGroup", pod.rule)
             return own == name
-        if not pod.input.controller_is_live:
+        if not (pod.input.controller_is_live and pod.input.controller_can_create_groups):
             # A pod that names a PodGroup which nobody creates is never scheduled.
-            text = "no PodGroup is named: no controller is running to create it"
-            pod.draft.warn(Reason.NO_CONTROLLER, text, pod.rule)
+            is_live = pod.input.controller_is_live
+            why = "the controller may not create it" if is_live else "no controller is running to create it"
+            pod.draft.warn(Reason.NO_CONTROLLER, f"no PodGroup is named: {why}", pod.rule)
             return False
         pod.annotate(batch.VOLCANO_GROUP, name)
         return True

@@ -14,13 +14,19 @@ from webhook.kube.quantity import MIB, ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
 from webhook.kube.sizes import MemorySize
 from webhook.policy.merge import MergedRules
-from webhook.policy.schema import Memory
+from webhook.policy.schema import Memory, Oom
 from webhook.shaping.decision import MemoryNeed, Note, Notes
 from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import formula, limits, measured
+from webhook.shaping.memory.first_limit import first_limit
 from webhook.shaping.memory.formula import Hints, Need, need_of
 from webhook.shaping.memory.measured import MeasureTerms
-from webhook.shaping.memory.oom import DEFAULT_FORGET_AFTER, raise_for, step_after_kill
+from webhook.shaping.memory.oom import (
+    DEFAULT_FORGET_AFTER,
+    TAKEN_BACK_FOR,
+    raise_for,
+    step_after_kill,
+)
 from webhook.shaping.memory.record import OriginalMemory, SizingRecord
 from webhook.shaping.reasons import Reason
 
@@ -36,17 +42,21 @@ class ContainerSize(Struct, frozen=True):
     rule: str  # the rule whose value decided the size
     has_limit: bool = True  # Otherwise the size is only a request.
     is_standing: bool = False  # The size is the limit that the container has now.
-    raised: int = 0  # the part of `size` that is owed to the OOM history, to measured use and to headroom
+    raised: int = 0  # the part of `size` that is beyond the need, and so gives way to a ceiling
     heap: int = 0  # These two are the owner's heap and what it becomes, in MiB, and zero unless it changes.
     grown: int = 0
     ceiling: str = ""  # the warning's text, if the OOM history asks for more
     record: OomRecord | None = None  # the OOM record that was applied
     futility: str = ""  # the warning's text, if its heap takes most of a step after a kill
     measured: int = 0  # the measured limit that was applied, in MiB
+    spare: int = 0  # the part of a first limit that is for direct memory which may never be used
+    keeps_request: bool = False  # The size is only a limit.
+    is_taken_back: bool = False  # It failed at a limit of ours, and so does without that.
 
     @property
     def amounts(self) -> Amounts:
-        return Amounts(self.size, self.size if self.has_limit else 0)
+        request = self.original.amounts.request if self.keeps_request else self.size
+        return Amounts(request, self.size if self.has_limit else 0)
 
     def rewrites_heap(self, container: ContainerInput) -> bool:
         return bool(self.grown and container.jvm and container.jvm.heap != self.grown * MIB)
@@ -79,15 +89,19 @@ class Sizer:
             jvm = replace(jvm, heap=record.heap * MIB)
         need = need_of(jvm, self.hints, self.memory)
         size = self._by_heap(jvm, need)
+        is_allowed = size is not None and self._is_allowed(size)
+        most = None if allowance is None or size is None else size.size + allowance
+        if size and need and is_allowed and size.has_limit and self._has_no_limit:
+            size = self._as_first_limit(jvm, need, size, most)
         basis = self._basis(jvm, need, size)
         terms = self._terms(jvm, need, size) if self.memory.measure else None
         if size is None and self._pod_limit and self.memory.if_no_limit != "skip":
             # A kill at that limit will size it.
             return None, self._learning(self._noted(jvm, need, terms), basis)
-        if size is None or not self._is_allowed(size):
+        if size is None or not is_allowed:
             return None, self._noted(jvm, need, terms)
 
-        most = None if allowance is None else size.size + allowance
+        is_tighter = self.original.is_looser_than(size.amounts)
         size = self._by_oom_record(jvm, size, basis, most)
         if terms and size.has_limit:
             size = self._by_measured_use(terms, size, most)
@@ -101,6 +115,10 @@ class Sizer:
             else:
                 why = f"its heap has been grown to {was_grown}Mi already"
                 size = replace(size, size=self.now.larger, why=why, raised=0, heap=0, grown=0)
+        if is_tighter and need and (failure := self._record(basis)):
+            size = self._after_failure_at_our_limit(jvm, need, size, failure, most)
+        if not (size := self._with_request_kept(jvm, size)):
+            return None, self._noted(jvm, need, terms)
         self._warn_if_cramped(jvm, need, size)
 
         noted = replace(
@@ -112,19 +130,34 @@ class Sizer:
             limit=size.amounts.limit,
             futility=size.futility,
             why=size.why,
+            request=size.amounts.request,
+            is_taken_back=size.is_taken_back,
         )
-        return size, self._learning(noted, basis)
+        return size, self._learning(noted, basis, is_tighter=is_tighter)
 
     @property
     def _pod_limit(self) -> int:
         """Returns the owner's pod-level limit, which binds a container that has no limit of its own."""
         return Amounts.of(self.pod.spec.resources).limit
 
-    def _learning(self, need: MemoryNeed, basis: OwnerSize) -> MemoryNeed:
-        """Returns the need with what the controller must know to keep an OOM record, if the rule asks."""
-        if not (self.memory.oom and self.memory.max):
-            return need
-        return replace(need, basis=basis, forget_after=self.memory.oom.forget_after or DEFAULT_FORGET_AFTER)
+    @property
+    def _has_no_limit(self) -> bool:
+        return not (self.original.amounts.limit or self._pod_limit)
+
+    def _learning(self, need: MemoryNeed, basis: OwnerSize, *, is_tighter: bool = False) -> MemoryNeed:
+        """Returns the need with what the controller must know to keep an OOM record.
+
+        One is kept if the rule asks, or if the container's limit is tighter than it would be without us.
+        """
+        if self.memory.oom and self.memory.max:
+            return replace(
+                need, basis=basis, forget_after=self.memory.oom.forget_after or DEFAULT_FORGET_AFTER
+            )
+        return (
+            replace(need, basis=basis, forget_after=TAKEN_BACK_FOR, is_only_guarded=True)
+            if is_tighter
+            else need
+        )
 
     def _ceiling(self, what_fits: int | None, at_least: int = 0) -> tuple[int, str] | None:
         """Returns the lowest ceiling in MiB, and its name. `memory.max` counts as `at_least` or more."""
@@ -168,7 +201,10 @@ class Sizer:
         return MemoryNeed(name, heap, total, jvm=shown, certainty=certainty, source=source, terms=terms)
 
     def _by_heap(self, jvm: Jvm, need: Need | None) -> ContainerSize | None:
-        original, allow_shrink = self.original, bool(self.memory.allow_shrink)
+        original = self.original
+        allow_shrink = bool(
+            self.memory.allow_shrink and (self.hints.annotated_heap or jvm.certain or not jvm.doubt)
+        )
         if not original.amounts.limit and self.memory.if_no_limit == "skip":
             text = f"{self.container.title} is not sized: it has no memory limit"
             self.notes.keep(Reason.NO_LIMIT, text, self._rule("if_no_limit"))
@@ -180,10 +216,8 @@ class Sizer:
 
         # A limit would cut the container off from whatever the pod has beyond this need.
         shares_pods = Amounts.of(self.pod.spec.resources).larger > need.total * MIB and not allow_shrink
-        keeps_default = shares_pods or bool(formula.unseen_need(jvm))
-        least = limits.container_minimum(self.pod)
-        amount, why = formula.size_for(need, original, least, allow_shrink, keeps_default=keeps_default)
-        if amount < max(original.chosen("limit"), original.chosen("request")):
+        amount, why = formula.size_for(need, original, limits.container_minimum(self.pod), allow_shrink)
+        if amount < original.amounts.larger:
             rule = self._rule("allow_shrink")
         else:
             rule = self._rule(*need.owed_to) if amount == need.total * MIB else self._rule()
@@ -198,7 +232,7 @@ class Sizer:
                 f"{self.container.title} gets no limit of its own, as spec.resources gives the pod's memory"
             )
             self.notes.keep(Reason.POD_LEVEL, text, self._rule())
-        return replace(size, has_limit=not shares_pods and self._can_tell_limit(jvm, need))
+        return replace(size, has_limit=not shares_pods)
 
     def _standing(self, doubt: str) -> ContainerSize | None:
         """Returns the size of a container whose heap we cannot go by, which is the limit that it has."""
@@ -218,11 +252,69 @@ class Sizer:
         )
         return None
 
-    def _can_tell_limit(self, jvm: Jvm, need: Need) -> bool:
-        """Says whether a first limit is safe. For a need that no heap shows, someone must have chosen it."""
-        if not formula.unseen_need(jvm) or self.hints.annotated_overhead is not None:
-            return True
-        return self.memory.overhead != Memory().overhead and need.overhead >= formula.ample_overhead(need)
+    def _as_first_limit(
+        self, jvm: Jvm, need: Need, size: ContainerSize, what_fits: int | None
+    ) -> ContainerSize:
+        """Gives the size of a container that had no limit the room that one needs, or makes it a request."""
+        limit = first_limit(self.container, jvm, need, self.hints, self.memory)
+        most, name = self._ceiling(what_fits) or (LARGEST_SIZE // MIB, "any node")
+        doubt = limit.doubt
+        if not doubt and limit.least > max(most, ceil_mib(size.size)):
+            doubt = f"one would have to be {limit.least}Mi, which is more than {name}"
+        if doubt and not limits.wants_limit(self.pod):
+            text = f"{self.container.title} gets a request but no limit, as {doubt}"
+            reason = Reason.SMALL_OVERHEAD if doubt == formula.unseen_need(jvm) else Reason.NO_FIRST_LIMIT
+            self.notes.warn(reason, f"{text}; set one, or annotate {contract.OVERHEAD}", size.rule)
+            return replace(size, has_limit=False)
+        if (added := min(limit.wanted, most) * MIB - size.size) <= 0:
+            return size
+        why = f"{need.arithmetic}; {limit.arithmetic}{f', up to {name}' if limit.wanted > most else ''}"
+        spare = min(added, max(0, size.size + added - limit.least * MIB))
+        return replace(size, size=size.size + added, why=why, raised=added, spare=spare)
+
+    def _after_failure_at_our_limit(
+        self, jvm: Jvm, need: Need, size: ContainerSize, record: OomRecord, what_fits: int | None
+    ) -> ContainerSize:
+        """Takes back a first limit or a cut at which the container has failed, if nothing else cures that."""
+        if record.exhausted >= max(1, record.basis.heap) and jvm.may_follow_limit and not size.grown:
+            cause = "it exhausted its heap, which may have followed the limit that podshaper gave it"
+        elif record.killed >= ceil_mib(size.size) and not (self.memory.oom and self.memory.max):
+            cause = f"it was OOMKilled at the {record.killed}Mi that podshaper gave it"
+        else:
+            return size
+        back = replace(size, why=f"{need.arithmetic}; {cause}", record=record, heap=0, grown=0, measured=0)
+        if self.original.amounts.limit:
+            gets, back = "its own limit back", replace(back, size=self.original.amounts.limit, raised=0)
+        elif limits.wants_limit(self.pod):
+            most = (self._ceiling(what_fits) or (LARGEST_SIZE // MIB,))[0]
+            added = max(0, min(step_after_kill(record, Oom(), jvm, 0).limit, most) * MIB - size.size)
+            return replace(back, size=size.size + added, raised=size.raised + added) if added else size
+        else:
+            gets, back = "no limit", replace(back, has_limit=False)
+        self.notes.keep(Reason.LIMIT_TAKEN_BACK, f"{self.container.title} gets {gets}: {cause}", size.rule)
+        return replace(back, is_taken_back=True)
+
+    def _with_request_kept(self, jvm: Jvm, size: ContainerSize) -> ContainerSize | None:
+        """Leaves the request as it came where something is worked out from it. The limit may still change."""
+        came, title = self.original.amounts, self.container.title
+        if self.pod.autoscaler:
+            why = f"HorizontalPodAutoscaler {self.pod.autoscaler} scales the pod by its share of that request"
+        elif self.container.reads_request and not jvm.heap:
+            why = "its heap may be worked out from that request"
+        else:
+            return size
+        if size.size == came.request:
+            return size
+        self.notes.keep(Reason.REQUEST_KEPT, f"{title} keeps its memory request: {why}", size.rule)
+        if not came.limit:
+            return None
+        # A limit that stays is not rounded up, as the request would not follow it.
+        limit = came.limit if ceil_mib(came.limit) == ceil_mib(size.size) else max(size.size, came.request)
+        kept = replace(size, size=limit, keeps_request=True)
+        if cause := limits.range_refusal(self.pod, "Container", kept.amounts):
+            self.notes.warn(Reason.LIMIT_RANGE, f"{title} is not sized to {kept.amounts}: {cause}", size.rule)
+            return None
+        return kept
 
     def _refusal(self, size: ContainerSize) -> Note | None:
         """Returns why `memory.max` or a LimitRange does not allow one container this size, if so."""
@@ -258,7 +350,7 @@ class Sizer:
         if not (container.oom_records and memory.oom):
             return size
         record, title, rule = self._record(basis), container.title, self._rule("oom")
-        chosen = ceil_mib(max(self.original.chosen("limit"), self.original.chosen("request")))
+        chosen = ceil_mib(self.original.amounts.larger)
         shrunk_from = chosen if record and record.killed and chosen > ceil_mib(size.size) else 0
         # Unshrunk, a container over the max would have been left as it came, unless the rule denies those.
         ceiling = self._ceiling(what_fits, 0 if memory.on_exceed == "deny" else shrunk_from * MIB)
@@ -286,9 +378,8 @@ class Sizer:
         kill = step_after_kill(record, memory.oom, jvm, shrunk_from)
         if kill.limit and not size.has_limit:  # The pod's limit rises to the sum of its containers' requests.
             kill = replace(kill, limit=max(0, kill.limit - self.beside // MIB))
-        raised = raise_for(
-            record, memory.oom, kill, ceil_mib(size.size), ceiling[0], need_for if can_grow else None
-        )
+        own, spare = ceil_mib(size.size), size.spare // MIB
+        raised = raise_for(record, memory.oom, kill, own, spare, ceiling[0], need_for if can_grow else None)
         size = replace(size, record=record)
         if kill.futility:
             size = replace(size, futility=f"{title} may be OOMKilled again: {kill.futility}")
@@ -305,7 +396,7 @@ class Sizer:
             why=f"{size.why}; {raised.why}",
             rule=rule,
             is_standing=False,
-            raised=raised.size * MIB - size.size,
+            raised=size.raised + raised.size * MIB - size.size,
             heap=basis.heap if raised.heap else 0,
             grown=raised.heap,
         )
@@ -406,14 +497,10 @@ class Sizer:
             )
         elif not unseen or self.hints.annotated_overhead is not None:
             return
-        elif not (size.has_limit or Amounts.of(self.pod.spec.resources).larger > 0):
-            text = (
-                f"{title} gets a request but no limit, as {unseen}; set one, or annotate {contract.OVERHEAD}"
-            )
         # A limit that is the owner's needs no warning, and one that is cut gets another.
         elif (
             size.has_limit
-            and size.size > original.chosen("limit")
+            and size.size > original.amounts.limit
             and not size.measured
             and total - need.heap < formula.ample_overhead(need)
         ):

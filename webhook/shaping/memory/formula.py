@@ -15,6 +15,7 @@ from webhook.policy.schema import DEFAULT_FACTOR, DEFAULT_MIN_OVERHEAD, Memory
 from webhook.shaping.memory.record import OriginalMemory
 
 SAFE_PERCENT = 25  # The JVM's own default share of the limit is taken to leave enough beside the heap.
+_MOST_CAP = 16  # A cap of more than this many heaps is a way to say that there is none.
 
 
 class Hints(Struct, frozen=True):
@@ -37,6 +38,7 @@ class Need(Struct, frozen=True):
     source: str  # where the heap was read
     is_likely: bool = False  # Such a need may raise a limit, and do nothing else.
     owed_to: tuple[str, ...] = ()  # the field of `memory` that gave the heap or the overhead, if one did
+    direct: int = 0  # the part of `total` that is the stated cap on direct memory
 
 
 def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
@@ -55,9 +57,9 @@ def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
             return None
     heap = ceil_mib(heap_bytes)
     overhead, basis, owed_to = _overhead(heap, jvm, hints, memory)
-    total = heap + overhead + ceil_mib(jvm.direct)
-    direct = f" + direct {ceil_mib(jvm.direct)}Mi" if jvm.direct else ""
-    arithmetic = f"heap {heap}Mi ({source}) + overhead {overhead}Mi ({basis}){direct} = {total}Mi"
+    direct = 0 if is_no_cap(jvm.direct, heap) else ceil_mib(jvm.direct)
+    total, plus_direct = heap + overhead + direct, f" + direct {direct}Mi" if direct else ""
+    arithmetic = f"heap {heap}Mi ({source}) + overhead {overhead}Mi ({basis}){plus_direct} = {total}Mi"
     if ceil_mib(jvm.process) > total:
         total, owed_to = ceil_mib(jvm.process), ()
         arithmetic += f"; Flink's process size is {total}Mi"
@@ -75,7 +77,13 @@ def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
         source,
         is_likely,
         ("heap",) if is_assumed else owed_to,
+        direct,
     )
+
+
+def is_no_cap(cap: int, heap: int) -> bool:
+    """Says whether a cap, in bytes, is too large to be meant as one beside a heap of this many MiB."""
+    return cap > _MOST_CAP * heap * MIB
 
 
 def need_of_share(jvm: Jvm, limit: int, hints: Hints, memory: Memory) -> Need | None:
@@ -99,12 +107,24 @@ def _overhead(heap: int, jvm: Jvm, hints: Hints, memory: Memory) -> tuple[int, s
     given, whose = (
         (jvm.overhead, f", for {jvm.product}") if jvm.overhead and is_products else (memory.overhead, "")
     )
+    found = _overhead_by(given, heap, whose, "overhead")
+    if jvm.off_heap_data and memory.off_heap_overhead:
+        for_data = _overhead_by(memory.off_heap_overhead, heap, f", for {jvm.product}", "off_heap_overhead")
+        return max(found, for_data, key=lambda each: each[0])
+    return found
+
+
+def _overhead_by(given: Overhead, heap: int, whose: str, key: str) -> tuple[int, str, tuple[str, ...]]:
     factor = DEFAULT_FACTOR if given.factor is None else given.factor
     least = ceil_mib(DEFAULT_MIN_OVERHEAD if given.min is None else given.min)
     share = share_of(heap, factor)
     if share >= least:
-        return share, f"{factor:g} x heap{whose}", ("overhead", "factor")
-    return least, f"the minimum{whose}", ("overhead", "min")
+        return share, f"{factor:g} x heap{whose}", (key, "factor")
+    return least, f"the minimum{whose}", (key, "min")
+
+
+def rule_gives_overhead(jvm: Jvm, memory: Memory) -> bool:
+    return memory.overhead != Overhead() or bool(jvm.off_heap_data and memory.off_heap_overhead)
 
 
 def share_of(size: int, factor: float) -> int:
@@ -113,18 +133,13 @@ def share_of(size: int, factor: float) -> int:
     return size * numerator // denominator
 
 
-def size_for(
-    need: Need, original: OriginalMemory, least: int, allow_shrink: bool, *, keeps_default: bool = False
-) -> tuple[int, str]:
-    """Returns the need, or the highest floor above it, in bytes and with its arithmetic.
-
-    A LimitRange's default is nobody's choice, so it is a floor only with `keeps_default`.
-    """
+def size_for(need: Need, original: OriginalMemory, least: int, allow_shrink: bool) -> tuple[int, str]:
+    """Returns the need, or the highest floor above it, in bytes and with its arithmetic."""
     floors = {"the LimitRange's minimum": least}
-    if not need.is_known or (keeps_default and original.defaulted and not allow_shrink):
-        floors |= {"its limit": original.amounts.limit, "its request": original.amounts.request}
-    elif not allow_shrink:
-        floors |= {"its own limit": original.chosen("limit"), "its own request": original.chosen("request")}
+    if not (allow_shrink and need.is_known):
+        for side, amount in (("limit", original.amounts.limit), ("request", original.amounts.request)):
+            whose = "the LimitRange's default" if side in original.defaulted else "its own"
+            floors[f"{whose} {side}"] = amount
     name = max(floors, key=floors.__getitem__)
     floor = ceil_mib(floors[name])
     if floor > need.total:

@@ -10,6 +10,7 @@ from webhook.kube.quota import MUST_SPECIFY
 from webhook.kube.resources import Amounts, Stage, peak, total_memory
 from webhook.shaping.input import PodInput
 from webhook.shaping.reasons import Reason
+from webhook.shaping.room import Charge
 
 _SHOWN: dict[str, Callable[[int], str]] = {"memory": format_bytes, "cpu": format_cores}
 
@@ -35,6 +36,13 @@ def container_minimum(pod: PodInput) -> int:
 def container_maximum(pod: PodInput) -> int | None:
     """Returns the most memory that the LimitRanges allow a container, if they set a maximum."""
     return min((each.max for each in pod.ranges if each.scope == "Container" and each.max), default=None)
+
+
+def wants_limit(pod: PodInput) -> bool:
+    """Says whether a quota or a LimitRange would refuse the pod if it had no memory limit."""
+    return any("limits.memory" in each.hard and each.covers(pod.spec) for each in pod.quotas) or any(
+        each.ratio or (each.scope == "Pod" and each.max) for each in pod.ranges
+    )
 
 
 def raised_pod_level(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
@@ -64,18 +72,20 @@ def range_refusal(pod: PodInput, scope: str, amounts: Amounts) -> str | None:
 
 
 def refusal(pod: PodInput, containers: Sequence[Amounts]) -> tuple[Reason, str] | None:
-    """Returns the reason and the cause for which the API server would refuse a pod of these containers."""
+    """Returns the reason and the cause for which a pod of these containers would not be let in."""
     total = pod_total(pod, containers)
     causes = [range_refusal(pod, "Container", each) for each in containers]
     if cause := next(filter(None, causes), None) or range_refusal(pod, "Pod", total):
         return Reason.LIMIT_RANGE, cause
     if not total.limit and any(each.scope == "Pod" and each.max for each in pod.ranges):
         return Reason.LIMIT_RANGE, "a LimitRange with a Pod maximum wants a limit"
+    if pod.room.excess(total):
+        return pod.room.reason, pod.room.cause
     return next(((Reason.QUOTA, each.text) for each in quota_objections(pod, containers)), None)
 
 
-def quota_objections(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[QuotaObjection]:
-    """Yields each ground on which a quota would refuse the pod if its containers had these amounts.
+def quota_charges(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[Charge]:
+    """Yields what each quota would charge the pod if its containers had these amounts.
 
     Sizing can bring a BestEffort pod under a quota that did not cover it, so all resources are looked at.
     """
@@ -84,18 +94,22 @@ def quota_objections(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[Q
     total = pod_total(pod, containers)
     is_best_effort = not (total.larger or _use(pod, "requests.cpu", total) or _use(pod, "limits.cpu", total))
     for quota in pod.quotas:
-        if not quota.covers(pod.spec, is_best_effort=is_best_effort):
-            continue
-        for resource, hard in (quota.hard | quota.others).items():
-            if (used := _use(pod, resource, total, with_overhead=True)) > hard:
-                show = _SHOWN.get(resource.rpartition(".")[2], str)
-                text = (
-                    f"its {resource} of {show(used)} is over ResourceQuota {quota.name}'s hard {show(hard)}"
-                )
-                yield QuotaObjection(quota.name, resource, used - hard, text)
-            if resource in MUST_SPECIFY and not _states(pod, containers, resource):
-                text = f"ResourceQuota {quota.name} wants {resource} of every container"
-                yield QuotaObjection(quota.name, resource, 0, text)
+        if quota.covers(pod.spec, is_best_effort=is_best_effort):
+            for resource, hard in (quota.hard | quota.others).items():
+                yield Charge(quota.name, resource, hard, _use(pod, resource, total, with_overhead=True))
+
+
+def quota_objections(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[QuotaObjection]:
+    """Yields each ground on which a quota would refuse the pod if its containers had these amounts."""
+    for quota, resource, hard, amount in quota_charges(pod, containers):
+        if amount > hard:
+            show = _SHOWN.get(resource.rpartition(".")[2], str)
+            text = f"its {resource} of {show(amount)} is over ResourceQuota {quota}'s hard {show(hard)}"
+            yield QuotaObjection(quota, resource, amount - hard, text)
+        if resource in MUST_SPECIFY and not _states(pod, containers, resource):
+            yield QuotaObjection(
+                quota, resource, 0, f"ResourceQuota {quota} wants {resource} of every container"
+            )
 
 
 def new_objection(before: Iterable[QuotaObjection], after: Iterable[QuotaObjection]) -> str | None:
@@ -154,6 +168,7 @@ def memory_excess(pod: PodInput, containers: Sequence[Amounts], pools: list[Node
     return max(
         0,
         requests.memory - room,
+        pod.room.excess(total),
         *(each.excess for each in quota_objections(pod, containers) if each.is_memory),
         *(total.larger - each.max for each in pod.ranges if each.scope == "Pod" and each.max),
     )

@@ -15,6 +15,7 @@ from webhook.shaping.memory.formula import share_of
 DEFAULT_STEP = 0.2
 DEFAULT_MIN_STEP = 100
 DEFAULT_FORGET_AFTER = 7 * 86400
+TAKEN_BACK_FOR = 100 * 86400  # A limit that has killed stays away even from a job that runs once a quarter.
 MOST_STEPS_AT_ONCE = 5  # This makes a whole step of room beside a heap of up to 80% of the limit.
 
 
@@ -69,30 +70,34 @@ def raise_for(
     oom: Oom,
     kill: KillStep,
     size: int,
+    spare: int,
     ceiling: int,
     need_for: Callable[[int], int] | None,
 ) -> OomRaise:
     """Returns one step more than the container failed at, within `ceiling`.
 
-    `size` is what the container would get with no record, and it never gets less. `need_for` gives the need
-    for a heap, and is None where the heap may not grow.
+    `size` is what the container would get with no record, and it never gets less. At the ceiling a heap may
+    grow into the `spare` part of that. `need_for` gives the need for a heap, and is None if that may not grow.
     """
     own_heap = record.basis.heap
 
-    def size_with(heap: int) -> int:
+    def size_with(heap: int, without: int = 0) -> int:
         """The container keeps whatever it had beside its heap, by its owner's choice or after a kill."""
         growth = need_for(heap) - need_for(own_heap) if need_for else 0
         since_kill = heap - record.killed_heap if own_heap and record.killed_heap else 0
-        return max(size + growth, kill.limit + since_kill if kill.limit else 0)
+        return max(size - without + growth, kill.limit + since_kill if kill.limit else 0)
 
     heap = wanted_heap = own_heap
     reasons = [kill.why] if kill.why else []
     if record.exhausted and need_for:
         wanted_heap = max(own_heap, record.exhausted + _step(record.exhausted, oom))
-        heap += max(0, bisect_right(range(own_heap, wanted_heap + 1), ceiling, key=size_with) - 1)
+        heaps = range(own_heap, wanted_heap + 1)
+        heap += max(0, bisect_right(heaps, ceiling, key=lambda each: size_with(each, spare)) - 1)
         reasons.append(f"its heap of {record.exhausted}Mi was exhausted, so it is {heap}Mi")
     raised = max(size, min(size_with(heap), ceiling))
-    return OomRaise(raised, heap if heap != own_heap else 0, "; ".join(reasons), size_with(wanted_heap))
+    return OomRaise(
+        raised, heap if heap != own_heap else 0, "; ".join(reasons), size_with(wanted_heap, spare)
+    )
 
 
 def _step(size: int, oom: Oom) -> int:

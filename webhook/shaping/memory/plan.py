@@ -3,8 +3,10 @@
 It changes nothing: `write` does that.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cache
 
 from msgspec import field
 from msgspec.structs import replace
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 from webhook.documents.values import parse_positive_size, parse_size
 from webhook.kube import contract
 from webhook.kube.nodes import NodePool
-from webhook.kube.quantity import LARGEST, format_bytes
+from webhook.kube.quantity import LARGEST, MIB, format_bytes
 from webhook.kube.resources import Amounts, peak
 from webhook.policy.merge import MergedRules
 from webhook.policy.schema import Memory
@@ -45,11 +47,18 @@ class MemoryPlan(Notes):
     resized: list[int] = field(default_factory=list)  # those of them that change
     restored: dict[int, Note] = field(default_factory=dict)  # those whose earlier size is taken back, and why
     needs: list[MemoryNeed] = field(default_factory=list)
-    raised: int = 0  # the bytes that the OOM history and the headroom add to all containers together
+    raised: int = 0  # the bytes that all containers together get beyond their needs
 
     @property
     def total(self) -> Amounts:
         return limits.pod_total(self.pod, self.after)
+
+    @property
+    def came(self) -> list[Amounts]:
+        """Returns what each container would have without podshaper."""
+        records = (self.records.containers.get(each.name) for each in self.pod.containers)
+        pairs = zip(self.before, records, strict=True)
+        return [original_memory(now, record).amounts if record else now for now, record in pairs]
 
 
 PoolsAt = Callable[[int], list[NodePool] | None]
@@ -90,20 +99,26 @@ def _warn_of_limits_under_heaps(plan: MemoryPlan, rule: str) -> None:
 
 def _fitted(unchanged: MemoryPlan, rules: MergedRules, memory: Memory, pools_at: PoolsAt) -> MemoryPlan:
     """Returns a plan that sizes every container, and adds to their needs only what there is room for."""
-    # Neither headroom nor a raise after an OOM kill may make the pod too large to run, so we cut what they
-    # add until the pod fits. One cut may not do: it can fall on a container that never runs beside the
-    # largest. From the third on, each cut is therefore eight times as deep as the last.
-    allowance, cuts = None, 0
-    while True:
+
+    @cache
+    def plan_within(allowance: int | None) -> tuple[MemoryPlan, int]:
+        """Returns the plan in which no container gets more than this beyond its need, and its excess."""
         plan = _Planner(unchanged, rules, memory, allowance).plan()
         # A kill at the pod's own limit raises a request by what the others leave, so those are sized first.
         if plan.pod.spec.resources and any(each.oom_records for each in plan.pod.containers):
             plan = _Planner(unchanged, rules, memory, allowance).plan(others=plan)
-        if not plan.raised or allowance == 0:
-            return plan
-        if not (excess := limits.memory_excess(plan.pod, plan.after, pools_at(plan.total.request))):
-            return plan
-        allowance, cuts = max(0, plan.raised - excess * 8 ** max(0, cuts - 1)), cuts + 1
+        return plan, plan.raised and limits.memory_excess(plan.pod, plan.after, pools_at(plan.total.request))
+
+    plan, excess = plan_within(None)
+    if not excess:
+        return plan
+    raises = [each.raised for each in plan.sizes.values() if each.raised]
+    if len(raises) == 1 and not plan_within(cut := max(0, raises[0] - excess))[1]:
+        return plan_within(cut)[0]
+    # The containers share what there is: the largest raises are cut first, to the most that all can have.
+    allowances = range(0, max(raises), MIB)
+    fitting = bisect_left(allowances, True, lo=1, key=lambda each: bool(plan_within(each)[1]))
+    return plan_within(allowances[fitting - 1])[0]
 
 
 class _Planner:
@@ -112,7 +127,7 @@ class _Planner:
     def __init__(
         self, unchanged: MemoryPlan, rules: MergedRules, memory: Memory, allowance: int | None
     ) -> None:
-        """`allowance` caps what may be added to all containers beyond their needs, unless it is None."""
+        """`allowance` caps what may be added to each container beyond its need, unless it is None."""
         self._pod = unchanged.pod
         self._rules = rules
         self._memory = memory
@@ -133,9 +148,7 @@ class _Planner:
             sizer = Sizer(self._pod, self._rules, self._memory, plan, container, hints, original, now)
             if self._pod.spec.resources and container.oom_records:
                 sizer.beside = self._requested_beside(index, others) if others else LARGEST
-            size, need = sizer.size(
-                record, None if self._allowance is None else self._allowance - plan.raised
-            )
+            size, need = sizer.size(record, self._allowance)
             plan.needs.append(need)
             if size is None:
                 continue
@@ -215,9 +228,9 @@ def _main_container(pod: PodInput) -> int:
 
 
 def _drop_if_refused(rules: MergedRules, plan: MemoryPlan) -> None:
-    """Leaves every container as it is if the new total would get the pod refused."""
+    """Leaves every container as it is if the new total would get the pod refused, or leave it no node."""
     pod = plan.pod
-    if not (plan.resized and (pod.ranges or pod.quotas)):
+    if not (plan.resized and (pod.ranges or pod.quotas or pod.room.cause)):
         return
     before = list(limits.quota_objections(pod, plan.before))
     was_too_large = any(each.excess for each in before)
@@ -227,6 +240,10 @@ def _drop_if_refused(rules: MergedRules, plan: MemoryPlan) -> None:
         cause := limits.new_objection(before, limits.quota_objections(pod, plan.after))
     ):
         plan.warn(Reason.QUOTA, f"not sized, as it would then be refused: {cause}", rules.rule_of("memory"))
+    elif pod.room.excess(plan.total):
+        plan.warn(
+            pod.room.reason, f"not sized to a total {plan.total}: {pod.room.cause}", rules.rule_of("memory")
+        )
     else:
         return
     plan.sizes = {index: size for index, size in plan.sizes.items() if index not in plan.resized}

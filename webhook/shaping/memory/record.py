@@ -9,7 +9,7 @@ from collections.abc import Sequence, Set
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Resources
@@ -29,9 +29,9 @@ class OriginalMemory(Struct, frozen=True, gc=False):
     amounts: Amounts
     defaulted: tuple[Side, ...] = ()  # the sides that a LimitRange filled in
 
-    def chosen(self, side: Side) -> int:
-        """Returns the owner's own request or limit, which is zero if a LimitRange filled it in."""
-        return 0 if side in self.defaulted else int(getattr(self.amounts, side))
+    def is_looser_than(self, given: Amounts) -> bool:
+        """Says whether these amounts have a limit where the container had none, or a lower one."""
+        return bool(given.limit) and not 0 < self.amounts.limit <= given.limit
 
 
 class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -45,6 +45,7 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
     grown: int = 0
     unlimited: bool = False  # Only the request was set.
     measured: int = 0  # the measured limit that was applied, in MiB and before any headroom
+    limit_only: bool = field(default=False, name="limitOnly")  # The request was left as it came.
 
     @classmethod
     def of(
@@ -55,22 +56,28 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
             request=request,
             limit=limit,
             defaulted=original.defaulted,
-            set=format_bytes(given.request),
+            set=format_bytes(given.larger),
             heap=heap,
             grown=grown,
             unlimited=not given.limit,
             measured=measured,
+            limit_only=given.request < given.limit,
         )
 
     @property
     def given(self) -> Amounts:
         """Returns what the pass that wrote this record set."""
         size = parse_bytes(self.set)
-        return Amounts(size, 0 if self.unlimited else size)
+        return Amounts(parse_bytes(self.request) if self.limit_only else size, 0 if self.unlimited else size)
 
     @property
     def came(self) -> Amounts:
         return Amounts(parse_bytes(self.request), parse_bytes(self.limit))
+
+    @property
+    def has_tightened(self) -> bool:
+        """Says whether the pass that wrote this record set a first limit, or a lower one."""
+        return OriginalMemory(self.came).is_looser_than(self.given)
 
     def owners_heap(self, heap: int | None) -> int:
         """Returns the owner's heap in MiB if `heap`, in bytes, is the one that we wrote, or else zero."""

@@ -55,11 +55,16 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
     draft.added_bytes, draft.added_limit_bytes = after.request - before.request, after.limit - before.limit
 
 
+def in_words(given: Amounts) -> str:
+    """Returns what a container is given, which is one size unless only its request or its limit is set."""
+    which = "" if given.request == given.limit else "a limit of " if given.limit else "a request of "
+    return which + format_bytes(given.larger)
+
+
 def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, draft: Draft) -> SizingRecord:
     """Gives one container its planned size, and returns the record of that."""
     container, size, path = pod.containers[index], plan.sizes[index], pod.path(index)
-    given = f"{'' if size.has_limit else 'a request of '}{format_bytes(size.size)}"
-    text = f"{container.title} gets {given} (had {plan.before[index]}): {size.why}"
+    text = f"{container.title} gets {in_words(size.amounts)} (had {plan.before[index]}): {size.why}"
     ops = _set_memory(path, container.resources, plan.after[index])
     if size.rewrites_heap(container):
         earlier = plan.records.containers.get(container.name)
@@ -93,11 +98,7 @@ def _restore(pod: PodInput, plan: MemoryPlan, index: int, record: SizingRecord |
 def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | None:
     """Says what a container that gets less than its owner chose may have needed the rest for."""
     jvm = container.jvm
-    if (
-        not jvm
-        or size.measured
-        or size.size >= max(size.original.chosen("limit"), size.original.chosen("request"))
-    ):
+    if not jvm or size.measured or size.size >= size.original.amounts.larger:
         return None
     if need := unseen_need(jvm):
         return need

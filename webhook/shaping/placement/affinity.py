@@ -1,11 +1,13 @@
 """This module adds a rule's affinity to the pod's own, so that both hold and nothing is said twice."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from webhook.kube.pod import Json
+from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import REQUIRED, TERM_PARTS, required_terms
 from webhook.policy.scheduling import Affinity
 from webhook.shaping import patch
@@ -61,6 +63,19 @@ def combine(own: Json | None, affinity: Affinity, nodes: Sequence[str] = ()) -> 
     ]
     merged = own | {kind: (own.get(kind) or {}) | new for kind, new in additions.items()}
     return Combined(merged, ops, parents, pod_terms)
+
+
+def with_volumes(spec: PodSpec, volume_terms: Sequence[list[Json]]) -> PodSpec:
+    """Returns a spec that also requires what the pod's bound volumes do, to judge it by and not to write."""
+    if not volume_terms:
+        return spec
+    terms = required_terms(spec.affinity)
+    with suppress(TooManyTermsError):
+        for each in volume_terms:
+            terms = [term for _, term in _both(terms, each)]
+    return replace(
+        spec, affinity=(spec.affinity or {}) | {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+    )
 
 
 def _to_json(value: object) -> Any:

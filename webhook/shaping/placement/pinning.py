@@ -124,14 +124,16 @@ def usable_nodes(
         if not is_met:
             return "does not meet the pod's selector or affinity"
         if in_doubt and not isinstance(node, NodePool):
-            return node or "is not known to meet what a later webhook has added"
+            unknown = "reach its volume" if pod.volume_terms else "meet what a later webhook has added"
+            return node or f"is not known to {unknown}"
         if (waits or is_scheduled) and isinstance(node, NodePool) and (lacking := keys - node.labels.keys()):
             return f"lacks the label {quoted(min(lacking))}, by which the pod is spread or kept near others"
         if waits:  # The rule wants the pod to wait for a node that is full, tainted or away.
             return None
         if is_scheduled and isinstance(node, NodePool) and not node.tolerated(spec):
             return "has a taint that the pod does not tolerate"
-        return why_unusable(name, known, spec, requests)
+        cause = why_unusable(name, known, spec, requests)
+        return cause or ("has no room for the pod now" if name in pod.room.full else None)
 
     causes = dict(zip(nodes, map(why_not, nodes, described), strict=True))
     usable = tuple(name for name, cause in causes.items() if not cause)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.kube import contract
-from webhook.kube.constraints import constraints_size, depends_on_other_pods, is_satisfiable
+from webhook.kube.constraints import constraints_size, depends_on_other_pods, sole_node
 from webhook.kube.names import quoted
 from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import Json, PodSpec
@@ -23,7 +23,7 @@ from webhook.shaping.capacity import TOO_INTRICATE
 from webhook.shaping.decision import Draft, Notes
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement import pinning, tiers, zone
-from webhook.shaping.placement.affinity import TooManyTermsError, combine
+from webhook.shaping.placement.affinity import TooManyTermsError, combine, with_volumes
 from webhook.shaping.placement.record import (
     SPREAD,
     PlacementRecord,
@@ -33,11 +33,11 @@ from webhook.shaping.placement.record import (
     requirements,
 )
 from webhook.shaping.placement.second_pass import quota_objection, rules_by_size, take_back
+from webhook.shaping.placement.stranding import why_stranded
 from webhook.shaping.placement.tolerations import add_tolerations
 from webhook.shaping.reasons import Reason
 
 _MOST_STEPS = 2_000  # This bounds each check that a pod's constraints can hold together.
-_CONTRADICTS = "no node could meet it together with the pod's other constraints"
 _NO_AFFINITY = Affinity()
 
 
@@ -114,6 +114,8 @@ class _Placer:
             self._keep_near_driver(usable)
         if nodes:
             self.record.pinned_with = node_constraints(self.record.without(draft.spec))
+        if self.placement.pin_by != "affinity":
+            draft.pinned = nodes
         if nodes and not by_affinity:  # `decide` picks one of them for each pod.
             draft.nodes = nodes
             draft.change(Reason.NODE, f"nodeName set: {pinning.listing(nodes)}", self._rule("node_name"), [])
@@ -121,10 +123,13 @@ class _Placer:
     def _rule(self, *field: str) -> str:
         return self.rules.rule_of("placement", *field)
 
+    def _why_stranded(self, before: PodSpec, after: PodSpec) -> str | None:
+        return why_stranded(self.pod, before, after, self.known)
+
     def _judge_earlier_pass(self) -> None:
         pod, draft, earlier = self.pod, self.draft, self.record
         if pod.annotation(contract.PLACEMENT):
-            self.record = take_back(pod, earlier, self.rules, draft)
+            self.record = take_back(pod, earlier, self.rules, draft, self.known)
         if pod.is_pinned and self.record is not earlier:
             pinning.unpin(pod, "the placement is taken back", self._rule("node_name"), draft)
         elif pod.is_pinned and self._goes_by_other_pods():
@@ -154,8 +159,8 @@ class _Placer:
                 conflicts[key] = f"the pod has its own value {quoted(own[key])}"
             elif key in own and pod.runtime_selector is None:
                 conflicts[key] = f"the pod's value {quoted(own[key])} may be enforced by its RuntimeClass"
-            elif _contradicts(spec, wider):
-                conflicts[key] = _CONTRADICTS
+            elif cause := self._why_stranded(spec, wider):
+                conflicts[key] = cause
             else:
                 spec = wider
         return conflicts
@@ -187,8 +192,8 @@ class _Placer:
                 continue
             wider = replace(spec, affinity=combine(spec.affinity, Affinity(**{kind: part})).affinity)
             rule = self._rule("affinity", kind)
-            if _contradicts(spec, wider):
-                self.draft.warn(Reason.CONFLICT, f"{name} is not added: {_CONTRADICTS}", rule)
+            if cause := self._why_stranded(spec, wider):
+                self.draft.warn(Reason.CONFLICT, f"{name} is not added: {cause}", rule)
             elif cause := quota_objection(self.pod, spec, wider, self.draft):
                 self.draft.warn(
                     Reason.QUOTA, f"{name} is not added, as the pod would then be refused: {cause}", rule
@@ -210,8 +215,10 @@ class _Placer:
         elif skips_scheduler and self._goes_by_other_pods():
             why = "a nodeName would ignore the pod's own terms about other pods; use pinBy: affinity"
         else:
-            spec = replace(spec, topology_spread_constraints=self._spread(spec, Notes()))
-            in_doubt = self.record.in_doubt
+            spec = with_volumes(
+                replace(spec, topology_spread_constraints=self._spread(spec, Notes())), pod.volume_terms
+            )
+            in_doubt = self.record.in_doubt or bool(pod.volume_terms and not sole_node(spec))
             return pinning.usable_nodes(pod, spec, nodes, self.rules, draft, self.known, in_doubt=in_doubt)
         draft.warn(Reason.CONFLICT, f"not pinned to {pinning.listing(nodes)}: {why}", self._rule("node_name"))
         return ()
@@ -238,7 +245,12 @@ class _Placer:
                 self.placement.tiers, draft.spec, self.record.without(draft.spec), rule, draft
             )
             if usable := tiers.as_recorded(usable, self.placement.tiers, pod):
-                self._add_affinity(tiers.affinity_for(usable), ", for its tiers", rule)
+                affinity = tiers.affinity_for(usable)
+                wider = replace(draft.spec, affinity=combine(draft.spec.affinity, affinity).affinity)
+                if cause := self._why_stranded(draft.spec, wider):
+                    draft.warn(Reason.CONFLICT, f"the affinity for its tiers is not added: {cause}", rule)
+                else:
+                    self._add_affinity(affinity, ", for its tiers", rule)
                 tiers.open_tiers(pod, usable, rule, draft, self.known)
         tiers.record_tiers(pod, usable, rule, draft)
         return usable
@@ -256,7 +268,7 @@ class _Placer:
             risk = zone.risk_of_requiring(self.pod, draft.with_all_tiers(draft.spec), usable, self.known)
             if wider == draft.spec:
                 return
-            if risk := risk or (_CONTRADICTS if _contradicts(draft.spec, wider) else None):
+            if risk := risk or self._why_stranded(draft.spec, wider):
                 draft.keep(
                     Reason.NEAR_DRIVER, f"its driver's zone is preferred and not required: {risk}", rule
                 )
@@ -295,8 +307,8 @@ class _Placer:
             if (each.topology_key, each.when_unsatisfiable) in present:
                 continue
             wider = replace(spec, topology_spread_constraints=(*spreads, msgspec.to_builtins(each)))
-            if _contradicts(spec, wider):
-                text = f"no spread over {each.topology_key} is added: {_CONTRADICTS}"
+            if cause := self._why_stranded(spec, wider):
+                text = f"no spread over {each.topology_key} is added: {cause}"
                 notes.warn(Reason.CONFLICT, text, self._rule("topology_spread_constraints"))
             else:
                 spec, spreads = wider, wider.topology_spread_constraints or ()
@@ -311,8 +323,3 @@ class _Placer:
             draft.change(Reason.SPREAD, text, self._rule("topology_spread_constraints"), ops)
             draft.spec = replace(draft.spec, topology_spread_constraints=spreads)
             self.record.add(SPREAD, added)
-
-
-def _contradicts(before: PodSpec, after: PodSpec) -> bool:
-    """Says whether a change leaves no node that could take a pod for which there could be one."""
-    return not is_satisfiable(after) and is_satisfiable(before)

@@ -8,13 +8,16 @@ from msgspec.structs import replace
 
 from webhook.kube import contract
 from webhook.kube.constraints import is_satisfiable, repeats_a_spread
+from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import PodSpec
 from webhook.policy.merge import MergedRules
 from webhook.shaping import patch
 from webhook.shaping.decision import Draft, Notes
 from webhook.shaping.input import PodInput
 from webhook.shaping.memory.limits import new_objection, quota_objections
+from webhook.shaping.placement.affinity import with_volumes
 from webhook.shaping.placement.record import PlacementRecord, node_constraints, read_record
+from webhook.shaping.placement.stranding import why_stranded
 from webhook.shaping.placement.tiers import usable_tiers
 from webhook.shaping.placement.zone import risk_of_requiring
 from webhook.shaping.reasons import Reason
@@ -44,7 +47,9 @@ def rules_by_size(rules: MergedRules) -> list[str]:
     ]
 
 
-def take_back(pod: PodInput, record: PlacementRecord, rules: MergedRules, draft: Draft) -> PlacementRecord:
+def take_back(
+    pod: PodInput, record: PlacementRecord, rules: MergedRules, draft: Draft, known: NodeSummary | None
+) -> PlacementRecord:
     """Removes all of our constraints if they now harm the pod, and returns the record to go on with."""
     spec, own, rule = draft.spec, record.without(draft.spec), rules.rule_of("placement")
     is_in_doubt = record.pinned_with not in ("", node_constraints(own))
@@ -60,8 +65,12 @@ def take_back(pod: PodInput, record: PlacementRecord, rules: MergedRules, draft:
         cause = f"the pod has changed, and {risk}"
     elif repeats_a_spread(spec) and not repeats_a_spread(own):
         cause = "the pod has been given its own spread over the same topology"
-    elif own != spec and not is_satisfiable(spec) and is_satisfiable(own):
-        cause = "the pod has been given constraints that contradict it"
+    elif own != spec and not record.pinned_with and why_stranded(pod, own, spec, known):
+        cause = "the pod has been given constraints or a volume that contradict it"
+    elif not is_satisfiable(with_volumes(spec, pod.volume_terms)) and is_satisfiable(
+        with_volumes(own, pod.volume_terms)
+    ):
+        cause = "the pod has been given constraints or a volume that rule its node out"
     elif not (cause := quota_objection(pod, own, spec, draft) or ""):
         return record
     draft.warn(Reason.TAKEN_BACK, f"an earlier placement is taken back: {cause}", rule)

@@ -30,6 +30,7 @@ class OomEvent(StrEnum):
     CEILING = "MemoryCeilingReached"
     EXHAUSTED = "HeapExhausted"
     FOLLOWS = "HeapFollowsLimit"
+    TAKEN_BACK = "LimitTakenBack"
 
 
 class Announcement(NamedTuple):
@@ -59,7 +60,12 @@ def _messages(seen: OomObservation, need: MemoryNeed) -> Iterator[tuple[OomEvent
     """Yields the Events for one step, given what the container's successors will get."""
     _, workload, container = seen.key
     subject, size, heap = f"container {container} of {workload}", need.limit // MIB, need.grown_heap // MIB
-    if seen.fault == Fault.EXHAUSTED:
+    if need.is_taken_back:
+        failed = "was OOMKilled" if seen.fault == Fault.KILLED else "exhausted its heap"
+        gets = f"their own {size}Mi" if size else "no limit"
+        cure = f"later pods get {gets}, so replace any that keep failing"
+        yield OomEvent.TAKEN_BACK, f"{subject} {failed} under podshaper's limit of {seen.limit}Mi; {cure}"
+    elif seen.fault == Fault.EXHAUSTED:
         cure = (
             f"later pods get a heap of {heap}Mi in {size}Mi" if heap > seen.heap else "it needs a larger heap"
         )

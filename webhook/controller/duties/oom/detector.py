@@ -11,7 +11,7 @@ from webhook.controller.duties.oom.announcement import Announcement, announcemen
 from webhook.controller.duties.oom.history import OomObservation
 from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
 from webhook.controller.pods import LivePod
-from webhook.jvm.faults import fault_of
+from webhook.jvm.faults import Fault, fault_of
 from webhook.kube.facts import Facts
 from webhook.kube.quantity import ceil_mib
 from webhook.kube.status import unix_time
@@ -62,7 +62,8 @@ class OomDetector:
                 fault, limit = fault_of(end, containers[status.name], need.jvm), tracked.limit_at(end)
                 at = max(pod.born, unix_time(end.finished_at))
                 is_long_past = pod.is_finished and now - at > need.forget_after
-                if fault and limit and not is_long_past:
+                is_its_own = fault == Fault.EXHAUSTED and need.jvm and not need.jvm.may_follow_limit
+                if fault and limit and not (is_long_past or (is_its_own and need.is_only_guarded)):
                     seen = OomObservation(
                         key,
                         need.basis,

@@ -1,12 +1,11 @@
 """These rules say how an observation changes the OOM history, and how it lapses and stays small."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterable
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.controller.shares import fair_share
 from webhook.jvm.faults import Fault
 from webhook.kube.digest import HistoryEntry, OomRecord, OwnerSize
 
@@ -108,14 +107,6 @@ def bounded(entries: Iterable[HistoryEntry]) -> tuple[HistoryEntry, ...]:
     Every namespace keeps its most recent entries in turn, so one busy tenant cannot evict the others.
     Of one container's entries the latest comes last, as that is the one which the first release goes by.
     """
-    by_namespace: dict[str, list[HistoryEntry]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: (not entry.lesson, -entry.seen, entry.key)):
-        by_namespace[entry.namespace].append(entry)
-    ranked = [(rank, entry) for each in by_namespace.values() for rank, entry in enumerate(each)]
-    kept, spent = [], 0
-    for _, entry in sorted(ranked, key=lambda pair: (pair[0], -pair[1].seen)):
-        spent += len(msgspec.json.encode(entry)) + 1
-        if spent > HISTORY_BYTES:
-            break
-        kept.append(entry)
+    newest_first = sorted(entries, key=lambda entry: (not entry.lesson, -entry.seen, entry.key))
+    kept = fair_share(newest_first, HISTORY_BYTES)
     return tuple(sorted(kept, key=lambda entry: (entry.key, entry.born)))

@@ -10,6 +10,7 @@ from webhook.kube.digest import OomRecord
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Container, ResizePolicy
 from webhook.kube.quantity import ceil_mib, format_bytes
+from webhook.kube.resources import Amounts
 from webhook.policy import Policy
 from webhook.shaping import decide
 
@@ -28,6 +29,12 @@ class Shortfall(NamedTuple):
     is_running: bool
     is_looping: bool  # It is in crash back-off because it ran out of memory.
     obstacle: str  # why it should not be resized in place, if so
+    request: int  # that of a new pod
+    requested: int  # the one in its spec
+
+    @property
+    def amounts(self) -> Amounts:
+        return Amounts(self.request, self.limit)
 
     def __str__(self) -> str:
         heap = f" with a heap of {format_bytes(self.heap)}" if self.heap else ""
@@ -62,7 +69,11 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
         if wants_limit or heap:
             states = tracked.state == "running", tracked.state == "backing-off" and has_failed
             sizes = had, tracked.asked, need.limit, heap
-            found.append(Shortfall(need.container, *sizes, wants_limit, *states, _obstacle(pod, container)))
+            obstacle, requests = (
+                _obstacle(pod, container),
+                (need.request, Amounts.of(container.resources).request),
+            )
+            found.append(Shortfall(need.container, *sizes, wants_limit, *states, obstacle, *requests))
     return found
 
 

@@ -21,6 +21,7 @@ from webhook.kube.pod import Container, Resources
 from webhook.kube.quantity import MIB, QuantityError
 from webhook.kube.resources import Amounts
 from webhook.kube.status import ContainerStatus, Termination, unix_time
+from webhook.kube.workload import bare_workload
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
@@ -52,7 +53,7 @@ class ContainerTrack(Struct, frozen=True, gc=False):
 
 
 class PodTrack(Struct, frozen=True, gc=False):
-    """This is kept of each pod whose rules have `memory.oom`. Replicas share their `containers`."""
+    """What is kept of a pod under `memory.oom`, or with a limit of ours. Replicas share `containers`."""
 
     workload: str
     born: int
@@ -67,11 +68,19 @@ class PodTrack(Struct, frozen=True, gc=False):
 def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Facts) -> PodTrack | None:
     """Returns a pod's track, given that of its last version, or None if no OOM history is kept for it."""
     namespace, policy = facts.namespace(pod.metadata.namespace), policy.for_namespace(pod.metadata.namespace)
-    if not (policy.learning and namespace.is_enabled) or excess_to_match(pod):
+    if not namespace.is_enabled:
+        return None
+    sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers.values()
+    # A pod whose limit was taken back is followed too, as it keeps its workload's record from lapsing.
+    is_guarded = any(each.has_tightened or each.unlimited for each in sized)
+    if not (policy.learning or is_guarded) or excess_to_match(pod):
         return None
     rules = enforcing_rules(policy, policy.candidates(Target(pod, pod.metadata.namespace, namespace.labels)))
     memory = merge_rules(rules).memory
-    if not (memory and memory.oom and (workload := workload_under(rules, pod.metadata))):
+    if not (memory and (memory.oom or is_guarded)):
+        return None
+    workload = workload_under(rules, pod.metadata) or (bare_workload(pod.metadata) if is_guarded else "")
+    if not workload:
         return None
     # A pod of another age is another pod of the same name.
     known = {each.name: each for each in earlier.containers} if earlier and earlier.born == pod.born else {}
@@ -85,7 +94,7 @@ def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fact
     except QuantityError:
         return None
     workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked))
-    return PodTrack(workload, pod.born, tracks, bool(memory.oom.repair), pod.pending_resize)
+    return PodTrack(workload, pod.born, tracks, bool(memory.oom and memory.oom.repair), pod.pending_resize)
 
 
 def as_admitted(pod: LivePod, track: PodTrack) -> LivePod:

@@ -1,0 +1,127 @@
+"""Notices a pod that its operator makes anew whenever it is shaped, and has the webhook leave it alone.
+
+Some operators compare a pod's resources with those that they asked for, and replace a pod that differs.
+"""
+
+import threading
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from webhook.cluster.store import Change
+from webhook.controller.events import workload_reference
+from webhook.controller.manager import Duty, DutyContext
+from webhook.controller.pods import LivePod, PodRecord
+from webhook.controller.shares import fair_share
+from webhook.kube import contract
+from webhook.kube.digest import ContestedPod, Digest, DigestError
+from webhook.kube.paths import Key
+from webhook.kube.pod import Json
+from webhook.kube.workload import operator_of
+
+SHORT_LIFE_SECONDS = 30
+TIMES_IN_A_ROW = 3
+FORGET_SECONDS = 7 * 86400  # An entry lapses once there has been no such pod for this long.
+MOST_BYTES = 32 * 1024
+
+_PAUSE_SECONDS = 360  # An operator's back-off may put this long between two of its pods.
+_MOST_FOLLOWED = 4096
+
+
+@dataclass
+class _Life:
+    """The latest pod of one name, and how many before it were deleted young."""
+
+    uid: str
+    operator: str
+    about: Json
+    began: float
+    strikes: int
+    is_over: bool = False
+
+
+class ContestedDuty(Duty):
+    name = "contested"
+    interval = 60
+
+    def __init__(self, context: DutyContext) -> None:
+        super().__init__(context)
+        self._lock = threading.Lock()
+        self._lives: dict[Key, _Life] = {}  # the oldest first
+
+    def observe(self, pod: LivePod) -> None:
+        metadata, clock = pod.metadata, self.context.clock
+        if not (contract.POLICY in (metadata.annotations or ()) and (operator := operator_of(metadata))):
+            return
+        with self._lock:
+            life = self._lives.get(pod.key)
+            if not (life and life.uid == metadata.uid):
+                if clock.now() - pod.born > _PAUSE_SECONDS:
+                    return
+                self._lives.pop(pod.key, None)
+                follows = (
+                    life and life.operator == operator and clock.monotonic() < life.began + _PAUSE_SECONDS
+                )
+                strikes = life.strikes if life and follows else 0
+                life = _Life(metadata.uid, operator, workload_reference(pod), clock.monotonic(), strikes)
+                self._lives[pod.key] = life
+                if len(self._lives) > _MOST_FOLLOWED:
+                    del self._lives[next(iter(self._lives))]
+            if pod.condition("DisruptionTarget"):  # It is preempted or evicted, which is no operator's doing.
+                self._end(life, is_blameless=False)
+            elif metadata.deletion_timestamp:
+                self._end(life, is_blameless=True)
+            elif pod.is_finished or any(
+                end.exit_code for s in pod.container_statuses for end in s.terminations
+            ):
+                self._end(life, is_blameless=False)
+
+    def pod_changed(self, change: Change[PodRecord]) -> None:
+        if not change.new:
+            with self._lock:
+                if life := self._lives.get(change.key):
+                    self._end(life, is_blameless=True)
+
+    def _end(self, life: _Life, *, is_blameless: bool) -> None:
+        if life.is_over:
+            return
+        is_young = self.context.clock.monotonic() - life.began <= SHORT_LIFE_SECONDS
+        life.is_over, life.strikes = True, life.strikes + 1 if is_blameless and is_young else 0
+        if life.strikes >= TIMES_IN_A_ROW:
+            self.wake()
+
+    def reconcile(self) -> None:
+        context, now = self.context, self.context.clock.now()
+        with self._lock:
+            found = {key: life for key, life in self._lives.items() if life.strikes >= TIMES_IN_A_ROW}
+        known = {Key(each.namespace, each.name) for each in context.digest.last_good.contested}
+        if not (found or known):
+            return
+
+        def with_found(digest: Digest) -> Digest:
+            seen = {Key(each.namespace, each.name): each.seen for each in digest.contested}
+            for (
+                key,
+                at,
+            ) in seen.items():  # The time moves in steps, which spares the digest constant rewriting.
+                if now - at > FORGET_SECONDS // 10 and key in context.records.pods.records:
+                    seen[key] = now
+            seen = dict.fromkeys(found, now) | {
+                key: at for key, at in seen.items() if now - at < FORGET_SECONDS
+            }
+            entries = sorted(
+                (ContestedPod(*key, at) for key, at in seen.items()), key=lambda each: -each.seen
+            )
+            return replace(digest, contested=tuple(fair_share(entries, MOST_BYTES)))
+
+        try:
+            context.digest.edit(with_found)
+        except DigestError:  # The digest duty reports this.
+            return
+        for key, life in found.items():
+            with self._lock:
+                self._lives.pop(key, None)
+            if key not in known:
+                deleted = f"was deleted {life.strikes} times in a row, just after podshaper had changed it"
+                text = f"pod {key.name} {deleted}; it is now left as it comes"
+                context.events.warn(life.about, "PodContested", text)

@@ -1,0 +1,77 @@
+"""Reads HorizontalPodAutoscalers that scale on memory utilization, which is a share of the request."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from webhook.kube import paths
+from webhook.kube.objects import FactKind
+from webhook.kube.pod import Metadata, Owner, View
+from webhook.kube.workload import object_behind
+
+# The pods of these kinds name them, or the ReplicaSet between. Any other may own its pods at any distance.
+_TRACEABLE = frozenset({"Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"})
+
+
+class ScaleTarget(NamedTuple):
+    """The object whose replicas an autoscaler sets."""
+
+    kind: str
+    name: str
+
+
+class _Target(View, frozen=True):
+    average_value: str | float | None = None
+
+
+class _ResourceMetric(View, frozen=True):
+    name: str = ""
+    target: _Target = _Target()
+
+
+class _Metric(View, frozen=True):
+    resource: _ResourceMetric | None = None
+    container_resource: _ResourceMetric | None = None
+
+
+class _Spec(View, frozen=True):
+    scale_target_ref: Owner = Owner()
+    metrics: tuple[_Metric, ...] = ()
+
+
+class HorizontalPodAutoscaler(FactKind[ScaleTarget | None], frozen=True):
+    """An autoscaler, of which nothing is kept unless a larger memory request would mislead it."""
+
+    resource = paths.AUTOSCALERS
+    is_dispensable = True
+
+    spec: _Spec = _Spec()
+
+    def fact(self) -> ScaleTarget | None:
+        metrics = (each.resource or each.container_resource for each in self.spec.metrics)
+        # The autoscaler goes by `averageValue` wherever that is given, whatever the type says.
+        if any(each and each.name == "memory" and each.target.average_value is None for each in metrics):
+            return ScaleTarget(self.spec.scale_target_ref.kind, self.spec.scale_target_ref.name)
+        return None
+
+
+def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None]) -> str:
+    """Returns the name of an autoscaler that scales this pod, or an empty string.
+
+    A pod does not name a custom resource that owns its StatefulSet or Deployment. Operators name what they
+    make after that resource, so its name within the owner's, or as a label's value, is taken for a sign.
+    """
+    labels, owners = metadata.labels or {}, metadata.owner_references[:8]
+    named = {each for owner in owners for each in ((owner.kind, owner.name), object_behind(owner, labels))}
+    for autoscaler, target in targets.items():
+        if target in named:
+            return autoscaler
+        if (
+            target
+            and target.kind not in _TRACEABLE
+            and (
+                any(f"-{target.name}-" in f"-{owner.name[:253]}-" for owner in owners)
+                or (owners and target.name in labels.values())
+            )
+        ):
+            return autoscaler
+    return ""

@@ -1,0 +1,47 @@
+"""Says whether a constraint would leave a pod with no node, when it had one without it."""
+
+from webhook.kube.constraints import constrained_labels, is_satisfiable, sole_node, topology_keys
+from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.pod import PodSpec
+from webhook.kube.selectors import required_terms
+from webhook.shaping.capacity import is_too_intricate
+from webhook.shaping.input import PodInput
+from webhook.shaping.placement.affinity import with_volumes
+
+_CONTRADICTS = "no node could meet it together with the pod's other constraints"
+
+
+def why_stranded(pod: PodInput, before: PodSpec, after: PodSpec, known: NodeSummary | None) -> str | None:
+    """Says why the change from one spec to the other would strand the pod, if it would.
+
+    A pod that no node suits today may get one from an autoscaler, so that alone is no cause. But nothing can
+    move a bound volume, or the one node that a pod names.
+    """
+    if not is_satisfiable(after):
+        return _CONTRADICTS if is_satisfiable(before) else None
+    if _asks_of_nodes(before) == _asks_of_nodes(after):
+        return None
+    old, new = with_volumes(before, pod.volume_terms), with_volumes(after, pod.volume_terms)
+    if not ((node := sole_node(old)) or pod.volume_terms):
+        return None
+    where = "the nodes that reach its volume" if pod.volume_terms else "the node that it names"
+    cause = f"{where} may not meet it"
+    if not is_satisfiable(new):
+        return cause if is_satisfiable(old) else None
+    if not (known and known.pools) or is_too_intricate(new, known.pools):
+        return cause if node and pod.volume_terms else None
+
+    def meets(pool: NodePool, spec: PodSpec) -> bool:
+        has_keys = topology_keys(spec) <= pool.labels.keys() | known.vague
+        return has_keys and pool.selected(spec, known.vague.__contains__)
+
+    reachable = [each for each in known.pools if meets(each, old) and (not node or each.may_have_node(node))]
+    suitable = [each for each in reachable if meets(each, new)]
+    # A label with a value for each node is not in the summary, so the node may be in any of these pools.
+    if node or known.vague & (constrained_labels(old) - constrained_labels(before)):
+        return cause if suitable != reachable else None
+    return cause if reachable and not suitable and any(meets(each, after) for each in known.pools) else None
+
+
+def _asks_of_nodes(spec: PodSpec) -> object:
+    return spec.node_selector, required_terms(spec.affinity), topology_keys(spec)

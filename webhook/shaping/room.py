@@ -1,0 +1,269 @@
+"""Holds a shaped pod against what is left of its quotas and the nodes.
+
+What is left changes with every pod, so the steps of shaping do not see it, and their results can be reused.
+They give a `Claim`. Only where that does not fit is the pod shaped again, with the `Room` that it may take.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.kube.facts import Facts
+from webhook.kube.nodes import MOST_LISTED, FreeRoom
+from webhook.kube.quantity import LARGEST, MIB, ceil_mib
+from webhook.kube.quota import ResourceQuota
+from webhook.kube.resources import Amounts, PodRequests
+from webhook.shaping.reasons import Reason
+
+QUOTA_SECONDS = 2  # A pod shows in a quota's status within this time, or was not created.
+NODE_SECONDS = 5  # It takes longer to be scheduled, and then to show in the digest.
+
+_KEPT_FREE = 5  # A raise leaves this part of a quota to other pods: a fifth.
+_MOST_ACCOUNTS = 4096
+_MOST_GRANTS = 64
+
+
+class Charge(NamedTuple):
+    """What one quota counts of a pod, for one resource."""
+
+    quota: str
+    resource: str
+    hard: int
+    amount: int
+
+
+class Claim(Struct, frozen=True, gc=False):
+    """What a shaped pod takes of its quotas and of a node. Sizes are those of the whole pod, in bytes."""
+
+    came: Amounts  # what it would have without podshaper
+    now: Amounts  # On a second pass, this is what the first gave it.
+    after: Amounts
+    requests: PodRequests  # those of `after`, with a RuntimeClass's overhead
+    charges: tuple[tuple[Charge, int], ...]  # each with what would be charged without podshaper
+    pools: tuple[int, ...] = ()  # the places, in the summary, of the pools that it may use
+    largest: int = 0  # the most that it could have on an empty node; zero if that is not known
+    addable: int = 0  # the most that it could have on a node that an autoscaler would add
+    own_node: str = ""  # the one node that it can run on, whatever the policy says
+    pinned: tuple[str, ...] = ()  # the nodes that the policy binds it to
+    has_siblings: bool = False  # It has an owner, which may be making more like it.
+    is_urgent: bool = False  # It would not run as it came, so it may take all that is left.
+    is_counted: bool = False  # An earlier pass has counted `now`.
+
+
+class Room(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The most memory that a whole pod may request and have as its limit, and why."""
+
+    request: int = LARGEST
+    limit: int = LARGEST
+    reason: Reason = Reason.NO_ROOM
+    cause: str = ""
+    full: tuple[str, ...] = ()  # the policy's nodes that cannot take it now
+
+    def excess(self, total: Amounts) -> int:
+        return max(0, total.request - self.request, total.limit - self.limit)
+
+
+ANY_ROOM = Room()
+
+
+class _Account:
+    """The grants against one quota's resource, or some nodes, that a watch has yet to show."""
+
+    def __init__(self, used: int) -> None:
+        self.used = used
+        self.total = 0
+        self.grants: deque[tuple[float, int]] = deque()  # when each lapses, and its amount
+
+    def settle(self, used: int, now: float) -> None:
+        """Drops the grants that have lapsed, and then as much as the use has grown by."""
+        shown, self.used = max(0, used - self.used), used
+        while self.grants and (shown or self.grants[0][0] <= now):
+            until, amount = self.grants.popleft()
+            self.total -= amount
+            if until > now and (shown := shown - amount) < 0:
+                self.grants.appendleft((until, -shown))
+                self.total -= shown
+                return
+
+    def add(self, amount: int, until: float) -> None:
+        self.total += amount
+        merged = self.grants.pop()[1] if len(self.grants) >= _MOST_GRANTS else 0
+        self.grants.append((until, merged + amount))
+
+
+class Ledger:
+    """What one process has just granted. A burst of pods outruns the watches that would show that.
+
+    A process cannot see the others' grants, so it takes each of the `processes` to have made as many.
+    """
+
+    def __init__(self, clock: Callable[[], float] = lambda: 0, processes: int = 1) -> None:
+        self.processes = processes
+        self._clock = clock
+        self._accounts: dict[Hashable, _Account] = {}
+
+    def pending(self, key: Hashable, used: int) -> int:
+        """Returns how much more than `used` may have been granted under a key."""
+        if not (account := self._accounts.get(key)):
+            return 0
+        account.settle(used, self._clock())
+        return account.total * self.processes
+
+    def grant(self, claim: Claim, namespace: str, facts: Facts) -> None:
+        """Counts a pod that is being admitted."""
+        quotas, memory = facts.of(ResourceQuota, namespace), claim.requests.memory
+        if claim.is_counted:
+            memory = claim.after.request - claim.now.request
+        for (quota, resource, _, amount), _ in claim.charges:
+            if quota in quotas and (used := quotas[quota].used.get(resource)) is not None:
+                amount = _growth(claim, resource) if claim.is_counted else amount
+                self._add((namespace, quota, resource), used, amount, QUOTA_SECONDS)
+        if free := _free_room(facts):
+            for name in claim.pinned or (claim.own_node,):
+                if name in free.named:
+                    self._add(name, -free.named[name][0], ceil_mib(memory), NODE_SECONDS)
+            if claim.pools:
+                self._add(claim.pools, -_total(claim, free), ceil_mib(memory), NODE_SECONDS)
+
+    def _add(self, key: Hashable, used: int, amount: int, seconds: float) -> None:
+        if amount <= 0:
+            return
+        now, account = self._clock(), self._accounts.pop(key, None) or _Account(used)
+        account.settle(used, now)
+        account.add(amount, now + seconds)
+        self._accounts[key] = account
+        if len(self._accounts) > _MOST_ACCOUNTS:
+            del self._accounts[next(iter(self._accounts))]
+
+
+def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, ledger: Ledger | None) -> Room:
+    """Returns `room` itself if a claim fits, and else a narrower one.
+
+    Without a ledger, the claim is held only against the size of the nodes, and not against what is in use.
+    """
+    free = _free_room(facts) if ledger else None
+    if ledger and free and claim.pinned:
+        full = [name for name in claim.pinned if not _has_room_on(name, claim, free, ledger)]
+        if full:
+            return replace(room, full=(*room.full, *full))
+    if claim.after.request <= claim.came.request and claim.after.limit <= claim.came.limit:
+        return room
+    narrower = list(_quota_rooms(claim, namespace, facts, ledger)) if ledger and claim.charges else []
+    if claim.largest and claim.after.request > claim.came.request:
+        narrower += _node_rooms(claim, free, ledger)
+    if not narrower:
+        return room
+    request, limit = (min(getattr(each, side) for each in (room, *narrower)) for side in ("request", "limit"))
+    if (request, limit) == (room.request, room.limit):
+        return room
+    tightest = max(narrower, key=lambda each: each.excess(claim.after))
+    return replace(tightest, request=request, limit=limit, full=room.full)
+
+
+def _quota_rooms(claim: Claim, namespace: str, facts: Facts, ledger: Ledger) -> Iterator[Room]:
+    """Yields the room under each quota that a raise would fill, or leave with too little for other pods."""
+    quotas = facts.of(ResourceQuota, namespace)
+    for (name, resource, hard, amount), unraised in claim.charges:
+        if amount <= unraised or name not in quotas or (used := quotas[name].used.get(resource)) is None:
+            continue
+        is_memory = resource.endswith(".memory")
+        spare = hard - used - ledger.pending((namespace, name, resource), used)
+        if is_memory and not claim.is_urgent:
+            spare -= max(unraised, hard // _KEPT_FREE)
+            spare //= ledger.processes if claim.has_siblings else 1  # Each may be raising one just now.
+        if claim.is_counted:  # What the first pass gave stays for as long as the quota would take it.
+            spare = max(spare, min(amount - _growth(claim, resource), hard - used))
+        if amount <= spare:
+            continue
+        cause = f"ResourceQuota {name} would have too little {resource} left"
+        if not is_memory:
+            yield Room(claim.came.request, claim.came.limit, Reason.QUOTA, cause)
+        elif resource == "requests.memory":
+            yield Room(
+                _less(claim.after.request, amount - spare, claim.came.request), LARGEST, Reason.QUOTA, cause
+            )
+        else:
+            yield Room(
+                LARGEST, _less(claim.after.limit, amount - spare, claim.came.limit), Reason.QUOTA, cause
+            )
+
+
+def _node_rooms(claim: Claim, free: FreeRoom | None, ledger: Ledger | None) -> Iterator[Room]:
+    """Yields the room on the nodes, if a raise would leave the pod without one."""
+    wanted = claim.requests.memory
+    unraised = wanted - claim.after.request + claim.came.request
+    if unraised > claim.largest:  # It waits for another kind of node in any case.
+        return
+    most = claim.largest
+    if free and ledger and wanted > claim.addable:
+        vacant = _vacant(claim, free, ledger, unraised)
+        if claim.is_counted:
+            vacant = max(vacant, min(wanted - _growth(claim, "requests.memory"), _vacant(claim, free)))
+        # A pod that would only be killed again may as well wait at the size that it needs.
+        if not (claim.is_urgent and vacant < unraised):
+            most = min(most, max(vacant, claim.addable))
+    if wanted > most:
+        is_too_large = wanted > claim.largest
+        cause = (
+            f"no node that it may use {'is large enough' if is_too_large else 'is known to have room now'}"
+        )
+        advice = "" if claim.own_node else "; list any that an autoscaler would add in capacity.nodeShapes"
+        request = _less(claim.after.request, wanted - most, claim.came.request)
+        yield Room(request, LARGEST, Reason.NEVER_FITS if is_too_large else Reason.NO_ROOM, cause + advice)
+
+
+def _vacant(claim: Claim, free: FreeRoom, ledger: Ledger | None = None, unraised: int = 0) -> int:
+    """Returns the most bytes, up to what it wants, that the pod could request and still get a node now."""
+    if claim.own_node in free.named:
+        memory = free.named[claim.own_node][0]
+        return (memory - (ledger.pending(claim.own_node, -memory) if ledger else 0)) * MIB
+    pools, total = [free.pools[each] for each in claim.pools], _total(claim, free)
+    pending = ledger.pending(claim.pools, -total) if ledger else 0
+    if claim.own_node:  # It may be any of these nodes.
+        least = (min(each.nodes)[0] if 0 < len(each.nodes) < MOST_LISTED else 0 for each in pools)
+        return (min(least, default=0) - pending) * MIB
+    size = ceil_mib(claim.requests.memory)
+    kept = ceil_mib(unraised) if claim.has_siblings and not claim.is_urgent else 0  # for the next one
+    roomiest, usable = 0, sum(each.rest for each in pools)
+    for memory, cpu in (node for each in pools for node in each.nodes):
+        if cpu >= claim.requests.cpu:
+            roomiest, usable = max(roomiest, memory), usable + memory - memory % size
+            if roomiest >= size and usable - pending >= size:
+                break
+    else:
+        size = min(size - 1, roomiest - pending)
+    return min(size, total - pending - kept) * MIB
+
+
+def _has_room_on(name: str, claim: Claim, free: FreeRoom, ledger: Ledger) -> bool:
+    if name not in free.named:
+        return True
+    memory, cpu = free.named[name]
+    return (
+        claim.requests.memory <= (memory - ledger.pending(name, -memory)) * MIB and claim.requests.cpu <= cpu
+    )
+
+
+def _free_room(facts: Facts) -> FreeRoom | None:
+    free, nodes = facts.free_room, facts.nodes
+    return (
+        free if facts.controller_is_live and free and nodes and len(free.pools) == len(nodes.pools) else None
+    )
+
+
+def _total(claim: Claim, free: FreeRoom) -> int:
+    return sum([free.pools[each].total for each in claim.pools])
+
+
+def _growth(claim: Claim, resource: str) -> int:
+    """Returns how much of a quota's resource this pass adds to the pod."""
+    if resource == "requests.memory":
+        return claim.after.request - claim.now.request
+    return claim.after.limit - claim.now.limit if resource == "limits.memory" else 0
+
+
+def _less(size: int, excess: int, least: int) -> int:
+    return max(least, size - ceil_mib(excess) * MIB)
