@@ -1,5 +1,5 @@
 # Spark executors on real nodes, and on a virtual node only once they have found no room for two minutes.
-# The wait gives an autoscaler its chance. It needs the controller: without one, executors may go there at once.
+# The wait gives an autoscaler its chance. It needs a controller that may patch pods: without one, executors may go there at once.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:

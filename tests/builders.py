@@ -9,7 +9,7 @@ import jsonpatch
 import msgspec
 import yaml
 
-from webhook.kube.facts import NO_FACTS, Facts, NamespaceFacts
+from webhook.kube.facts import NO_FACTS, Facts, NamespaceFacts, facts_of
 from webhook.kube.nodes import NodePool, NodeSummary, Taint
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB, parse_bytes
@@ -66,6 +66,13 @@ def facts(runtime_classes=None, *, lessons=None, nodes=None, live=True, **namesp
     namespaces = {NAMESPACE: NamespaceFacts(**{"labels": {}} | namespace)}
     learned = {NAMESPACE: lessons} if lessons else {}
     return Facts(namespaces, runtime_classes or {}, learned, nodes, controller_is_live=bool(nodes) and live)
+
+
+def with_objects(known, *objects):
+    """Returns the facts with these objects of the cluster, such as quotas or volumes, in `NAMESPACE`."""
+    found = facts_of(objects, NAMESPACE)
+    namespace = msgspec.structs.replace(known.namespace(NAMESPACE), quotas=found.namespace(NAMESPACE).quotas)
+    return msgspec.structs.replace(known, objects=found.objects, namespaces={NAMESPACE: namespace})
 
 
 def nodes(*pools, vague=(), **named):

@@ -50,7 +50,7 @@ spec:
               app.kubernetes.io/component: webhook
       containers:
         - name: webhook
-          image: podshaper:0.2.0
+          image: podshaper:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -58,6 +58,7 @@ spec:
             - --port=10250
             - --policy-configmap=podshaper-policy
             - --cert-secret=podshaper-tls
+            - --replicas=2 # keep this equal to spec.replicas
           env:
             - name: PODSHAPER_OWN_NAMESPACE
               valueFrom:

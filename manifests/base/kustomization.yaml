@@ -10,6 +10,9 @@ resources:
   - service.yaml
   - disruption-budget.yaml
   - webhooks.yaml
+  - controller-rbac.yaml
+  - controller-deployment.yaml
+  - controller-service.yaml
 labels:
   - pairs:
       app.kubernetes.io/name: podshaper

@@ -3,14 +3,17 @@ kind: ServiceAccount
 metadata:
   name: podshaper
 ---
-# What decides whether a shaped pod is still valid. The webhook never reads pods or nodes.
+# What decides whether a shaped pod still runs. The webhook never reads pods or nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podshaper
 rules:
   - apiGroups: [""]
-    resources: [namespaces, limitranges, resourcequotas]
+    resources: [namespaces, limitranges, resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]

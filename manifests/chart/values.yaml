@@ -15,7 +15,7 @@ resources:
   limits: {memory: 384Mi}
 
 # The policy, as YAML or as text. With --set-file policy=FILE, errors give your own line numbers.
-policy: # default: one that sizes JVMs
+policy: # default: the one that is in the cluster, or else one that sizes JVMs
 policyFiles: {} # further parts, in either form, such as {spark.policy.yaml: ...}; they follow in name order
 
 # The policy's teamPolicies need this. podshaper may then read the ConfigMap podshaper-policy in any namespace,
@@ -59,15 +59,18 @@ podAnnotations: {}
 
 extraArgs: [] # for `podshaper serve`, such as --log-level=debug
 
-# Watches pods and nodes, for memory.oom and measure, capacity, the checks on nodeName, maxExecutors, Volcano gangs and usage.
+# Watches pods and nodes, so that a raise fits and a limit that kills is taken back. Most optional sections need it too.
 controller:
-  enabled: false
+  # Unset: it only reads, and writes Events and objects in its own namespace.
+  # true: it may also patch pods and create Volcano's PodGroups. false: there is none.
+  enabled:
   replicas: 2 # one leads
   # Under Volcano, free a gang's reservation when its driver finishes. The controller may then delete any PodGroup.
   deletePodGroups: false
-  patchPods: true # maxExecutors and a tier's `after` need this. The controller may then patch any pod.
-  resizePods: false # Start held executors at the size that an OOM kill has taught. It may then resize any pod.
-  repair: false # memory.oom.repair needs this. It may then resize and evict any pod.
+  # An admission policy holds each of the next three rights to opted-in namespaces, and to the fields that it is for.
+  patchPods: # maxExecutors and a tier's `after` need this; default: on if `enabled` is true
+  resizePods: false # Start held executors at the size that an OOM kill has taught.
+  repair: false # memory.oom.repair needs this. It may then resize and evict pods.
   measure: false # memory.measure needs this. It may then write the ConfigMap podshaper-sizes in any namespace.
   prometheus: # where measured use comes from. Without it, only Spark's executors are measured.
     url: ""

@@ -67,9 +67,10 @@ def test_a_manifest_is_shaped_and_a_second_pass_changes_nothing(path):
     assert run("mutate", "-", input=once).stdout == once
 
 
-def test_defaults_are_used_but_not_written():
-    shaped = run("mutate", MANIFESTS / "limit-range.yaml").stdout
-    assert '"limit":"4096Mi","defaulted":["request","limit"],"set":"4096Mi"' in shaped
+def test_defaults_are_used_but_not_written(tmp_path):
+    shrinking = write_policy(tmp_path, {"memory": {"allowShrink": True}})
+    shaped = run("mutate", "--policy", shrinking, MANIFESTS / "limit-range.yaml").stdout
+    assert '"limit":"4096Mi","defaulted":["request","limit"],"set":"1408Mi"' in shaped
     assert [word for word in ("tolerations", "pod-template-hash", "limit-ranger") if word in shaped] == []
 
 

@@ -24,7 +24,7 @@ def files(tmp_path, monkeypatch):
         "team": yaml.safe_dump(config_map(ROOMY)),
         "outsider": yaml.safe_dump(config_map(ROOMY, "other")),
         "shrinks": yaml.safe_dump(config_map(policy_text({"memory": {"allowShrink": True, "max": "9Gi"}}))),
-        "pod": yaml.safe_dump(pod(container(heap="1g", limit="1Gi"))),
+        "pod": yaml.safe_dump(pod(container(heap="1g", limit="1408Mi"))),
     }.items():
         (tmp_path / f"{name}.yaml").write_text(text)
 

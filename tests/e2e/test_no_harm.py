@@ -1,8 +1,9 @@
 """A pod that is admitted and bound without podshaper is so with it. The API server and the scheduler judge.
 
-Each case has its own pod, rule, quota, LimitRange and later webhook, and runs in two namespaces of which one
-has opted in. No rule denies and no quota is used up. The nodes are at first a random few, and then all that
-labels can tell apart, so a pod that still waits has a placement that no node could ever meet.
+Each case has its own pod, rule, quota, LimitRange, volume, autoscaler and later webhook, and runs in two
+namespaces of which one has opted in. No rule denies. The nodes are at first a random few, and then all that
+labels can tell apart, so a pod that still waits has a placement that no node could ever meet. Some pods have
+a node of their own, which is smaller than many limits and partly full.
 
 `NO_HARM_SEED` and `NO_HARM_CASES` search further than the default run does.
 """
@@ -25,7 +26,8 @@ from testbed.waiting import eventually
 from tests.builders import container, memory, policy_text
 from tests.e2e.test_validity import add_quota
 from tests.strategies import requirement
-from webhook.kube import contract
+from webhook.kube import contract, paths
+from webhook.kube.constraints import HOSTNAME
 from webhook.kube.selectors import REQUIRED
 
 SEED, CASES = (int(os.environ.get(f"NO_HARM_{name}", value)) for name, value in (("SEED", 1), ("CASES", 150)))
@@ -35,6 +37,7 @@ NODES = {
     f"node-{index}": {key: value for key, value in zip(NODE_LABELS, values, strict=True) if value}
     for index, values in enumerate(itertools.product(*NODE_LABELS.values()))
 }
+CAUSES = ("too little", "no node that it may use")  # of a raise that is held back
 TAINTED = "tainted"
 SELECTORS = [{"pool": "a"}, {"pool": "b"}, {"zone": "x"}, {"cores": "4"}, {"pool": "a", "zone": "y"}]
 REQUIREMENTS = [
@@ -68,6 +71,12 @@ HARD = [
     {"memory": "4505Mi", "limits.memory": "1.1Ti"},
 ]
 BOUNDS = [{"min": "900Mi"}, {"max": "1.1Gi"}, {"max": "5Gi"}, {"maxLimitRequestRatio": "2"}]
+DEFAULTS = [{"default": "4Gi"}, {"default": "512Mi"}, {"default": "6Gi", "defaultRequest": "256Mi"}]
+IN_USE = {
+    "requests.memory": ("12Gi", ("0", "6Gi", "9Gi", "11Gi")),
+    "limits.memory": ("16Gi", ("8Gi", "14Gi")),
+}
+OWNER = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "app", "uid": "1"}
 
 
 class Dice(random.Random):
@@ -114,7 +123,7 @@ class Dice(random.Random):
             activeDeadlineSeconds=lambda: 600,
             topologySpreadConstraints=self.spread,
         )
-        return {"metadata": {"name": "app", "labels": {"app": "a"}}, "spec": spec}
+        return {"metadata": {"name": "app", "labels": {"app": "a"}, "ownerReferences": [OWNER]}, "spec": spec}
 
     def rule(self, nodes):
         sizing = self.some(0.2, allowShrink=lambda: True, headroom=lambda: 0.15, heap=lambda: "2g")
@@ -146,7 +155,27 @@ class Dice(random.Random):
         def quota():
             return {"hard": self.choice(HARD), "scopes": self.choice(SCOPES)}
 
-        return self.some(0.35, limitranges=limit_range, resourcequotas=quota)
+        def defaults():
+            given = {key: {"memory": amount} for key, amount in self.choice(DEFAULTS).items()}
+            return {"limits": [given | {"type": "Container"}]}
+
+        def in_use():
+            resource, (hard, used) = self.choice(sorted(IN_USE.items()))
+            return {"hard": {resource: hard}, "used": {resource: self.choice(used)}}
+
+        found = self.some(0.3, limitranges=limit_range, resourcequotas=quota)
+        found |= self.some(
+            0.25, quota_in_use=in_use, autoscaler=lambda: self.choice(("memory", "memory", "cpu"))
+        )
+        return found if "limitranges" in found else found | self.some(0.25, defaults=defaults)
+
+    def volume(self, nodes):
+        """Returns what a bound volume requires of a node."""
+        return self.choice([requirement(HOSTNAME, "In", self.choice(nodes)), *REQUIREMENTS[:6]])
+
+    def small_node(self):
+        """Returns a node's size, and what a pod that is on it already requests."""
+        return self.choice((("3Gi", "0"), ("6Gi", "0"), ("6Gi", "3Gi"), ("16Gi", "14Gi")))
 
 
 @dataclass
@@ -159,6 +188,7 @@ class Case:
     opted_in: str = ""
     stored: dict = field(default_factory=dict)  # without podshaper
     shaped: dict = field(default_factory=dict)
+    warnings: str = ""
 
     def __str__(self):
         return json.dumps([self.pod, self.rule, self.later, self.objects, self.shaped.get("spec")])
@@ -178,7 +208,61 @@ def furnish(api, namespace, objects):
         )
     if spec := objects.get("resourcequotas"):
         add_quota(api, namespace, spec)
+    if spec := objects.get("defaults"):
+        api.create(paths.LIMIT_RANGES.path(namespace), {"metadata": {"name": "defaults"}, "spec": spec})
+    if status := objects.get("quota_in_use"):
+        quota = {"metadata": {"name": "in-use"}, "spec": {"hard": status["hard"]}}
+        api.create(paths.RESOURCE_QUOTAS.path(namespace), quota)
+        api.patch(paths.RESOURCE_QUOTAS.path(namespace, "in-use/status"), {"status": status})
+    if resource := objects.get("autoscaler"):
+        measured = {"name": resource, "target": {"type": "Utilization", "averageUtilization": 80}}
+        target = {key: OWNER[key] for key in ("apiVersion", "kind", "name")}
+        spec = {
+            "scaleTargetRef": target,
+            "maxReplicas": 2,
+            "metrics": [{"type": "Resource", "resource": measured}],
+        }
+        api.create(paths.AUTOSCALERS.path(namespace), {"metadata": {"name": "app"}, "spec": spec})
+    if required := objects.get("volume"):
+        add_bound_volume(api, namespace, required)
     return namespace
+
+
+def add_bound_volume(api, namespace, required):
+    shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    volume = shared | {"capacity": {"storage": "1Gi"}, "local": {"path": "/data"}}
+    volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [required]}]}}
+    api.create(paths.VOLUMES.path(), {"metadata": {"name": namespace}, "spec": volume})
+    claim = shared | {"volumeName": namespace, "resources": {"requests": {"storage": "1Gi"}}}
+    metadata = {"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    api.create(paths.VOLUME_CLAIMS.path(namespace), {"metadata": metadata, "spec": claim})
+
+
+def give_own_node(plane, case, name, namespace):
+    """Adds a small node that only this case's pod may use. The rule's steering would lead away from it."""
+    size, taken = case.objects["small_node"]
+    plane.add_node(name, memory=size, labels={"own": name}, taints=[{"key": name, "effect": "NoSchedule"}])
+    resident = {"nodeName": name, "containers": [container(request=taken)]}
+    plane.api.create_pod(namespace, {"metadata": {"name": name}, "spec": resident})
+    for key in ("affinity", "topologySpreadConstraints"):
+        case.pod["spec"].pop(key, None)
+    case.pod["spec"] |= {"nodeSelector": {"own": name}, "tolerations": [{"key": name, "operator": "Exists"}]}
+    case.rule["placement"] = {}
+
+
+def harm_to_memory(case):
+    """Yields what shaping has done to the memory that the pod would have run with, unless a later webhook did."""
+    if case.later:
+        return
+    for before, after in zip(
+        case.stored["spec"]["containers"], case.shaped["spec"]["containers"], strict=True
+    ):
+        (request, limit), (new_request, new_limit) = memory(before), memory(after)
+        if case.objects.get("autoscaler") == "memory" and request != new_request:
+            yield f"an autoscaler is misled: {case}"
+        is_lowered = (new_request or 0) < (request or 0) or (limit and new_limit < limit)
+        if is_lowered and not case.rule["memory"].get("allowShrink"):
+            yield f"lowered: {case}"
 
 
 def bound(api):
@@ -200,6 +284,7 @@ def as_the_kubelet_sees_it(shaped):
     return {"metadata": {"generateName": "twin-"}, "spec": spec}
 
 
+@pytest.mark.timeout(300 + CASES)
 def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
     api, control_plane, new_namespace, scope, tmp_path
 ):
@@ -209,9 +294,15 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         control_plane.add_node(name, memory="64Ti", cpu="1000", labels=NODES[name])
     control_plane.add_node(TAINTED, memory="64Ti", taints=[{"key": "reserved", "effect": "NoExecute"}])
 
-    cases = []
+    cases, unwatched = [], api.create_namespace()
     for index in range(CASES):
         case = Case(dice.pod(20000 + index), dice.rule(first_nodes), dice.later(), dice.namespace_objects())
+        if dice.random() < 0.2:
+            case.objects["small_node"] = dice.small_node()
+            give_own_node(control_plane, case, f"small-{index}", unwatched)
+        elif dice.random() < 0.25:
+            case.objects["volume"] = dice.volume(first_nodes)
+            case.pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
         case.plain = furnish(api, new_namespace(enabled=False), case.objects)
         case.opted_in = furnish(api, new_namespace(), case.objects)
         cases.append(case)
@@ -224,7 +315,7 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
             pod["spec"].setdefault("topologySpreadConstraints", []).extend(settings["spread"])
 
     policy = policy_text(*(case.rule | {"match": {"namespaces": [case.opted_in]}} for case in cases))
-    faults, unwatched = [], api.create_namespace()
+    faults = []
     with (
         run_podshaper(control_plane, tmp_path, policy, scope=scope) as podshaper,
         later_webhook(api, podshaper.server, scope, mutate),
@@ -235,9 +326,12 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         running = bound(api)
         cases = [case for case in cases if case.stored and pod_path(case.stored) in running]
         for case in cases:
-            api.delete(pod_path(case.stored))  # It may hold a host port.
+            api.delete(pod_path(case.stored))  # It may hold a host port, or a small node's room.
+        for case in cases:
             try:
                 case.shaped = api.create_pod(case.opted_in, case.pod)
+                faults += harm_to_memory(case)
+                case.warnings = api.warnings
             except Refused as refusal:
                 faults.append(f"refused: {refusal.message}: {case}")
     assert not faults, "\n".join(faults)
@@ -261,6 +355,7 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         seen.update(key for key in ("nodeSelector", "affinity") if before.get(key) != after.get(key))
         seen.update(key for key in (*case.objects, *case.later))
         seen["memory"] += memory(before["containers"][0]) != memory(after["containers"][0])
+        seen.update(cause for cause in CAUSES if cause in case.warnings)
         seen["pinned"] += contract.NODE in case.shaped["metadata"].get("annotations", {})
     kinds = (
         "memory",
@@ -271,5 +366,9 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         "resourcequotas",
         "vpa",
         "sidecars",
+        "defaults",
+        "autoscaler",
+        "volume",
+        *CAUSES,
     )
     assert [kind for kind in kinds if seen[kind] < 3] == [], seen

@@ -38,6 +38,7 @@ LASTING = [
     "etl-report01",
     "etl-defaced",
     "etl-monthly",
+    *(f"etl-{word}" for word in ("https", "pgsql", "mssql", "htmlsync", "jdbcsink", "jmxproxy")),
     "my--etl",
     "20261225",
 ]

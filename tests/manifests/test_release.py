@@ -32,5 +32,5 @@ def test_the_packaged_chart_names_the_image_that_is_built(tmp_path):
     objects = yaml.safe_load_all(
         run("helm", "template", package, options, kubeconfig=tmp_path / "kubeconfig")
     )
-    (deployment,) = (each for each in objects if each and each["kind"] == "Deployment")
-    assert deployment["spec"]["template"]["spec"]["containers"][0]["image"] == f"{IMAGE}:{__version__}"
+    pods = [each["spec"]["template"]["spec"] for each in objects if each and each["kind"] == "Deployment"]
+    assert [pod["containers"][0]["image"] for pod in pods] == [f"{IMAGE}:{__version__}"] * 2

@@ -25,6 +25,7 @@ MEASURING = {
     "measure": True,
     "prometheus": {"url": "http://prometheus-operated.monitoring:9090"},
 }
+POLICY_KIND = "ValidatingAdmissionPolicy"
 PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 
 
@@ -35,11 +36,11 @@ def render(tmp_path_factory):
     no_cluster = tmp_path_factory.mktemp("render") / "kubeconfig"
     no_cluster.touch(mode=0o600)
 
-    def render(source, namespace=contract.NAMESPACE):
+    def render(source, namespace=contract.NAMESPACE, *flags):
         if isinstance(source, Path):
             text = run("kubectl", "kustomize", source, kubeconfig=no_cluster)
         else:
-            arguments = ("template", "podshaper", CHART, f"--namespace={namespace}", "--values=-")
+            arguments = ("template", "podshaper", CHART, f"--namespace={namespace}", "--values=-", *flags)
             text = run("helm", *arguments, kubeconfig=no_cluster, stdin=json.dumps(source))
         return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
@@ -63,6 +64,24 @@ def hooks_of(objects):
     }
 
 
+def with_components(folder, start, *components):
+    parts = {"resources": [start], "components": [BASE.parent / "components" / each for each in components]}
+    relative = {key: [os.path.relpath(path, folder) for path in paths] for key, paths in parts.items()}
+    (folder / "kustomization.yaml").write_text(json.dumps(relative))
+    return folder
+
+
+def writes_of(objects):
+    """Returns what the cluster roles allow beyond reading."""
+    rules = [rule for (kind, _), each in objects.items() if kind == "ClusterRole" for rule in each["rules"]]
+    return {
+        (verb, resource, *rule.get("resourceNames", ()))
+        for rule in rules
+        for resource in rule["resources"]
+        for verb in {*rule["verbs"]} - {"get", "list", "watch"}
+    }
+
+
 def options_of(objects):
     """The container's arguments, as `podshaper serve` reads them."""
     command, *arguments = pod_of(objects)["containers"][0]["args"]
@@ -83,8 +102,10 @@ def options_of(objects):
         (BASE.parent / "overlays" / "repair", {"controller": {"enabled": True, "repair": True}}),
         (BASE.parent / "overlays" / "measure", {"controller": MEASURING}),
         (BASE.parent / "overlays" / "team-policies", {"controller": {"enabled": True}, "teamPolicies": True}),
-        ("resize-pods", {"controller": {"enabled": True, "resizePods": True}}),
-        ("no-patch-pods", {"controller": {"enabled": True, "patchPods": False}}),
+        ((BASE, "no-controller"), {"controller": {"enabled": False}}),
+        ((BASE, "repair"), {"controller": {"repair": True}}),
+        ((WITH_CONTROLLER, "resize-pods"), {"controller": {"enabled": True, "resizePods": True}}),
+        ((WITH_CONTROLLER, "no-patch-pods"), {"controller": {"enabled": True, "patchPods": False}}),
     ],
     ids=[
         "base",
@@ -95,16 +116,15 @@ def options_of(objects):
         "repair",
         "measure",
         "teams",
+        "no-controller",
+        "repair-alone",
         "resize",
         "no-patch",
     ],
 )
 def test_the_chart_and_kustomize_do_not_drift(render, folder, values, tmp_path):
-    if isinstance(folder, str):  # It names a component, to be added to the controller's overlay.
-        parts = {"resources": WITH_CONTROLLER, "components": BASE.parent / "components" / folder}
-        text = json.dumps({key: [os.path.relpath(path, tmp_path)] for key, path in parts.items()})
-        folder = tmp_path
-        (folder / "kustomization.yaml").write_text(text)
+    if isinstance(folder, tuple):
+        folder = with_components(tmp_path, *folder)
     kustomized, charted = render(folder), render(values)
 
     del kustomized["Namespace", contract.NAMESPACE]  # Helm makes it outside the release
@@ -146,7 +166,7 @@ def test_the_chart_takes_the_policy_and_its_further_files_as_yaml_or_as_text(ren
 
 
 @pytest.mark.parametrize("reuses_values", [False, True])
-def test_the_first_releases_values_give_its_policy_and_no_new_right(tmp_path, reuses_values):
+def test_the_first_releases_values_give_no_new_right_to_write(tmp_path, reuses_values):
     old = extract_release(tmp_path / "release") / "manifests" / "chart"
     chart = shutil.copytree(CHART, tmp_path / "chart")
     if reuses_values:  # `helm upgrade --reuse-values` takes no default from the new chart.
@@ -156,11 +176,56 @@ def test_the_first_releases_values_give_its_policy_and_no_new_right(tmp_path, re
     def granted(source):
         values = f"--values={old / 'values.yaml'}", "--set=controller.enabled=true"
         text = run("helm", "template", "podshaper", source, *values, kubeconfig=tmp_path / "kubeconfig")
-        kept = ("ClusterRole", "Role", "ConfigMap", "ValidatingWebhookConfiguration")
-        found = (each for each in yaml.safe_load_all(text) if each and each["kind"] in kept)
-        return {(each["kind"], each.pop("metadata")["name"]): each for each in found}
+        return {
+            (each["kind"], each.pop("metadata")["name"]): each for each in yaml.safe_load_all(text) if each
+        }
 
-    assert granted(chart) == granted(old)
+    now, then = granted(chart), granted(old)
+    assert writes_of(now) == writes_of(then)
+    for key in (key for key in then if key[0] in ("Role", "ValidatingWebhookConfiguration")):
+        assert now[key] == then[key]
+
+
+def test_by_default_there_is_a_controller_that_writes_only_events_outside_its_namespace(render):
+    objects, without = render({}), render({"controller": {"enabled": False}})
+    command, *arguments = pod_of(objects, "podshaper-controller")["containers"][0]["args"]
+    options = controller.make_context(command, arguments).params
+
+    assert writes_of(objects) - writes_of(without) == {("create", "events")}
+    assert (options["patch_pods"], options["create_podgroups"]) == (False, False)
+    assert [name for _, name in without if "controller" in name] == []
+
+
+@pytest.mark.parametrize(
+    ("switches", "confined"),
+    [
+        ({}, set()),
+        ({"enabled": True}, {"patch-pods", "release-gates"}),
+        ({"patchPods": True}, {"patch-pods", "release-gates"}),
+        ({"repair": True}, {"resize-pods", "evict-pods"}),
+        ({"enabled": False, "patchPods": True, "repair": True}, set()),
+    ],
+)
+def test_each_right_to_change_pods_is_confined_where_the_cluster_can(render, switches, confined):
+    def policies(version):
+        objects = render({"controller": switches}, contract.NAMESPACE, f"--kube-version={version}")
+        return {name.removeprefix("podshaper-") for kind, name in objects if kind == POLICY_KIND}
+
+    assert (policies("1.30.0-eks-1"), policies("1.29.9")) == (confined, set())
+
+
+def test_a_component_leaves_the_admission_policies_out_for_an_older_cluster(render, tmp_path):
+    repair = BASE.parent / "overlays" / "repair"
+    dropped = render(repair).keys() - render(with_components(tmp_path, repair, "no-confinement")).keys()
+    assert dropped == {key for key in render(repair) if key[0].startswith(POLICY_KIND)}
+    assert len(dropped) == 6
+
+
+def test_the_webhook_is_told_how_many_replicas_share_a_quota(render):
+    for objects, count in ((render(BASE), 2), (render({"replicas": 5}), 5)):
+        assert (
+            options_of(objects)["replicas"] == objects["Deployment", "podshaper"]["spec"]["replicas"] == count
+        )
 
 
 def test_the_webhooks_fail_open_and_carry_no_ca_bundle(render):
@@ -268,7 +333,14 @@ def test_no_pod_runs_in_the_root_group_and_the_deployments_outrank_workloads(ren
 
 def test_only_an_install_with_the_controller_releases_gates_when_it_is_deleted(render):
     name, objects = "podshaper-release-gates", render({"controller": {"enabled": True}})
-    kinds = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Job")
+    kinds = (
+        "ServiceAccount",
+        "ClusterRole",
+        "ClusterRoleBinding",
+        "Job",
+        POLICY_KIND,
+        f"{POLICY_KIND}Binding",
+    )
 
     assert hooks_of(render({})) == {}
     assert hooks_of(objects) == {(kind, name): "post-delete" for kind in kinds}

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from webhook.cluster import ApiError, ClusterError
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
-from webhook.doctor.controller import check_controller, check_team_rights
+from webhook.doctor.controller import check_controller, check_guards, check_team_rights
 from webhook.doctor.neighbours import check_neighbours
 from webhook.doctor.probe import ProbeResult, choose_namespaces, send_probe
 from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, logs_of, ok, unchecked, warning
@@ -71,6 +71,8 @@ def _check_links(install: Install, wanted: str | None, fallback: str) -> Iterato
         yield replace(probe.result, fix=f"see that the namespace has opted in; then {probe.result.fix}")
     else:
         yield probe.result
+    if install.deployment:
+        yield check_guards(install)
     if policy and policy.team_namespaces and install.deployment:
         yield check_team_rights(install)
     yield from check_neighbours(install, policy)
@@ -87,7 +89,7 @@ def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult
             return assumed, unchecked(link, f"you may not read the MutatingWebhookConfiguration {name}")
         if error.status != 404:
             raise
-        fix = "install it with `kubectl apply -k manifests/base`, or check --context"
+        fix = "install it as docs/install.md says, or check --context"
         return assumed, broken(link, f"not installed: there is no MutatingWebhookConfiguration {name}", fix)
     if not install.webhook:
         return install, broken(link, f"no webhook in {name} is called when a pod is created", REAPPLY)
@@ -181,7 +183,7 @@ def check_policy(install: Install, probe: ProbeResult) -> tuple[Policy | None, C
             return None, broken(link, f"the ConfigMap {name} does not exist", REAPPLY)
         return None, unchecked(link, f"there is no ConfigMap {name}; the policy may come from a file")
 
-    edit = f"`kubectl -n {install.namespace} edit configmap {name}`; `podshaper check FILE` validates offline"
+    edit = "correct the policy's file and apply it again; `podshaper check FILE` validates offline"
     if not (files := files_in(found.entries())):
         return None, broken(link, f"the ConfigMap {name} has no entry {contract.POLICY_KEY}", edit)
     try:

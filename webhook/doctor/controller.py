@@ -1,4 +1,4 @@
-"""This module checks that the controller runs wherever something depends on it, and has its rights."""
+"""Checks that the controller runs and has its rights, and says what is unguarded without them."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +16,14 @@ from webhook.policy import Policy
 
 _CONTROLLER = "controller"
 _RIGHTS = "rights"
+_UNGUARDED = (
+    "raises and nodeName are not held against the nodes' size and free room, a limit of podshaper's that "
+    "causes OOM kills is not taken back, and a pod that its operator keeps making anew is still changed"
+)
+_INSTALL = (
+    "install it: take `controller.enabled=false` out of the chart's values, or drop components/no-controller"
+)
+_SCALE = f"give deploy/{contract.CONTROLLER} its replicas back"
 
 
 class Right(NamedTuple):
@@ -84,7 +92,7 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
 
     learning = [rule.memory.oom for rule in policy.rules if rule.memory and rule.memory.oom]
     if policy.executor_caps or policy.has_waits:
-        fix = "set the chart's `controller.patchPods`, or remove manifests/components/no-patch-pods"
+        fix = f"{turn_on('patchPods', 'controller')} without no-patch-pods"
         what = "maxExecutors" if policy.executor_caps else "a tier's `after`"
         yield _Switch((_PATCH,), f"{what} cannot work", fix, broken)
     if any(oom.repair for oom in learning):
@@ -94,6 +102,10 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
     if policy.team_namespaces:
         effect = "it can neither follow teams' rules nor tell them their history"
         yield _Switch(_READ_TEAMS + _STATUS, effect, _TURN_ON_TEAMS, broken)
+    if "volcano" in policy.schedulers:
+        yield _Switch(
+            (_CREATE_GROUPS,), "Volcano's gangs cannot work", turn_on("enabled", "controller"), broken
+        )
     if policy.executor_caps and learning:
         effect = "a held executor may start at a size that was killed"
         yield _Switch((_RESIZE,), effect, turn_on("resizePods", "resize-pods"))
@@ -137,15 +149,15 @@ def _check_leader(install: Install, policy: Policy | None, deployment: Json | No
     if needs := policy and sorted(set(_needs(policy))):
         effects.append(f"the policy needs one for {', '.join(needs)}")
     if not (effects or (deployment and deployment["spec"].get("replicas"))):
-        return ok(_CONTROLLER, "none runs, and nothing is known to need one")
+        return warning(_CONTROLLER, f"none runs, so {_UNGUARDED}", _INSTALL if not deployment else _SCALE)
     if deployment:
         fix = f"see that deploy/{contract.CONTROLLER} has replicas, and read {logs}"
     elif has_run:
         fix = "start it again"
     else:
-        fix = "install it: the chart's `controller.enabled`, or the component manifests/components/controller"
+        fix = _INSTALL
     fix += "; `podshaper release-gates` lets held executors go now" if held else ""
-    return broken(_CONTROLLER, ", and ".join(["no replica leads", *effects]), fix)
+    return broken(_CONTROLLER, ", and ".join(["no replica leads", *effects]), fix, f"Also, {_UNGUARDED}")
 
 
 def _needs(policy: Policy) -> Iterator[str]:
@@ -185,27 +197,39 @@ def _is_granted(install: Install, account: str, right: Right) -> bool:
 
 def check_team_rights(install: Install) -> CheckResult:
     """Checks that the webhook may read the teams' policies, without which it ignores them."""
-    link, account = "teams", _account_of(install.deployment)
+    needed = _Switch(_READ_TEAMS, "teamPolicies cannot work", _TURN_ON_TEAMS, broken)
+    return _check_webhooks_rights(install, "teams", needed, "the teams' policies")
+
+
+def check_guards(install: Install) -> CheckResult:
+    """Checks that the webhook may read the kinds that it can start without, but is not harmless without."""
+    kinds = (kind.resource for kind in FACT_KINDS.values() if kind.is_dispensable)
+    rights = tuple(Right(verb, resource) for resource in kinds for verb in ("list", "watch"))
+    effect = "a raise may mislead an autoscaler, or a rule may send a pod away from its volume"
+    return _check_webhooks_rights(
+        install, "guards", _Switch(rights, effect, REAPPLY), "autoscalers and volumes"
+    )
+
+
+def _check_webhooks_rights(install: Install, link: str, needed: _Switch, what: str) -> CheckResult:
+    account = _account_of(install.deployment)
     try:
-        lacking = [each for each in _READ_TEAMS if not _is_granted(install, account, each)]
+        lacking = [each for each in needed.rights if not _is_granted(install, account, each)]
     except ApiError as error:
         if not is_hidden(error):
             raise
         return unchecked(link, "you may not create SubjectAccessReviews")
     if lacking:
-        text = (
-            f"{account} may not {', '.join(map(str, lacking))} in all namespaces, so teamPolicies cannot work"
-        )
-        return broken(link, text, _TURN_ON_TEAMS)
-    return ok(link, f"{account} may read the teams' policies")
+        text = f"{account} may not {', '.join(map(str, lacking))} in all namespaces, so {needed.effect}"
+        return needed.result(link, text, needed.fix)
+    return ok(link, f"{account} may read {what}")
 
 
 def _check_rights(install: Install, policy: Policy | None, deployment: Json) -> CheckResult:
     account = _account_of(deployment)
     is_granted = partial(_is_granted, install, account)
-    uses_volcano = bool(policy and "volcano" in policy.schedulers)
     try:
-        lacking = [each for each in RIGHTS + (_CREATE_GROUPS,) * uses_volcano if not is_granted(each)]
+        lacking = [each for each in RIGHTS if not is_granted(each)]
         switches = _switches(policy) if policy else ()
         off = [(each, [right for right in each.rights if not is_granted(right)]) for each in switches]
     except ApiError as error:

@@ -9,7 +9,7 @@ from webhook.kube.names import printable
 
 CheckStatus = Literal["ok", "warning", "BROKEN", "not checked"]
 
-REAPPLY = "apply the install again: `kubectl apply -k manifests/base`, or `helm upgrade --install`"
+REAPPLY = "apply the install again: `kubectl apply -k` your kustomization, or `helm upgrade --reuse-values`"
 
 _LONGEST_LINE = 600
 

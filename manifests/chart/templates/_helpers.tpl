@@ -28,9 +28,38 @@ app.kubernetes.io/component: controller
 {{- if kindIs "string" . }}{{ toJson . }}{{ else }}{{ toYaml . | printf "%s\n" | toJson }}{{ end }}
 {{- end }}
 
-{{/* Empty when that right is off. After `helm upgrade --reuse-values` the value may be absent, which means on. */}}
+{{/* Each of these four is empty when it is off. Helm drops a value that is null. */}}
+{{- define "podshaper.controller" -}}
+{{- if ne (toString .Values.controller.enabled) "false" }}true{{ end }}
+{{- end }}
+
+{{- define "podshaper.createPodGroups" -}}
+{{- if .Values.controller.enabled }}true{{ end }}
+{{- end }}
+
 {{- define "podshaper.patchPods" -}}
-{{- if dig "patchPods" true .Values.controller }}true{{ end }}
+{{- with .Values.controller }}
+{{- if and (include "podshaper.controller" $) (ternary .patchPods .enabled (kindIs "bool" .patchPods)) }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "podshaper.resizePods" -}}
+{{- if and (include "podshaper.controller" .) (or .Values.controller.resizePods .Values.controller.repair) }}true{{ end }}
+{{- end }}
+
+{{/* The admission policy that confines a right, with its binding, on clusters that have those kinds. */}}
+{{- define "podshaper.confinement" -}}
+{{- $capabilities := .root.Capabilities }}
+{{- $isServed := $capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+{{- if or $isServed (semverCompare ">=1.30-0" $capabilities.KubeVersion.Version) }}
+{{- range .root.Files.Get (printf "confinement/%s/policy.yaml" .right) | splitList "\n---\n" }}
+{{- $object := fromYaml . }}
+{{- $_ := set $object "metadata" (fromYaml $.metadata) }}
+{{- if $object.spec.policyName }}{{ $_ = set $object.spec "policyName" $object.metadata.name }}{{ end }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* The Secret to mount as files. Empty when podshaper manages its own certificate. */}}

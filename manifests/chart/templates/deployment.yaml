@@ -82,6 +82,7 @@ spec:
             {{- else }}
             - --cert-secret=podshaper-tls
             {{- end }}
+            - --replicas={{ max 1 .Values.replicas }}
             {{- if gt (int .Values.workers) 1 }}
             - --workers={{ .Values.workers }}
             {{- end }}

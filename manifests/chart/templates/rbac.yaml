@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "podshaper.labels" . | nindent 4 }}
 ---
-# What decides whether a shaped pod is still valid. The webhook never reads pods or nodes.
+# What decides whether a shaped pod still runs. The webhook never reads pods or nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -15,7 +15,10 @@ metadata:
     {{- include "podshaper.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, limitranges, resourcequotas]
+    resources: [namespaces, limitranges, resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]

@@ -1,4 +1,4 @@
-# Lets the controller delete a finished driver's PodGroup. List it after the controller's component.
+# Lets the controller delete a finished driver's PodGroup.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

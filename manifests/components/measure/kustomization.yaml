@@ -1,4 +1,4 @@
-# Lets podshaper keep measured sizes in each namespace, for memory.measure. List it after the controller's component.
+# Lets podshaper keep measured sizes in each namespace, for memory.measure.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -1,4 +1,4 @@
-# Takes away the controller's right to patch pods, which only maxExecutors needs. List it after the controller's component.
+# Takes away the right to patch pods that the component `controller` gives. List it after that one.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -14,3 +14,8 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --no-patch-pods
+  - target: {group: admissionregistration.k8s.io, name: podshaper-patch-pods}
+    patch: |
+      $patch: delete
+      kind: any
+      metadata: {name: any}

@@ -1,4 +1,4 @@
-# Lets podshaper find heaps in ConfigMaps. List it after the controller's component, if you use that.
+# Lets podshaper find heaps in ConfigMaps.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -1,8 +1,10 @@
-# Lets the controller resize and evict pods, for memory.oom.repair. List it after the controller's component.
+# Lets the controller resize and evict pods, for memory.oom.repair.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 components:
   - ../resize-pods
+resources:
+  - ../../chart/confinement/evict-pods
 patches:
   - target: {kind: ClusterRole, name: podshaper-controller}
     patch: |

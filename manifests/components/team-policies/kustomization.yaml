@@ -1,4 +1,4 @@
-# Gives podshaper the rights that a policy's teamPolicies need. List it after the controller's component, if you use that.
+# Gives podshaper the rights that a policy's teamPolicies need.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -1,4 +1,4 @@
-# The base, and the controller that memory.oom and capacity need.
+# The base, whose controller may also patch pods and create PodGroups.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -77,7 +77,7 @@ def raise_for(
     """Returns one step more than the container failed at, within `ceiling`.
 
     `size` is what the container would get with no record, and it never gets less. At the ceiling a heap may
-    grow into the `spare` part of that. `need_for` gives the need for a heap, and is None if that may not grow.
+    grow into the `spare` part of that. `need_for` gives the need for a heap, or is None if that may not grow.
     """
     own_heap = record.basis.heap
 

@@ -1,4 +1,4 @@
-{{- if .Values.controller.enabled }}
+{{- if include "podshaper.controller" . }}
 {{- $prometheus := .Values.controller.prometheus | default dict }}
 apiVersion: apps/v1
 kind: Deployment
@@ -57,6 +57,9 @@ spec:
             - --port=8080
             {{- if not (include "podshaper.patchPods" .) }}
             - --no-patch-pods
+            {{- end }}
+            {{- if not (include "podshaper.createPodGroups" .) }}
+            - --no-create-podgroups
             {{- end }}
             {{- if .Values.readConfigMaps }}
             - --read-configmaps

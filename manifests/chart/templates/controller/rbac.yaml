@@ -1,4 +1,4 @@
-{{- if .Values.controller.enabled }}
+{{- if include "podshaper.controller" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -20,17 +20,22 @@ rules:
     resources: [pods, nodes]
     verbs: [list, watch]
   {{- if include "podshaper.patchPods" . }}
-  # To take podshaper's scheduling gate off an executor. RBAC cannot limit a patch to one field.
+  # To release executors and open tiers. An admission policy confines it to that.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
   {{- end }}
+  {{- if include "podshaper.createPodGroups" . }}
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [create]
+  {{- end }}
   # The webhook's facts, as the controller asks the webhook's code what a pod would get.
   - apiGroups: [""]
-    resources: [namespaces, limitranges, resourcequotas]
+    resources: [namespaces, limitranges, resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -55,7 +60,7 @@ rules:
     resources: [podgroups]
     verbs: [delete]
   {{- end }}
-  {{- if or .Values.controller.resizePods .Values.controller.repair }}
+  {{- if include "podshaper.resizePods" . }}
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]

@@ -8,7 +8,9 @@ annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
-{{- if and .Values.controller.enabled (include "podshaper.patchPods" .) }}
+{{- if include "podshaper.patchPods" . }}
+{{- include "podshaper.confinement" (dict "root" . "right" "patch-pods" "metadata" (include "podshaper.releaseGatesMetadata" .)) }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-{{- if .Values.controller.enabled }}
+{{- if include "podshaper.controller" . }}
 # For metrics only: nothing calls the controller.
 apiVersion: v1
 kind: Service

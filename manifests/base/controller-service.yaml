@@ -3,9 +3,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: podshaper-controller
-  namespace: podshaper-system
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 spec:
   clusterIP: None

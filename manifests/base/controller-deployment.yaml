@@ -2,9 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: podshaper-controller
-  namespace: podshaper-system
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 spec:
   replicas: 2 # the standby watches too, so it has seen the kills that a dying leader did not store
@@ -40,13 +38,15 @@ spec:
               app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: podshaper:0.2.0
+          image: podshaper:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - controller
             - --policy-configmap=podshaper-policy
             - "--host=::"
             - --port=8080
+            - --no-patch-pods
+            - --no-create-podgroups
           env:
             - name: PODSHAPER_OWN_NAMESPACE
               valueFrom:

@@ -2,9 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: podshaper-controller
-  namespace: podshaper-system
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -12,22 +10,17 @@ kind: ClusterRole
 metadata:
   name: podshaper-controller
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [list, watch]
-  # To take podshaper's scheduling gate off an executor. RBAC cannot limit a patch to one field.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [patch]
-  - apiGroups: [scheduling.volcano.sh]
-    resources: [podgroups]
-    verbs: [create]
   # The webhook's facts, as the controller asks the webhook's code what a pod would get.
   - apiGroups: [""]
-    resources: [namespaces, limitranges, resourcequotas]
+    resources: [namespaces, limitranges, resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
@@ -48,7 +41,6 @@ kind: ClusterRoleBinding
 metadata:
   name: podshaper-controller
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podshaper-controller}
 subjects:
@@ -58,9 +50,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: podshaper-controller
-  namespace: podshaper-system
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 rules:
   - apiGroups: [""]
@@ -95,9 +85,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: podshaper-controller
-  namespace: podshaper-system
   labels:
-    app.kubernetes.io/name: podshaper
     app.kubernetes.io/component: controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podshaper-controller}
 subjects:

@@ -1,0 +1,50 @@
+# This holds the right to resize to opted-in namespaces, and to raising memory.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podshaper-resize-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
+  matchConditions:
+    - name: is-podshaper
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:podshaper-(controller|release-gates)$')
+  variables:
+    - name: isSystem
+      expression: request.namespace in ['kube-system', request.userInfo.username.split(':')[2]]
+    - name: hasOptedIn
+      expression: "!variables.isSystem && namespaceObject.metadata.?labels['podshaper.io/enabled'].orValue('') == 'true'"
+    - name: containers
+      expression: object.spec.?initContainers.orValue([]) + object.spec.containers
+    - name: oldContainers
+      expression: oldObject.spec.?initContainers.orValue([]) + oldObject.spec.containers
+  validations:
+    - message: podshaper may resize pods only in namespaces that have opted in
+      reason: Forbidden
+      expression: variables.hasOptedIn
+    - message: podshaper may resize only a pod's containers
+      reason: Forbidden
+      expression: >-
+        [dyn(object.spec), dyn(oldObject.spec)].all(fields, fields.all(key,
+        key in ['containers', 'initContainers'] ||
+        dyn(object.spec)[?key] == dyn(oldObject.spec)[?key]))
+    - message: podshaper may only raise a container's memory
+      reason: Forbidden
+      expression: >-
+        variables.containers.all(new, variables.oldContainers.all(old, old.name != new.name || (
+          new.?resizePolicy == old.?resizePolicy &&
+          ['requests', 'limits'].all(side,
+            [[dyn(new.resources)[?side].orValue({}), dyn(old.resources)[?side].orValue({})]].all(pair,
+              pair.all(amounts, amounts.all(name, name in pair[0] && name in pair[1] && (
+                name == 'memory' ? !quantity(pair[0][name]).isLessThan(quantity(pair[1][name])) : pair[0][name] == pair[1][name]
+              ))))))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podshaper-resize-pods
+spec:
+  policyName: podshaper-resize-pods
+  validationActions: [Deny]
