@@ -17,6 +17,7 @@ from loadtest.measured import measured, spark
 from loadtest.overload import overload
 from loadtest.report import print_tables, write_json, write_plot
 from loadtest.results import Run
+from loadtest.scale import scale
 from loadtest.soak import soak
 from loadtest.teams import teams
 from loadtest.tenants import tenants
@@ -35,6 +36,7 @@ PARTS = {
     "soak": soak,
     "commands": commands,
     "controller": controller,
+    "scale": scale,
     "tenants": tenants,
     "tiers": tiers,
     "measured": measured,

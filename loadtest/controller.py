@@ -83,7 +83,7 @@ def _replay(run: Run) -> None:
     policy.write_text(_POLICY)
     collections = {
         "namespaces": (NAMESPACES + 1, _namespace),
-        "nodes": (NODES, _node),
+        "nodes": (NODES, node_json),
         "pods": (RUNNING_PODS, _pods()),
     }
     with (
@@ -140,16 +140,16 @@ def _template(pod: Json, status: Json) -> str:
 
 def _fill(template: str, namespace: str, app: str, number: int) -> str:
     text = template.replace("@NAMESPACE@", namespace).replace("@APP@", app).replace("@N@", str(number))
-    return text.replace("@NODE@", _node_name(number % NODES))
+    return text.replace("@NODE@", node_name(number % NODES))
 
 
-def _node_name(number: int) -> str:
+def node_name(number: int) -> str:
     return f"ip-10-0-{number // 250}-{number % 250}.eu-west-1.compute.internal"
 
 
-def _node(number: int) -> str:
+def node_json(number: int) -> str:
     """One of 40 pools in three zones, with labels as a cloud gives them."""
-    name, pool = _node_name(number), number % 40
+    name, pool = node_name(number), number % 40
     labels = {
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",

@@ -16,7 +16,7 @@ TEAMS = 1000
 
 TOLERATION = {"key": "dedicated", "operator": "Equal", "value": "spark", "effect": "NoSchedule"}
 SELECTOR = {"example.com/pool": "spark"}
-SIZES = {"spark": "4505Mi", "flink": "6Gi", "java": "5529Mi"}  # what each workload must end with
+SIZES = {"spark": "4505Mi", "flink": "6Gi", "java": "4505Mi"}  # what each workload must end with
 
 _OPTIONAL_SECTIONS: Json = {
     "memory": {"max": "64Gi", "oom": {}},
@@ -111,7 +111,11 @@ def policy_text(
         {"images": ["registry.example/team-{}/*"]},
     ]
     placement = placement or {"nodeSelector": SELECTOR}
-    actions = {"memory": {}, "placement": {"tolerations": [TOLERATION], **placement}}
+    # With the overhead given, the first release arrives at the same sizes, and so can be compared.
+    actions = {
+        "memory": {"overhead": {"factor": 0.1}},
+        "placement": {"tolerations": [TOLERATION], **placement},
+    }
     if everything:
         actions |= _OPTIONAL_SECTIONS
     others = [

@@ -40,7 +40,8 @@ def test_nothing_is_known_before_the_first_list(watcher):
 def test_readiness_does_not_wait_for_what_the_controller_writes(watcher):
     essential = ["namespaces", "limitranges", "runtimeclasses", "resourcequotas"]
     assert [watch.name for watch in watcher.essential] == essential
-    others = ["configmaps/podshaper-digest", "leases/podshaper-controller"]
+    others = ["horizontalpodautoscalers", "persistentvolumeclaims", "persistentvolumes"]
+    others += ["configmaps/podshaper-digest", "leases/podshaper-controller"]
     assert [watch.name for watch in watcher.watches] == essential + others
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from testbed.controller import BACKING_OFF, ended, executor_pod, is_gated, pod_path, report, resize, running
 from testbed.controlplane import ControlPlane
@@ -19,6 +20,7 @@ from webhook.controller.duties.repair import (
     RepairDuty,
 )
 from webhook.kube import paths
+from webhook.kube.facts import facts_of
 from webhook.kube.paths import Key
 
 COMPONENTS = ROOT / "manifests" / "components"
@@ -26,10 +28,10 @@ OLD, NEW = ("4505Mi", "4505Mi"), ("5406Mi", "5406Mi")
 
 
 def rules_of(*components):
-    documents = yaml.safe_load_all((COMPONENTS / "controller/rbac.yaml").read_text())
+    documents = yaml.safe_load_all((COMPONENTS.parent / "base/controller-rbac.yaml").read_text())
     rules = [rule for each in documents for rule in each.get("rules", ())]
-    for name in components:
-        (patch,) = yaml.safe_load((COMPONENTS / name / "kustomization.yaml").read_text())["patches"]
+    for name in ("controller", *components):
+        patch, *_ = yaml.safe_load((COMPONENTS / name / "kustomization.yaml").read_text())["patches"]
         rules += [operation["value"] for operation in yaml.safe_load(patch["patch"])]
     return rules
 
@@ -79,6 +81,10 @@ class Scene:
             bench.context.records.pods.delete(key)
         for each in pods:
             bench.show(each)
+        quotas = self.api.get(paths.RESOURCE_QUOTAS.path(self.namespace))["items"]
+        bench.facts = replace(
+            bench.facts, objects=facts_of(each | {"kind": "ResourceQuota"} for each in quotas).objects
+        )
         for duty in self.duties:
             bench.run(duty)
             bench.facts = bench.facts.with_digest(bench.context.digest.last_good)

@@ -62,9 +62,9 @@ def executor(app="etl", heap="4g", **labels):
     return template
 
 
-def replica(*flags, revision="5d9c7", **labels):
+def replica(*flags, revision="5d9c7", limit=None, **labels):
     """Of the Deployment `web`."""
-    main = container(command=["java", "-Xmx4g", *flags, "-jar", "app.jar"])
+    main = container(command=["java", "-Xmx4g", *flags, "-jar", "app.jar"], limit=limit)
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"web-{revision}", "uid": "1"}
     metadata = {"labels": {"pod-template-hash": revision, **labels}, "ownerReferences": [owner]}
     return pod(main) | {"metadata": {"generateName": "web-", **metadata}}

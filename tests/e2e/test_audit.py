@@ -19,6 +19,7 @@ from tests.builders import ROOT, container, pod
 PODS = 5000
 NAMESPACES = ("analytics", "streaming", "web")
 READABLE = ["pods", "namespaces", "limitranges", "resourcequotas", "runtimeclasses", "configmaps"]
+READABLE += ["horizontalpodautoscalers", "persistentvolumeclaims", "persistentvolumes"]
 
 
 def sizes(number):

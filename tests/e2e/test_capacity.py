@@ -7,7 +7,7 @@ from testbed.controller import pod_path, terminate
 from testbed.pods import memory_of
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
-from tests.builders import container, pod, policy_text
+from tests.builders import EXACT, container, pod, policy_text
 
 
 def variant(name, **sections):
@@ -18,7 +18,7 @@ POLICY = policy_text(
     variant("deny", capacity={"action": "deny"}),
     variant("growing", capacity={"action": "deny", "nodeShapes": [{"memory": "32Gi"}]}),
     variant("pinned", placement={"nodeName": ["absent", "cordoned", "hdd", "sick", "ssd"]}),
-    {"memory": {"max": "64Gi", "oom": {}}, "capacity": {}},
+    {"memory": {"max": "64Gi", "oom": {}} | EXACT, "capacity": {}},
 )
 
 
@@ -55,19 +55,19 @@ def answer(api, namespace):
     return ask
 
 
-def job(heap="20g", variant="none", **spec):
-    """By default it comes to 22Gi."""
+def job(heap="20g", variant="none", request=None, **spec):
+    """By default it needs 22Gi."""
     metadata = {
         "generateName": "job-",
         "labels": {"variant": variant},
         "annotations": {"podshaper.io/workload": "job"},
     }
-    return pod(container(heap=heap), **spec) | {"metadata": metadata}
+    return pod(container(heap=heap, request=request), **spec) | {"metadata": metadata}
 
 
 @pytest.mark.parametrize(("variant", "is_denied"), [("none", False), ("deny", True)])
 def test_a_pod_larger_than_every_node_is_told_both_figures(answer, variant, is_denied):
-    said = answer(job(variant=variant))
+    said = answer(job(variant=variant, request="20Gi"))
     assert said.startswith("denied") == is_denied
     assert "can never fit" in said
     assert "(22Gi)" in said
@@ -84,7 +84,7 @@ def test_a_tainted_node_counts_for_those_that_tolerate_it(answer):
 
 
 def test_daemon_pods_take_room_and_other_pods_do_not(api, answer):
-    elsewhere, template = api.create_namespace(), job("13g", variant="deny", nodeSelector={"disk": "hdd"})
+    elsewhere, template = api.create_namespace(), job("13g", "deny", "14643Mi", nodeSelector={"disk": "hdd"})
 
     def occupy(name, request, owner):
         occupant = pod(container(request=request), owner=owner, nodeName="hdd")
@@ -111,7 +111,7 @@ def test_node_name_goes_only_to_a_listed_node_that_can_take_the_pod(api, namespa
 
 def test_a_learned_raise_stops_at_the_largest_node(api, namespace, answer):
     terminate(api, api.create_pod(namespace, job("13g")))
-    assert "what can fit" in eventually(lambda: answer(job("13g")))
+    eventually(lambda: "stops at 16384Mi for what can fit" in answer(job("13g")), "the raise")
     assert memory_of(api.create_pod(namespace, job("13g"))) == ("16Gi", "16Gi")
 
 
@@ -135,7 +135,7 @@ def test_nothing_is_denied_on_the_word_of_a_dead_controller(podshaper, answer):
     podshaper.controllers[-1].stop()
     try:
         eventually(lambda: not answer(job(variant="deny")).startswith("denied"), "the Lease to run out")
-        assert "may never fit" in answer(job(variant="deny"))
+        assert "may never fit" in answer(job(variant="deny", request="20Gi"))
     finally:
         podshaper.add_controller()
     assert eventually(lambda: answer(job(variant="deny")).startswith("denied"))

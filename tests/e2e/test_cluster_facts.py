@@ -79,6 +79,8 @@ def test_list_and_watch_on_what_it_follows_are_permission_enough(
             "resourceNames": [LEASE],
             "verbs": verbs,
         },
+        {"apiGroups": [""], "resources": ["persistentvolumeclaims", "persistentvolumes"], "verbs": verbs},
+        {"apiGroups": ["autoscaling"], "resources": ["horizontalpodautoscalers"], "verbs": verbs},
         {"apiGroups": ["node.k8s.io"], "resources": ["runtimeclasses"], "verbs": verbs},
     ]
     control_plane.grant(namespace, "podshaper", rules)

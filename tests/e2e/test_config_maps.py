@@ -66,7 +66,7 @@ def test_without_the_right_to_list_them_the_webhook_serves_and_says_so(control_p
     rule = {"apiGroups": ["", "node.k8s.io"], "resources": resources, "verbs": ["list", "watch"]}
     control_plane.grant(namespace, "podshaper", [rule])
     webhook = serve(args=FLAG, kubeconfig=control_plane.service_account_kubeconfig(namespace, "podshaper"))
-    assert memory_of(api.create_pod(namespace, pod(container(heap="1g")), dry_run=True))[1] == "1408Mi"
+    assert memory_of(api.create_pod(namespace, pod(container(heap="1g")), dry_run=True))[1] == "2432Mi"
     eventually(lambda: '"watch":"configmaps"' in webhook.server.output().replace(" ", ""))
 
 

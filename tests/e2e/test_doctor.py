@@ -119,8 +119,9 @@ def test_a_healthy_install_passes_every_link_and_no_pod_is_left(install, api):
     assert report.status == 0, report.text
     assert (
         " ".join(report.links("ok"))
-        == "cluster configuration service caBundle certificate namespace policy probe order controller"
+        == "cluster configuration service caBundle certificate namespace policy probe order"
     )
+    assert "is not taken back" in report.text  # No controller runs, so it says what is unguarded.
     assert f"in force, hash {load_policy(DEFAULT_POLICY).hash}" in report.text
     assert api.pods(install.namespace) == []
 
@@ -277,20 +278,19 @@ def test_a_policy_that_needs_a_controller_is_told_that_none_runs(install):
 
 def test_the_controllers_rights_are_those_of_its_manifest_and_a_missing_one_is_named(install, control_plane):
     api, own = control_plane.api, install.server.namespace
-    folder = ROOT / "manifests/components/controller"
-    documents = yaml.safe_load_all((folder / "rbac.yaml").read_text())
+    folder = ROOT / "manifests/base"
+    documents = yaml.safe_load_all((folder / "controller-rbac.yaml").read_text())
     rules = [rule for each in documents for rule in each.get("rules", ())]
-    deployment = next(yaml.safe_load_all((folder / "deployment.yaml").read_text()))
+    deployment = next(yaml.safe_load_all((folder / "controller-deployment.yaml").read_text()))
     deployment["metadata"]["namespace"] = own
     path = f"/apis/apps/v1/namespaces/{own}/deployments"
     api.create(path, deployment)
     try:
-        fewer = [each for each in rules if each["verbs"] != ["patch"]]
         control_plane.grant(
-            own, "podshaper-controller", [each for each in fewer if "events" not in each["resources"]]
+            own, "podshaper-controller", [each for each in rules if "events" not in each["resources"]]
         )
         assert state_of(install.doctor_once_it_says("may not create events\n"), "rights") == "BROKEN"
-        control_plane.grant(own, "podshaper-controller", fewer)
+        control_plane.grant(own, "podshaper-controller", rules)
         assert install.doctor_once_it_says("may do what the controller needs").links("BROKEN") == [
             "controller"
         ]
@@ -299,11 +299,16 @@ def test_the_controllers_rights_are_those_of_its_manifest_and_a_missing_one_is_n
         assert (
             state_of(install.doctor_once_it_says("may not patch pods, so maxExecutors"), "rights") == "BROKEN"
         )
-        control_plane.grant(own, "podshaper-controller", rules)
+        control_plane.grant(
+            own, "podshaper-controller", [{"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}]
+        )
         report = install.doctor_once_it_says("may do what the controller needs")
         assert state_of(report, "rights") == "ok"
         install.set_policy(policy_text({"batch": {"scheduler": "volcano"}}))
-        assert state_of(install.doctor(), "rights") == "warning"
+        assert state_of(install.doctor_once_it_says("Volcano's gangs cannot work"), "rights") == "BROKEN"
+        groups = {"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["create"]}
+        control_plane.grant(own, "podshaper-controller", [groups])
+        assert state_of(install.doctor_once_it_says("may keep its reservation"), "rights") == "warning"
         install.set_policy(policy_text(capped | {"memory": {"max": "8Gi", "oom": {}}}))
         assert state_of(install.doctor_once_it_says("controller.resizePods"), "rights") == "warning"
         install.set_policy(policy_text({"memory": {"max": "8Gi", "oom": {"repair": True}}}))

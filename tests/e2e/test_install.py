@@ -23,6 +23,7 @@ from testbed.server import ROOT
 from testbed.tools import tool
 from testbed.traffic import is_shaped
 from testbed.waiting import eventually
+from tests.builders import container
 from tests.cli.running import run
 from tests.e2e.teams import replica as web_pod
 from webhook.kube import contract
@@ -70,7 +71,8 @@ def install(plane, request):
         for replica in install.webhook.started + install.controller.started:
             print(replica.output()[-3000:])  # pytest shows it if the test failed
         kinds = (
-            "mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles,clusterrolebindings"
+            "mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles,clusterrolebindings,"
+            "validatingadmissionpolicies,validatingadmissionpolicybindings"
         )
         ours = ("--selector=app.kubernetes.io/name=podshaper", f"--namespace={install.namespace}")
         install.kubectl("delete", f"{kinds},roles,rolebindings,priorityclasses", *ours, "--wait=false")
@@ -186,7 +188,7 @@ def test_the_chart_installs_upgrades_and_uninstalls_in_any_namespace(install, cl
 
     policy = tmp_path / "policy.yaml"
     policy.write_text((BASE / "policy.yaml").read_text().replace("memory: {}", "memory: {max: 64}"))
-    with pytest.raises(CommandFailed, match=r"policy\.yaml:7: rules\[0\]\.memory\.max"):
+    with pytest.raises(CommandFailed, match=r"policy\.yaml:10: rules\[0\]\.memory\.max"):
         install.chart(values, f"--set-file=policy={policy}")
 
     policy.write_text(policy.read_text().replace("64", "64Gi"))
@@ -279,9 +281,10 @@ def test_with_the_switch_sizes_are_stored_and_read_and_no_other_config_map_is_op
         install.webhook.start(wait=False)
         install.controller.start()
         install.wait_until_live()
-        api.create_pod(namespace, web_pod())
+        web = web_pod(limit="4505Mi")
+        api.create_pod(namespace, web)
         eventually(
-            lambda: memory_of(api.create_pod(namespace, web_pod(), dry_run=True))[1] == "5175Mi", "the raise"
+            lambda: memory_of(api.create_pod(namespace, web, dry_run=True))[1] == "5175Mi", "the raise"
         )
     for account, verb in product(("podshaper", "podshaper-controller"), ("get", "list", "create", "patch")):
         for name in ("", "another"):
@@ -296,7 +299,7 @@ def test_with_the_controller_a_kill_raises_the_next_pod_and_is_announced_and_exp
     install.wait_until_live()
     template = {
         "metadata": {"labels": {"app": "shop"}},
-        "spec": {"containers": [{"name": "app", "image": "shop", "command": ["java", "-Xmx4g", "Shop"]}]},
+        "spec": {"containers": [container("app", heap="4g", limit="4Gi")]},
     }
     spec = {"selector": {"matchLabels": {"app": "shop"}}, "template": template}
     shop = api.create(

@@ -10,14 +10,14 @@ from testbed.httpd import http_server
 from testbed.prometheus import PrometheusServer, container_use
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
-from tests.builders import policy_text
+from tests.builders import EXACT, policy_text
 from tests.e2e.teams import replica, variant
 from webhook.kube import contract
 from webhook.kube.sizes import KEY
 
 POLICY = policy_text(
     variant("quick", measure={"window": "2m"}),
-    {"memory": {"max": "16Gi", "measure": {"apply": "both"}}},
+    {"memory": {"max": "16Gi", "measure": {"apply": "both"}} | EXACT},
 )
 USE = {
     "lowered": 1000,

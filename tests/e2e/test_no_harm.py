@@ -251,7 +251,7 @@ def give_own_node(plane, case, name, namespace):
 
 
 def harm_to_memory(case):
-    """Yields what shaping has done to the memory that the pod would have run with, unless a later webhook did."""
+    """Yields any harm to the memory that the pod would have run with, unless a later webhook had a hand."""
     if case.later:
         return
     for before, after in zip(

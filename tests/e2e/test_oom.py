@@ -10,7 +10,7 @@ from testbed.controller import pod_path, terminate
 from testbed.pods import captured_pod, memory_of
 from testbed.registration import CONFIGURATIONS
 from testbed.waiting import eventually
-from tests.builders import policy_text
+from tests.builders import EXACT, policy_text
 from tests.e2e.teams import Team, executor, replica, variant
 
 FORGET_AFTER = 5
@@ -20,7 +20,7 @@ POLICY = policy_text(
     variant("low", max="5Gi"),
     variant("grow", oom={"growHeap": True}),
     variant("brief", oom={"forgetAfter": f"{FORGET_AFTER}s"}),
-    {"memory": {"max": "16Gi", "oom": {}}},
+    {"memory": {"max": "16Gi", "oom": {}} | EXACT},
 )
 
 

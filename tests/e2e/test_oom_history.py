@@ -17,11 +17,11 @@ from testbed.controller import (
 )
 from testbed.pods import memory_of
 from testbed.waiting import eventually
-from tests.builders import DATA, container, memory, pod, policy_text
+from tests.builders import DATA, EXACT, container, memory, pod, policy_text
 from tests.e2e.teams import executor, replica, variant
 from webhook.kube import contract
 
-LEARNING = {"memory": {"max": "16Gi", "oom": {}}}
+LEARNING = {"memory": {"max": "16Gi", "oom": {}} | EXACT}
 RULES = [
     variant("shrunk", allowShrink=True),
     variant("capped") | {"batch": {"maxExecutors": 1}},

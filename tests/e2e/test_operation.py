@@ -237,7 +237,7 @@ def test_a_policy_edit_takes_effect_at_no_cost_to_pods(running):
 
 
 def test_applying_a_broken_policy_fails_with_its_line_and_cause(running):
-    with pytest.raises(CommandFailed, match=r"policy\.yaml:7: rules\[0\]\.memory.*overhed"):
+    with pytest.raises(CommandFailed, match=r"policy\.yaml:10: rules\[0\]\.memory.*overhed"):
         running.apply_policy(BROKEN)
 
     assert running.api.get(running.policy)["data"] == {contract.POLICY_KEY: POLICY}
@@ -249,7 +249,7 @@ def test_other_config_maps_are_not_judged(running):
     def is_refused():
         ours = running.api.get(running.policy) | {"data": other["data"]}
         response = running.api.request("PUT", running.policy, ours, params={"dryRun": "All"})
-        return not response.ok and "policy.yaml:7" in response.text
+        return not response.ok and "policy.yaml:10" in response.text
 
     eventually(is_refused, "the policy to be judged")  # this webhook fails open, which would look the same
     assert running.api.create(running.policy.rpartition("/")[0], other, dryRun="All")
@@ -310,7 +310,7 @@ def test_with_no_good_policy_a_replica_stays_unready_and_says_why(stopped):
     replica.process.wait_until(lambda: "overhed" in replica.get("/readyz")[1], "the cause")
     assert replica.get("/readyz")[0] == 503
     assert replica.get("/healthz")[0] == 200
-    assert "policy.yaml:7" in replica.output()
+    assert "policy.yaml:10" in replica.output()
 
     stopped.apply_policy(POLICY)
     replica.wait_until_ready()

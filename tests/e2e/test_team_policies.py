@@ -192,7 +192,7 @@ def test_explain_tells_what_a_pod_got_from_what_a_new_one_would(tenants):
     template["spec"]["containers"][0] = {"name": "app", "image": "app", "command": ["java", "-Xmx1g", "App"]}
     spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
     ours.api.create(paths.DEPLOYMENTS.path(ours.name), {"metadata": {"name": "web"}, "spec": spec})
-    assert "gets 1408Mi" in ours.command("explain", "deployment.apps/web")
+    assert "gets 2432Mi" in ours.command("explain", "deployment.apps/web")
 
 
 def test_usage_shows_a_teams_own_apps_by_name(tenants, install):

@@ -4,7 +4,7 @@ import pytest
 
 from testbed.api import Refused
 from testbed.neighbours import later_webhook
-from tests.builders import container, memory, pod, policy_text
+from tests.builders import EXACT, container, memory, pod, policy_text
 from tests.strategies import requirement
 from webhook.kube import contract
 from webhook.kube.selectors import REQUIRED
@@ -55,13 +55,13 @@ SIZES = {
         pod(container(command=JAVA, request="1Gi")),
         1126.4,
     ),
-    "container maximum as the default": (bounds("Container", max="8Gi"), pod(jvm()), 1408),
+    "container maximum as the default": (bounds("Container", max="8Gi"), pod(jvm()), 8192),
     "container ratio": (
         bounds("Container", maxLimitRequestRatio="2"),
         pod(jvm(request="1Gi", limit="2Gi")),
         2048,
     ),
-    "container defaults": (bounds("Container", default="4Gi", defaultRequest="256Mi"), pod(jvm()), 1408),
+    "container defaults": (bounds("Container", default="4Gi", defaultRequest="256Mi"), pod(jvm()), 4096),
     "pod maximum": (bounds("Pod", max="2Gi"), pod(jvm(limit="1Gi"), container("log", limit="1Gi")), None),
     "pod minimum against a new limit": (
         bounds("Pod", min="2Gi"),
@@ -100,7 +100,7 @@ def test_sizing_stays_within_limit_ranges_and_pod_level_resources(api, new_names
         for namespace in namespaces[name] if item else ():
             limits = {"metadata": {"name": "bounds"}, "spec": {"limits": [item]}}
             api.create(f"/api/v1/namespaces/{namespace}/limitranges", limits)
-    serve(policy_text({"memory": {}}), failure_policy="Fail")
+    serve(policy_text({"memory": EXACT}), failure_policy="Fail")
     for name, (_, obj, size) in SIZES.items():
         with subtests.test(name):
             opted_in, plain = namespaces[name]
@@ -149,7 +149,7 @@ def test_sizing_never_brings_a_quotas_refusal(api, new_namespace, serve, subtest
     for name, (_, obj, is_sized) in QUOTAS.items():
         with subtests.test(name):
             limit = memory(create(api, namespaces[name], obj)["spec"]["containers"][0])[1]
-            assert (limit, "ResourceQuota" in api.warnings) == (1408 if is_sized else None, not is_sized)
+            assert (limit, "ResourceQuota" in api.warnings) == (2432 if is_sized else None, not is_sized)
 
 
 def add_quota(api, namespace, spec):
@@ -232,7 +232,7 @@ def test_placing_keeps_every_kind_of_pod_valid(api, new_namespace, serve, subtes
 
     with subtests.test("a DaemonSet's pod is sized but not placed"):
         spec = create(api, namespace, pod(jvm(), owner="DaemonSet"))["spec"]
-        assert memory(spec["containers"][0]) == (1408, 1408)
+        assert memory(spec["containers"][0]) == (2432, 2432)
         assert not {"nodeName", "nodeSelector", "affinity"} & set(spec)
 
     with subtests.test("a mirror pod gets nothing"):
@@ -269,4 +269,4 @@ def test_a_gate_from_a_later_webhook_turns_our_node_name_into_affinity(
                     PINNED,
                     [GATE],
                 )
-                assert memory(spec["containers"][0]) == (1408, 1408)
+                assert memory(spec["containers"][0]) == (2432, 2432)

@@ -114,7 +114,7 @@ class Team:
 
 
 def hog(*steps, heap="64m", flags=()):
-    """Returns the command of a JVM that takes these steps of Hog.java. A heap of 64m is shaped to 448Mi."""
+    """Returns the command of a JVM that takes these steps of Hog.java. A heap of 64m needs 448Mi."""
     return ["java", f"-Xmx{heap}", "-Xint", *flags, "Hog", *steps]
 
 

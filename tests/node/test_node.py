@@ -14,14 +14,14 @@ from testbed.node import guest
 from testbed.prometheus import PrometheusServer
 from testbed.server import ROOT
 from testbed.spark import Spark
-from tests.builders import policy_text
+from tests.builders import EXACT, policy_text
 from tests.node.jobs import JVM, hog, limit_of, slowly, status_of, template
 from webhook.kube import contract
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(2400)]
 
-LEARNING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True}}})
-REPAIRING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True, "repair": True}}})
+LEARNING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True}} | EXACT})
+REPAIRING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True, "repair": True}} | EXACT})
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +80,24 @@ def test_an_upgrade_from_the_last_release_keeps_certificate_and_history_and_shap
     assert was_creating
     assert {*limits, next_limit()} == {548}
     assert chart.api.get(secret)["data"] == certificate
+
+
+def test_by_default_a_first_limit_holds_direct_buffers_and_one_that_kills_is_taken_back(chart, team):
+    chart.kubectl(
+        "delete", "configmap", "-n", chart.namespace, contract.POLICY_CONFIG_MAP, "--ignore-not-found"
+    )
+    chart.apply(None, enabled=None)
+    probe = template("probe", hog()) | {"metadata": {"name": "probe"}}
+    slowly(
+        lambda: limit_of(chart.api.create_pod(team.name, probe, dry_run=True)) == 512, "the default policy"
+    )
+
+    team.job("gateway", hog("heap=200", "direct=250", "exit", heap="256m"))
+    assert team.runs("app=gateway") == [(896, "Completed", 0)]
+
+    team.job("feed", hog("fill=600", "exit"))
+    assert team.runs("app=feed") == [(512, "OOMKilled", 137), (None, "Completed", 0)]
+    assert "later pods get no limit" in team.events("LimitTakenBack")[0]
 
 
 def test_the_chart_comes_up_and_doctor_passes(cluster, chart, installed, team):
@@ -201,7 +219,7 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
         "tls_config": {"ca_file": str(cluster.ca)},
         "static_configs": [{"targets": [f"127.0.0.1:{cluster.port}"]}],
     }
-    measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}}})
+    measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}} | EXACT})
 
     def replaced(name):
         (old,) = team.pods(f"app={name}")
@@ -254,9 +272,11 @@ def test_under_node_pressure_an_unshaped_jvm_is_evicted_and_the_shaped_ones_are_
             chart.api.create_pod(team.name, template("a", hog()) | {"metadata": {"name": "a"}}, dry_run=True)
         )
     )
-    shaped = [team.pod(name, hog("fill=1200", heap="1g")) for name in ("first", "second")]
+    shaped = []
+    for name in ("first", "second"):  # Sent together, the second might find too little room counted as free.
+        shaped.append(team.pod(name, hog("fill=1200", heap="1g")))
+        slowly(lambda: team.has_done_its_steps(shaped[-1]), "a shaped JVM to fill")
     assert [limit_of(each) for each in (unshaped, *shaped)] == [None, 1408, 1408]
-    slowly(lambda: all(map(team.has_done_its_steps, shaped)), "the shaped JVMs to fill")
     in_container(chart, unshaped, "touch", "/tmp/go")
 
     assert "pod unshaped (request none, limit none) was evicted" in team.events("EvictedForMemory")[0]

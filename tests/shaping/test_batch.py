@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from tests.builders import NAMESPACE, captured, container, facts, nodes, pod, policy, shape
 from webhook.kube.digest import Digest, OomRecord, OwnerSize
@@ -286,3 +287,10 @@ def test_the_scheduler_and_the_queue_each_name_their_own_rule():
     )
     notes = shape(pod(container()), *rules).decision.notes
     assert [(note.reason, note.rule) for note in notes] == [("scheduler", "scheduler"), ("queue", "queue")]
+
+
+def test_no_pod_group_is_named_while_the_controller_may_not_create_it():
+    known = replace(LIVE, controller_can_create_groups=False)
+    rule = {"batch": {"scheduler": "volcano", "gang": {"executors": 2}}}
+    shaped = shape(spark("driver"), rule, known=known)
+    assert (POD_GROUP in shaped.annotations, shaped.warnings) == (False, ["no-controller"])

@@ -12,7 +12,7 @@ from webhook.kube.nodes import FreeRoom, Vacancy
 from webhook.kube.pod import Pod
 from webhook.kube.selectors import REQUIRED
 from webhook.shaping import decide
-from webhook.shaping.room import NODE_SECONDS, QUOTA_SECONDS, Ledger
+from webhook.shaping.room import NODE_SECONDS, QUOTA_SECONDS, Grants
 
 UNRAISED, RAISED = (512, 2048), (2048, 2048)
 KILLED = {"Job/app": {"main": OomRecord(OwnerSize(heap=1024), killed=2048, killed_heap=1024)}}
@@ -41,11 +41,11 @@ class Webhook:
 
     def __init__(self, processes=1, rule=None):
         self.now, self.policy = 0, policy(rule or {"memory": {}})
-        self.ledger = Ledger(lambda: self.now, processes)
+        self.grants = Grants(lambda: self.now, processes)
 
     def admit(self, obj, known):
-        decision = decide(msgspec.convert(obj, Pod), self.policy, known, ledger=self.ledger)
-        self.ledger.grant(decision.claim, NAMESPACE, known)
+        decision = decide(msgspec.convert(obj, Pod), self.policy, known, grants=self.grants)
+        self.grants.add(decision.claim, NAMESPACE, known)
         return decision
 
     def raises(self, count, known, **options):
@@ -240,3 +240,8 @@ def test_a_rule_never_rules_out_the_one_node_that_a_pod_names():
     rule = {"placement": {"nodeSelector": {"pool": "jvm"}}}
     shaped = [shape(pod(nodeSelector={HOST: name}), rule, known=facts(nodes=HOSTS)) for name in "ab"]
     assert [each.spec["nodeSelector"].get("pool") for each in shaped] == [None, "jvm"]
+
+
+def test_a_pod_that_its_quota_would_refuse_as_it_came_is_sized_however_full_the_nodes_are():
+    known = quota("0", resource="limits.memory", known=cluster(100))
+    assert shape(pod(container(heap="1g")), known=known).memory() == (2432, 2432)

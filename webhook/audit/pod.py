@@ -97,11 +97,11 @@ class PodAuditor:
         arrived = as_it_arrived(pod, keeps_node=chose_its_node)
         if self._old:
             arrived = without_additions(arrived, pod, self._old.for_namespace(pod.metadata.namespace))
-        new = decide(arrived, self._policy, self._facts, ledger=None)
+        new = decide(arrived, self._policy, self._facts, grants=None)
         for warning in new.warnings:
             if warning.reason == Reason.UNREADABLE:
                 raise UnreadablePodError(warning.text)
-        old = decide(arrived, self._old, self._facts, ledger=None) if self._old else None
+        old = decide(arrived, self._old, self._facts, grants=None) if self._old else None
 
         original, now = pod_memory(arrived), pod_memory(pod)
         before, after = _memory_after(original, old) if old else now, _memory_after(original, new)
@@ -133,7 +133,7 @@ class PodAuditor:
         )
         if reasons and reasons <= taken_off and _is_shaped(pod):
             # The decision may only put back what the pod has now.
-            again = decide(pod, self._policy, self._facts, ledger=None)
+            again = decide(pod, self._policy, self._facts, grants=None)
             is_on_other_node = any(
                 n.reason == Reason.CONFLICT and n not in decision.notes for n in again.notes
             )

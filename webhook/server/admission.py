@@ -16,7 +16,7 @@ from webhook.policy.load import files_in, parse_files, unread_entries
 from webhook.policy.teams import parse_team_files
 from webhook.shaping import Decision, Reason, decide, patch
 from webhook.shaping.decision import left_alone
-from webhook.shaping.room import Ledger
+from webhook.shaping.room import Grants
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Answer(Struct, gc=False):
     is_dry_run: bool = False
 
 
-def admit(body: bytes, policy: Policy, facts: Facts, ledger: Ledger | None = None) -> Answer:
+def admit(body: bytes, policy: Policy, facts: Facts, grants: Grants | None = None) -> Answer:
     """Answers the review of a pod. Whatever goes wrong in shaping it, the pod is admitted.
 
     It raises NotAReviewError for a body that is no review, and nothing else.
@@ -58,10 +58,10 @@ def admit(body: bytes, policy: Policy, facts: Facts, ledger: Ledger | None = Non
         echo = patch.add(patch.child("/metadata/annotations", contract.PROBE), policy.hash)
         return _answer(Decision(patch=(echo,), outcome="ignored"), request.uid, request.namespace, name)
     try:
-        ledger = ledger or Ledger()
-        decision = decide(pod, policy, facts, namespace=request.namespace, uid=request.uid, ledger=ledger)
+        grants = grants or Grants()
+        decision = decide(pod, policy, facts, namespace=request.namespace, uid=request.uid, grants=grants)
         if decision.claim and not (request.dry_run or decision.denial):
-            ledger.grant(decision.claim, request.namespace, facts)
+            grants.add(decision.claim, request.namespace, facts)
         answer = _answer(decision, request.uid, request.namespace, name)
         if decision.patch:
             answer.metadata = pod.metadata

@@ -17,7 +17,7 @@ from webhook.server.metrics import Metrics, Reporter
 from webhook.server.routes import create_routes
 from webhook.server.runtime import Runtime
 from webhook.server.stream import Certificate
-from webhook.shaping.room import Ledger
+from webhook.shaping.room import Grants
 
 _UNTRUSTED = Refusal(403, "this route needs the API server's client certificate")
 _REQUEST_BYTES = 32 * 1024  # A request that waits for a thread counts as this much more than its body.
@@ -29,7 +29,7 @@ class App:
     def __init__(self, runtime: Runtime, metrics: Metrics) -> None:
         self._runtime = runtime
         self._reporter = Reporter(metrics)
-        self._ledger = Ledger(monotonic, runtime.settings.replicas * runtime.settings.workers)
+        self._grants = Grants(monotonic, runtime.settings.replicas * runtime.settings.workers)
         routes = create_routes(runtime, metrics.registry)
         # Validating a policy can take seconds, and a probe must not wait behind that.
         self._posts, self._probes = _Threads(routes), _Threads(routes)
@@ -50,7 +50,7 @@ class App:
             return self._posts.respond(request)
         runtime, started = self._runtime, perf_counter()
         try:
-            answer = admit(request.body, runtime.policy.current, runtime.facts, self._ledger)
+            answer = admit(request.body, runtime.policy.current, runtime.facts, self._grants)
         except NotAReviewError as error:
             self.refused(Refusal(400, str(error)))
             return HttpResponse.text(400, str(error))

@@ -14,7 +14,13 @@ from webhook.kube.resources import PodRequests
 from webhook.policy.merge import MergedRules
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.memory.limits import pod_total, quota_charges, quota_objections
+from webhook.shaping.memory.limits import (
+    lacks_stated_memory,
+    pod_total,
+    quota_charges,
+    quota_objections,
+    refusal,
+)
 from webhook.shaping.memory.plan import MemoryPlan
 from webhook.shaping.placement.affinity import with_volumes
 from webhook.shaping.reasons import Reason
@@ -77,6 +83,9 @@ def claim_of(
     came, requests = memory.came, pod.requests(draft.request_bytes)
     unraised = {each[:2]: each.amount for each in quota_charges(memory.pod, came)}
     has_failed = any(each.record and not each.is_taken_back for each in memory.sizes.values())
+    is_refused = bool(pod.quotas or pod.ranges) and (
+        refusal(memory.pod, came) is not None or lacks_stated_memory(memory.pod, came)
+    )
     claim = Claim(
         pod_total(memory.pod, came),
         pod_total(pod, memory.before),
@@ -85,10 +94,11 @@ def claim_of(
         tuple((each, unraised.get(each[:2], 0)) for each in quota_charges(memory.pod, memory.after)),
         pinned=draft.pinned,
         has_siblings=pod.has_owner,
-        is_urgent=has_failed or any(quota_objections(memory.pod, came)),
+        is_urgent=has_failed or is_refused,
         is_counted=bool(memory.records.containers),
     )
-    if not nodes or draft.pinned:  # A listed node that cannot take the raised pod is passed over.
+    # A listed node that cannot take the raised pod is passed over, and a refused pod has nothing to lose.
+    if not nodes or draft.pinned or is_refused:
         return claim
     own_node = (
         "" if pod.is_stored else draft.spec.node_name or sole_node(with_volumes(draft.spec, pod.volume_terms))

@@ -21,14 +21,14 @@ from webhook.shaping.decision import Decision, Note, left_alone
 from webhook.shaping.input import PodInput, excess_to_match, input_of
 from webhook.shaping.placement.pinning import pin_ops
 from webhook.shaping.reasons import Reason
-from webhook.shaping.room import ANY_ROOM, Ledger, Room, room_for
+from webhook.shaping.room import ANY_ROOM, Grants, Room, room_for
 from webhook.shaping.steps import SharedDecision, shape
 
 _NO_RULES = Decision()
 _MIRROR = Decision(notes=(Note("kept", Reason.MIRROR, "a mirror pod only reflects a file on its node"),))
 _NO_CONTAINERS = Decision(notes=(Note("kept", Reason.NO_CONTAINERS, "the pod has no containers"),))
 
-_NO_GRANTS = Ledger()
+_NO_GRANTS = Grants()
 _MOST_TRIES = 4  # A narrower room can change a pod's rules or its nodes, and with them the room that it has.
 _MOST_REMEMBERED = 4 << 20  # the bytes, as JSON, of all inputs and their decisions
 _LARGEST_REMEMBERED = 16 * 1024
@@ -60,18 +60,18 @@ def decide(
     *,
     namespace: str = "",
     uid: str = "",
-    ledger: Ledger | None = _NO_GRANTS,
+    grants: Grants | None = _NO_GRANTS,
 ) -> Decision:
     """Returns what to do with a pod that is being created. The same arguments always give the same result.
 
     `namespace` defaults to the pod's own. `uid` is the request's, and picks among several listed nodes.
-    `ledger` has what was granted too lately for the facts to show it. With None, the pod is taken to have
+    `grants` has what was granted too lately for the facts to show it. With None, the pod is taken to have
     its place in the quotas and on the nodes already, as a stored pod is.
     """
     name = namespace or pod.metadata.namespace
     policy = policy.for_namespace(name)
     is_stored = bool(pod.metadata.uid)
-    decision = _decide(pod, policy, facts, name, uid, None if is_stored else ledger)
+    decision = _decide(pod, policy, facts, name, uid, None if is_stored else grants)
     is_contested = facts.contested and (name, pod.metadata.name) in facts.contested and not is_stored
     if is_contested and decision.patch and operator_of(pod.metadata):
         why = "its operator has deleted it and made it anew each time that it was changed"
@@ -82,7 +82,7 @@ def decide(
     return replace(decision, notes=(*decision.notes, warning), warnings=(*decision.warnings, warning))
 
 
-def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, ledger: Ledger | None) -> Decision:
+def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, grants: Grants | None) -> Decision:
     annotations = pod.metadata.annotations or ()
     if contract.MIRROR in annotations:
         return _MIRROR
@@ -100,7 +100,7 @@ def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, ledger:
     shared = _shape_once(shaped, policy, candidates, facts.nodes, trial_room)
     for _ in range(_MOST_TRIES if shared.decision.claim else 0):
         claims = (shared.decision.claim, shaped.room), (shared.trial_claim, trial_room)
-        rooms = [room_for(claim, room, name, facts, ledger) if claim else room for claim, room in claims]
+        rooms = [room_for(claim, room, name, facts, grants) if claim else room for claim, room in claims]
         if rooms[0] is shaped.room and rooms[1] is trial_room:
             break
         shaped, trial_room = replace(shaped, room=rooms[0]), rooms[1]

@@ -94,7 +94,7 @@ class _Account:
         self.grants.append((until, merged + amount))
 
 
-class Ledger:
+class Grants:
     """What one process has just granted. A burst of pods outruns the watches that would show that.
 
     A process cannot see the others' grants, so it takes each of the `processes` to have made as many.
@@ -112,7 +112,7 @@ class Ledger:
         account.settle(used, self._clock())
         return account.total * self.processes
 
-    def grant(self, claim: Claim, namespace: str, facts: Facts) -> None:
+    def add(self, claim: Claim, namespace: str, facts: Facts) -> None:
         """Counts a pod that is being admitted."""
         quotas, memory = facts.of(ResourceQuota, namespace), claim.requests.memory
         if claim.is_counted:
@@ -120,15 +120,15 @@ class Ledger:
         for (quota, resource, _, amount), _ in claim.charges:
             if quota in quotas and (used := quotas[quota].used.get(resource)) is not None:
                 amount = _growth(claim, resource) if claim.is_counted else amount
-                self._add((namespace, quota, resource), used, amount, QUOTA_SECONDS)
+                self._enter((namespace, quota, resource), used, amount, QUOTA_SECONDS)
         if free := _free_room(facts):
             for name in claim.pinned or (claim.own_node,):
                 if name in free.named:
-                    self._add(name, -free.named[name][0], ceil_mib(memory), NODE_SECONDS)
+                    self._enter(name, -free.named[name][0], ceil_mib(memory), NODE_SECONDS)
             if claim.pools:
-                self._add(claim.pools, -_total(claim, free), ceil_mib(memory), NODE_SECONDS)
+                self._enter(claim.pools, -_total(claim, free), ceil_mib(memory), NODE_SECONDS)
 
-    def _add(self, key: Hashable, used: int, amount: int, seconds: float) -> None:
+    def _enter(self, key: Hashable, used: int, amount: int, seconds: float) -> None:
         if amount <= 0:
             return
         now, account = self._clock(), self._accounts.pop(key, None) or _Account(used)
@@ -139,21 +139,21 @@ class Ledger:
             del self._accounts[next(iter(self._accounts))]
 
 
-def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, ledger: Ledger | None) -> Room:
+def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, grants: Grants | None) -> Room:
     """Returns `room` itself if a claim fits, and else a narrower one.
 
-    Without a ledger, the claim is held only against the size of the nodes, and not against what is in use.
+    Without `grants`, the claim is held only against the size of the nodes, and not against what is in use.
     """
-    free = _free_room(facts) if ledger else None
-    if ledger and free and claim.pinned:
-        full = [name for name in claim.pinned if not _has_room_on(name, claim, free, ledger)]
+    free = _free_room(facts) if grants else None
+    if grants and free and claim.pinned:
+        full = [name for name in claim.pinned if not _has_room_on(name, claim, free, grants)]
         if full:
             return replace(room, full=(*room.full, *full))
     if claim.after.request <= claim.came.request and claim.after.limit <= claim.came.limit:
         return room
-    narrower = list(_quota_rooms(claim, namespace, facts, ledger)) if ledger and claim.charges else []
+    narrower = list(_quota_rooms(claim, namespace, facts, grants)) if grants and claim.charges else []
     if claim.largest and claim.after.request > claim.came.request:
-        narrower += _node_rooms(claim, free, ledger)
+        narrower += _node_rooms(claim, free, grants)
     if not narrower:
         return room
     request, limit = (min(getattr(each, side) for each in (room, *narrower)) for side in ("request", "limit"))
@@ -163,17 +163,17 @@ def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, ledger: Led
     return replace(tightest, request=request, limit=limit, full=room.full)
 
 
-def _quota_rooms(claim: Claim, namespace: str, facts: Facts, ledger: Ledger) -> Iterator[Room]:
+def _quota_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> Iterator[Room]:
     """Yields the room under each quota that a raise would fill, or leave with too little for other pods."""
     quotas = facts.of(ResourceQuota, namespace)
     for (name, resource, hard, amount), unraised in claim.charges:
         if amount <= unraised or name not in quotas or (used := quotas[name].used.get(resource)) is None:
             continue
         is_memory = resource.endswith(".memory")
-        spare = hard - used - ledger.pending((namespace, name, resource), used)
+        spare = hard - used - grants.pending((namespace, name, resource), used)
         if is_memory and not claim.is_urgent:
             spare -= max(unraised, hard // _KEPT_FREE)
-            spare //= ledger.processes if claim.has_siblings else 1  # Each may be raising one just now.
+            spare //= grants.processes if claim.has_siblings else 1  # Each may be raising one just now.
         if claim.is_counted:  # What the first pass gave stays for as long as the quota would take it.
             spare = max(spare, min(amount - _growth(claim, resource), hard - used))
         if amount <= spare:
@@ -191,15 +191,15 @@ def _quota_rooms(claim: Claim, namespace: str, facts: Facts, ledger: Ledger) -> 
             )
 
 
-def _node_rooms(claim: Claim, free: FreeRoom | None, ledger: Ledger | None) -> Iterator[Room]:
+def _node_rooms(claim: Claim, free: FreeRoom | None, grants: Grants | None) -> Iterator[Room]:
     """Yields the room on the nodes, if a raise would leave the pod without one."""
     wanted = claim.requests.memory
     unraised = wanted - claim.after.request + claim.came.request
     if unraised > claim.largest:  # It waits for another kind of node in any case.
         return
     most = claim.largest
-    if free and ledger and wanted > claim.addable:
-        vacant = _vacant(claim, free, ledger, unraised)
+    if free and grants and wanted > claim.addable:
+        vacant = _vacant(claim, free, grants, unraised)
         if claim.is_counted:
             vacant = max(vacant, min(wanted - _growth(claim, "requests.memory"), _vacant(claim, free)))
         # A pod that would only be killed again may as well wait at the size that it needs.
@@ -215,13 +215,13 @@ def _node_rooms(claim: Claim, free: FreeRoom | None, ledger: Ledger | None) -> I
         yield Room(request, LARGEST, Reason.NEVER_FITS if is_too_large else Reason.NO_ROOM, cause + advice)
 
 
-def _vacant(claim: Claim, free: FreeRoom, ledger: Ledger | None = None, unraised: int = 0) -> int:
+def _vacant(claim: Claim, free: FreeRoom, grants: Grants | None = None, unraised: int = 0) -> int:
     """Returns the most bytes, up to what it wants, that the pod could request and still get a node now."""
     if claim.own_node in free.named:
         memory = free.named[claim.own_node][0]
-        return (memory - (ledger.pending(claim.own_node, -memory) if ledger else 0)) * MIB
+        return (memory - (grants.pending(claim.own_node, -memory) if grants else 0)) * MIB
     pools, total = [free.pools[each] for each in claim.pools], _total(claim, free)
-    pending = ledger.pending(claim.pools, -total) if ledger else 0
+    pending = grants.pending(claim.pools, -total) if grants else 0
     if claim.own_node:  # It may be any of these nodes.
         least = (min(each.nodes)[0] if 0 < len(each.nodes) < MOST_LISTED else 0 for each in pools)
         return (min(least, default=0) - pending) * MIB
@@ -238,12 +238,12 @@ def _vacant(claim: Claim, free: FreeRoom, ledger: Ledger | None = None, unraised
     return min(size, total - pending - kept) * MIB
 
 
-def _has_room_on(name: str, claim: Claim, free: FreeRoom, ledger: Ledger) -> bool:
+def _has_room_on(name: str, claim: Claim, free: FreeRoom, grants: Grants) -> bool:
     if name not in free.named:
         return True
     memory, cpu = free.named[name]
     return (
-        claim.requests.memory <= (memory - ledger.pending(name, -memory)) * MIB and claim.requests.cpu <= cpu
+        claim.requests.memory <= (memory - grants.pending(name, -memory)) * MIB and claim.requests.cpu <= cpu
     )
 
 

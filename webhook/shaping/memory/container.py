@@ -101,7 +101,7 @@ class Sizer:
         if size is None or not is_allowed:
             return None, self._noted(jvm, need, terms)
 
-        is_tighter = self.original.is_looser_than(size.amounts)
+        is_tighter, unmeasured = self.original.is_looser_than(size.amounts), size.size
         size = self._by_oom_record(jvm, size, basis, most)
         if terms and size.has_limit:
             size = self._by_measured_use(terms, size, most)
@@ -116,6 +116,10 @@ class Sizer:
                 why = f"its heap has been grown to {was_grown}Mi already"
                 size = replace(size, size=self.now.larger, why=why, raised=0, heap=0, grown=0)
         if is_tighter and need and (failure := self._record(basis)):
+            if size.measured and failure.killed < ceil_mib(
+                unmeasured
+            ):  # Measured sizing undoes its own cuts.
+                failure = replace(failure, killed=0)
             size = self._after_failure_at_our_limit(jvm, need, size, failure, most)
         if not (size := self._with_request_kept(jvm, size)):
             return None, self._noted(jvm, need, terms)

@@ -45,6 +45,15 @@ def wants_limit(pod: PodInput) -> bool:
     )
 
 
+def lacks_stated_memory(pod: PodInput, containers: Sequence[Amounts]) -> bool:
+    """Says whether a quota wants of every container a memory request or limit that one of these lacks."""
+    wanted = {each.resource for each in quota_charges(pod, containers)}
+    return not pod.spec.resources and any(
+        ("requests.memory" in wanted and not each.request) or ("limits.memory" in wanted and not each.limit)
+        for each in containers
+    )
+
+
 def raised_pod_level(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
     """Returns `spec.resources` with room for these containers. What it does not set stays unset."""
     level = pod.spec.resources or Resources()

@@ -32,7 +32,7 @@ spec:
         dyn(object.spec)[?key] == dyn(oldObject.spec)[?key]))
     - message: podshaper may only raise a container's memory
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.containers.all(new, variables.oldContainers.all(old, old.name != new.name || (
           new.?resizePolicy == old.?resizePolicy &&
           ['requests', 'limits'].all(side,
