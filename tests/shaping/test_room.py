@@ -28,9 +28,9 @@ def quota(used, hard="10Gi", resource="requests.memory", known=None, **spec):
     return with_objects(known or facts(), found | {"status": {"used": {resource: used}}})
 
 
-def cluster(*free, labels=None, named=None, **known):
+def cluster(*free, labels=None, named=None, vague=(), **known):
     """Has one pool of 16Gi nodes with this many MiB free on each. `named` has those of the policy's nodes."""
-    summary = nodes(pool(16, **labels or {}), **{name: pool(16) for name in named or ()})
+    summary = nodes(pool(16, **labels or {}), vague=vague, **{name: pool(16) for name in named or ()})
     vacancy = Vacancy(tuple((each, 8000) for each in free), sum(free))
     room = FreeRoom((vacancy,), {name: (each, 8000) for name, each in (named or {}).items()})
     return replace(facts(nodes=summary, **known), free_room=room)
@@ -109,6 +109,7 @@ def test_each_of_two_replicas_spends_only_its_share_of_a_quota():
         (cluster(100, labels={"karpenter.sh/nodepool": "a"}), {}, []),
         (cluster(100), {"nodeSelector": {"pool": "at-zero"}}, []),
         (cluster(9000, 1000), {"nodeName": "either"}, ["no-room"]),
+        (cluster(9000, 1000, vague=["id"]), {"nodeSelector": {"id": "7"}}, ["no-room"]),
         (cluster(9000, 3000), {"nodeName": "either"}, []),
         (cluster(9000, named={"a": 1000}), {"nodeName": "a"}, ["no-room"]),
     ],

@@ -4,7 +4,7 @@ It finds contradictions only. Whether a suitable node exists today is for `kube.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import REQUIRED, TERM_PARTS, Expression, expressions, required_terms, satisfies
@@ -57,16 +57,25 @@ def constrained_labels(spec: PodSpec) -> set[str]:
     return {*(spec.node_selector or ()), *required}
 
 
+def allowed_values(spec: PodSpec, keys: Container[str]) -> list[str]:
+    """Returns the values to which a pod's selector or affinity confines these labels, if every term does."""
+    if selected := [value for key, value in (spec.node_selector or {}).items() if key in keys]:
+        return selected[:1]
+    terms = [
+        next((values for key, how, values in _node_requirements(term) if key in keys and how == "In"), [])
+        for term in required_terms(spec.affinity)
+    ]
+    return list(dict.fromkeys(value for each in terms for value in each)) if all(terms) else []
+
+
+def named_nodes(spec: PodSpec) -> list[str]:
+    """Returns the only nodes that a pod's selector or affinity allows, if they name them."""
+    return allowed_values(spec, (_NAME, HOSTNAME))
+
+
 def sole_node(spec: PodSpec) -> str:
-    """Returns the name of the only node that a pod's selector or affinity allows, if they name one."""
-    if name := (spec.node_selector or {}).get(HOSTNAME):
-        return name
-    terms = [_node_requirements(term) for term in required_terms(spec.affinity)]
-    named = {
-        next((v[0] for key, how, v in each if key in (_NAME, HOSTNAME) and how == "In" and len(v) == 1), "")
-        for each in terms
-    }
-    return named.pop() if len(named) == 1 else ""
+    """Returns the only node that a pod's selector or affinity allows, if they name one."""
+    return names[0] if len(names := named_nodes(spec)) == 1 else ""
 
 
 def topology_keys(spec: PodSpec) -> set[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook.kube.constraints import constraints_size, sole_node
+from webhook.kube.constraints import allowed_values, constraints_size, named_nodes
 from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary
 from webhook.kube.pod import PodSpec
 from webhook.kube.quantity import format_cores
@@ -30,6 +30,7 @@ TOO_INTRICATE = "the pod has too many selector keys, affinity terms or toleratio
 
 _NO_NODE = "no node or node shape suits its selector, affinity and tolerations"
 _KARPENTER_POOL = "karpenter.sh/nodepool"  # Karpenter adds a node like these for a pod that finds no room.
+_MOST_NAMED = 64
 _MOST_STEPS = 100_000  # This bounds the work of holding one pod against nodes. A step is about a microsecond.
 
 
@@ -100,25 +101,27 @@ def claim_of(
     # A listed node that cannot take the raised pod is passed over, and a refused pod has nothing to lose.
     if not nodes or draft.pinned or is_refused:
         return claim
-    own_node = (
-        "" if pod.is_stored else draft.spec.node_name or sole_node(with_volumes(draft.spec, pod.volume_terms))
-    )
-    pools = usable_pools(pod, draft, rules, nodes).pools or ()
+    spec = with_volumes(draft.spec, pod.volume_terms)
+    own = () if pod.is_stored else (spec.node_name,) if spec.node_name else named_nodes(spec)[:_MOST_NAMED]
     pools = [
-        each for each in pools if requests.cpu <= each.cpu and (not own_node or each.may_have_node(own_node))
+        each
+        for each in usable_pools(pod, draft, rules, nodes).pools or ()
+        if requests.cpu <= each.cpu and (not own or any(map(each.may_have_node, own)))
     ]
     largest = max((each.memory for each in pools), default=0)
     denies = rules.capacity and rules.capacity.action == "deny" and pod.controller_is_live
     if denies and any(each.need > largest - requests.memory + each.request for each in memory.needs):
         return claim  # The rule wants a pod denied, and not left as it came, if no node holds what it needs.
     places = {id(each): index for index, each in enumerate(nodes.pools)}
+    is_confined = bool(own or allowed_values(spec, nodes.vague))
     addable = (each for each in pools if id(each) not in places or _KARPENTER_POOL in each.labels)
     return replace(
         claim,
         pools=tuple([places[id(each)] for each in pools if id(each) in places]),
         largest=largest,
-        addable=0 if own_node else max((each.memory for each in addable), default=0),
-        own_node=own_node,
+        addable=0 if is_confined else max((each.memory for each in addable), default=0),
+        own_nodes=tuple(own),
+        is_confined=is_confined,
     )
 
 

@@ -46,7 +46,10 @@ class Claim(Struct, frozen=True, gc=False):
     pools: tuple[int, ...] = ()  # the places, in the summary, of the pools that it may use
     largest: int = 0  # the most that it could have on an empty node; zero if that is not known
     addable: int = 0  # the most that it could have on a node that an autoscaler would add
-    own_node: str = ""  # the one node that it can run on, whatever the policy says
+    own_nodes: tuple[str, ...] = ()  # the only nodes that it can run on, if it names them
+    is_confined: bool = (
+        False  # It can use only some nodes of those pools, and the summary does not say which.
+    )
     pinned: tuple[str, ...] = ()  # the nodes that the policy binds it to
     has_siblings: bool = False  # It has an owner, which may be making more like it.
     is_urgent: bool = False  # It would not run as it came, so it may take all that is left.
@@ -122,7 +125,7 @@ class Grants:
                 amount = _growth(claim, resource) if claim.is_counted else amount
                 self._enter((namespace, quota, resource), used, amount, QUOTA_SECONDS)
         if free := _free_room(facts):
-            for name in claim.pinned or (claim.own_node,):
+            for name in claim.pinned or claim.own_nodes:
                 if name in free.named:
                     self._enter(name, -free.named[name][0], ceil_mib(memory), NODE_SECONDS)
             if claim.pools:
@@ -210,19 +213,18 @@ def _node_rooms(claim: Claim, free: FreeRoom | None, grants: Grants | None) -> I
         cause = (
             f"no node that it may use {'is large enough' if is_too_large else 'is known to have room now'}"
         )
-        advice = "" if claim.own_node else "; list any that an autoscaler would add in capacity.nodeShapes"
+        advice = "" if claim.is_confined else "; list any that an autoscaler would add in capacity.nodeShapes"
         request = _less(claim.after.request, wanted - most, claim.came.request)
         yield Room(request, LARGEST, Reason.NEVER_FITS if is_too_large else Reason.NO_ROOM, cause + advice)
 
 
 def _vacant(claim: Claim, free: FreeRoom, grants: Grants | None = None, unraised: int = 0) -> int:
     """Returns the most bytes, up to what it wants, that the pod could request and still get a node now."""
-    if claim.own_node in free.named:
-        memory = free.named[claim.own_node][0]
-        return (memory - (grants.pending(claim.own_node, -memory) if grants else 0)) * MIB
+    if claim.own_nodes and all(name in free.named for name in claim.own_nodes):
+        return max(_free_on(name, free, grants) for name in claim.own_nodes)
     pools, total = [free.pools[each] for each in claim.pools], _total(claim, free)
     pending = grants.pending(claim.pools, -total) if grants else 0
-    if claim.own_node:  # It may be any of these nodes.
+    if claim.is_confined:
         least = (min(each.nodes)[0] if 0 < len(each.nodes) < MOST_LISTED else 0 for each in pools)
         return (min(least, default=0) - pending) * MIB
     size = ceil_mib(claim.requests.memory)
@@ -238,13 +240,16 @@ def _vacant(claim: Claim, free: FreeRoom, grants: Grants | None = None, unraised
     return min(size, total - pending - kept) * MIB
 
 
+def _free_on(name: str, free: FreeRoom, grants: Grants | None) -> int:
+    """Returns the bytes that are free on one of the policy's nodes."""
+    memory = free.named[name][0]
+    return (memory - (grants.pending(name, -memory) if grants else 0)) * MIB
+
+
 def _has_room_on(name: str, claim: Claim, free: FreeRoom, grants: Grants) -> bool:
     if name not in free.named:
         return True
-    memory, cpu = free.named[name]
-    return (
-        claim.requests.memory <= (memory - grants.pending(name, -memory)) * MIB and claim.requests.cpu <= cpu
-    )
+    return claim.requests.memory <= _free_on(name, free, grants) and claim.requests.cpu <= free.named[name][1]
 
 
 def _free_room(facts: Facts) -> FreeRoom | None:
