@@ -39,17 +39,14 @@ class Scene:
         return [each.name for each in self.bench.context.digest.last_good.contested]
 
 
-def test_a_pod_is_contested_from_its_third_short_life_until_it_has_been_gone_for_a_week():
+def test_a_pod_is_contested_from_its_third_short_life_for_a_day():
     scene, found = Scene(), []
     for _ in range(3):
         scene.live()
         found.append(scene.contested())
     assert found == [[], [], ["app"]]
 
-    scene.show(is_shaped=False)
-    scene.bench.clock.elapsed += 2 * FORGET_SECONDS
-    assert scene.contested() == ["app"]
-    scene.live(FORGET_SECONDS, is_shaped=False)
+    scene.bench.clock.elapsed += FORGET_SECONDS
     assert scene.contested() == []
 
 

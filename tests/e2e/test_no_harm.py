@@ -30,7 +30,7 @@ from webhook.kube import contract, paths
 from webhook.kube.constraints import HOSTNAME
 from webhook.kube.selectors import REQUIRED
 
-SEED, CASES = (int(os.environ.get(f"NO_HARM_{name}", value)) for name, value in (("SEED", 1), ("CASES", 150)))
+SEED, CASES = (int(os.environ.get(f"NO_HARM_{name}", value)) for name, value in (("SEED", 1), ("CASES", 300)))
 
 NODE_LABELS = {"pool": ("a", "b", None), "zone": ("x", "y", None), "cores": ("4", "16")}
 NODES = {
@@ -72,10 +72,7 @@ HARD = [
 ]
 BOUNDS = [{"min": "900Mi"}, {"max": "1.1Gi"}, {"max": "5Gi"}, {"maxLimitRequestRatio": "2"}]
 DEFAULTS = [{"default": "4Gi"}, {"default": "512Mi"}, {"default": "6Gi", "defaultRequest": "256Mi"}]
-IN_USE = {
-    "requests.memory": ("12Gi", ("0", "6Gi", "9Gi", "11Gi")),
-    "limits.memory": ("16Gi", ("8Gi", "14Gi")),
-}
+IN_USE = {"requests.memory": ("40Gi", ("0", "28Gi", "31Gi")), "limits.memory": ("60Gi", ("44Gi", "50Gi"))}
 OWNER = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "app", "uid": "1"}
 
 

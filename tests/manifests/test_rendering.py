@@ -202,7 +202,7 @@ def test_by_default_there_is_a_controller_that_writes_only_events_outside_its_na
         ({}, set()),
         ({"enabled": True}, {"patch-pods", "release-gates"}),
         ({"patchPods": True}, {"patch-pods", "release-gates"}),
-        ({"repair": True}, {"resize-pods", "evict-pods"}),
+        ({"repair": True}, {"repair-pods", "evict-pods"}),
         ({"enabled": False, "patchPods": True, "repair": True}, set()),
     ],
 )
@@ -219,6 +219,15 @@ def test_a_component_leaves_the_admission_policies_out_for_an_older_cluster(rend
     dropped = render(repair).keys() - render(with_components(tmp_path, repair, "no-confinement")).keys()
     assert dropped == {key for key in render(repair) if key[0].startswith(POLICY_KIND)}
     assert len(dropped) == 6
+
+
+@pytest.mark.parametrize("components", [("resize-pods", "repair"), ("repair", "resize-pods")])
+def test_the_components_that_share_a_right_may_both_be_listed(render, tmp_path, components):
+    objects = render(with_components(tmp_path, BASE, *components))
+    bindings = [each["spec"] for (kind, _), each in objects.items() if kind == f"{POLICY_KIND}Binding"]
+    policies = [objects[POLICY_KIND, each["policyName"]]["spec"] for each in bindings]
+    confined = {each["matchConstraints"]["resourceRules"][0]["resources"][0] for each in policies}
+    assert confined >= {"pods/resize", "pods/eviction"}
 
 
 def test_the_webhook_is_told_how_many_replicas_share_a_quota(render):

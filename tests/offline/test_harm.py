@@ -45,3 +45,10 @@ def test_a_main_container_is_not_sized_as_the_kafka_in_its_init_container():
 def test_two_jobs_whose_names_end_in_words_without_a_vowel_are_two_workloads():
     text = run("explain", "--policy", HARM / "words-as-ids.policy.yaml", HARM / "words-as-ids.yaml").stdout
     assert ("'Job/load-pgsql'" in text, "'Job/load-https'" in text) == (True, True)
+
+
+def test_a_request_that_an_autoscaler_goes_by_is_written_out_before_its_limit_is_raised():
+    text = (HARM / "memory-autoscaler.yaml").read_text()
+    text = text.replace("{requests: {memory: 512Mi}, limits: {memory: 4Gi}}", "{limits: {memory: 512Mi}}")
+    _, deployment = yaml.safe_load_all(run("mutate", "-", input=text).stdout)
+    assert memory(deployment["spec"]["template"]["spec"]["containers"][0]) == (512, 896)

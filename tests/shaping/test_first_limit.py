@@ -36,7 +36,8 @@ def test_it_has_room_for_direct_memory(heap, size):
         (java("-XX:ReservedCodeCacheSize=64m"), 2432),
         (container(env=[{"name": "JAVA_OPTS", "value": "-Xmx1g -XX:MaxMetaspaceSize=512m"}]), 2944),
         (container(command=["sh", "-c", "java -Xmx1g A && java -Xmx64m -XX:MaxMetaspaceSize=512m B"]), 2944),
-        (container(command=["sh", "-c", "python prepare.py; exec java -Xmx1g App"]), 2432),
+        (container(command=["sh", "-c", "mkdir /tmp/a; exec java -Xmx1g App"]), 2432),
+        (java(f"-Dio.netty.maxDirectMemory={GIB}"), 3456),
         (container(env=OPTS, args=["--port=80"]), 2432),
         (container(env=OPTS, image="tomcat:10", command=["catalina.sh", "run"]), 2432),
         (java(limit="1Gi"), 1408),
@@ -60,6 +61,9 @@ def test_it_has_room_for_what_the_flags_state(main, size):
         container(command=["sh", "-c", "python worker.py & exec java -Xmx1g App"]),
         container(env=[{"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"}], envFrom=[{"secretRef": {}}]),
         java(readinessProbe={"exec": {"command": ["sh", "-c", "jcmd 1 VM.uptime | grep s"]}}),
+        container(command=["sh", "-c", "python train.py && exec java -Xmx1g App"]),
+        java(livenessProbe={"exec": {"command": ["sh", "-c", '[ "$(echo $(nodetool status))" = UP ]']}}),
+        java(livenessProbe={"exec": {"command": ["keytool", "-list"]}}),
         java(startupProbe={"exec": {"command": ["/opt/bin/check.sh"]}}),
         java(lifecycle={"preStop": {"exec": {"command": ["nodetool", "drain"]}}}),
     ],
@@ -86,6 +90,7 @@ def test_a_heap_that_is_not_the_commands_is_no_ground_for_a_cut():
     "probe",
     [
         {"httpGet": {"port": 80}},
+        {"exec": {"command": ["sh", "-c", '[ "$(curl -s localhost | jq .up)" = true ]']}},
         {"exec": {"command": ["/bin/grpc_health_probe", "-addr=:80"]}},
         {"exec": {"command": ["sh", "-c", "pgrep java && curl -f localhost || exit 1"]}},
     ],
@@ -187,3 +192,18 @@ def test_an_exhausted_heap_takes_the_limit_back_only_if_it_may_have_followed_it(
     assert after({"exhausted": 1024}, container(env=OPTS)) == (2432, None)
     assert after({"exhausted": 1024}, container(env=OPTS), {"max": "8Gi", "oom": {}}) == (2432, None)
     assert after({"exhausted": 1024}, java()) == (2432, 2432)
+
+
+def test_a_pod_maximum_forces_a_limit_only_on_a_pod_that_has_none():
+    known, main = (
+        facts(ranges=(MemoryRange("lr", "Pod", max=32 * GIB),)),
+        container(env=OPTS, args=["celery"]),
+    )
+    assert shape(pod(main, container("log", limit="128Mi")), known=known).memory() == NO_LIMIT
+    assert shape(pod(main), known=known).memory() == (1408, 1408)
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("-Xms$(R)m", (512, 2048)), ("-Drequest=$(R)", (2048, 2048))])
+def test_a_request_stays_only_if_a_size_is_made_from_it(flag, expected):
+    env = [{"name": "R", "valueFrom": {"resourceFieldRef": {"resource": "requests.memory"}}}]
+    assert shape(pod(java(flag, env=env, request="512Mi", limit="2Gi"))).memory() == expected

@@ -110,6 +110,7 @@ def test_each_of_two_replicas_spends_only_its_share_of_a_quota():
         (cluster(100), {"nodeSelector": {"pool": "at-zero"}}, []),
         (cluster(9000, 1000), {"nodeName": "either"}, ["no-room"]),
         (cluster(9000, 1000, vague=["id"]), {"nodeSelector": {"id": "7"}}, ["no-room"]),
+        (cluster(1000, labels={"kubernetes.io/hostname": "ip-1"}), {"nodeName": "i-0abc"}, ["no-room"]),
         (cluster(9000, 3000), {"nodeName": "either"}, []),
         (cluster(9000, named={"a": 1000}), {"nodeName": "a"}, ["no-room"]),
     ],
@@ -246,3 +247,25 @@ def test_a_rule_never_rules_out_the_one_node_that_a_pod_names():
 def test_a_pod_that_its_quota_would_refuse_as_it_came_is_sized_however_full_the_nodes_are():
     known = quota("0", resource="limits.memory", known=cluster(100))
     assert shape(pod(container(heap="1g")), known=known).memory() == (2432, 2432)
+
+
+def test_a_first_pass_that_fills_a_quota_does_not_keep_the_second_from_taking_its_size_back():
+    webhook, known = Webhook(), quota("0", "5Gi", "limits.memory")
+    obj = pod(container(heap="1g", request="4Gi", limit="8Gi"))
+    webhook.admit(obj, known)
+    scaled = shape(obj, known=known).pod  # The Vertical Pod Autoscaler keeps the ratio that it finds.
+    scaled["metadata"]["annotations"]["vpaUpdates"] = "yes"
+    scaled["spec"]["containers"] = [container(heap="1g", request="1Gi", limit="1Gi")]
+    assert [op.value for op in webhook.admit(scaled, known).patch if "/limits" in op.path] == ["2048Mi"]
+
+
+def test_a_pool_that_has_no_node_yet_is_taken_to_be_no_larger_than_the_others():
+    obj = pod(container(heap="2g", request="3Gi", limit="20Gi"), nodeSelector={"pool": "at-zero"})
+    assert shape(obj, known=cluster(9000)).memory() == (3072, 20480)
+
+
+def test_a_second_pass_does_not_find_a_node_filled_by_the_pod_itself():
+    rule, known = {"placement": {"nodeName": "a"}}, cluster(9000, named={"a": 600})
+    webhook, obj = Webhook(rule=rule), service(schedulingGates=[{"name": "example.com/queue"}])
+    webhook.admit(obj, known)
+    assert webhook.admit(shape(obj, rule, known=known).pod, known).warnings == ()

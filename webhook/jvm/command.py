@@ -6,7 +6,7 @@ be followed, `general` makes a guess.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ _JAVA_WORD = re.compile(r"""(?<![^\s/;&|("'`])java(?![^\s"'])|-Xmx|-XX:MaxHeapSi
 
 # A script that names none of these only waits or prepares, as far as we can tell.
 _STARTS_PROGRAM = re.compile(r"(?:^|[;&|]|\b(?:then|do|else))\s*(?:exec |[$.\w-]*/|\S+\.sh\b)", re.MULTILINE)
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 _DEFAULT_SHARE = HeapShare(25, is_assumed=True)
 
 _JAVA = frozenset({"java", "java.exe"})
@@ -90,10 +91,21 @@ def starts_no_jvm(command: Sequence[str], env: Environment) -> bool:
         if argv and _program_name(argv[0]) in _SHELLS and (script := _inline_script(argv)):
             starts = shell.follow(script[0], script[1:], env, ignored=_NOT_JVMS)
             commands = [_unwrap(each.argv, each.env)[0] for each in starts]
+            if not all(starts_no_jvm(("sh", "-c", each), env) for each in _substitutions(script[0], env)):
+                return False
             return all(_program_name(each[0]) in _NOT_JVMS for each in commands if each)
     except Unknown:
         return False
     return bool(argv) and _program_name(argv[0]) in _NOT_JVMS
+
+
+def _substitutions(script: str, env: Environment) -> Iterator[str]:
+    """Yields the commands whose output a script uses, the innermost first. `$(NAME)` may be a variable."""
+    while found := _SUBSTITUTION.search(script):
+        env.budget.spend(4, len(script))
+        if (command := found[1] or found[2] or "") not in env.declared:
+            yield command
+        script = f"{script[: found.start()]}0{script[found.end() :]}"
 
 
 def may_be_jvm(container: Container, declared: dict[str, EnvVar]) -> bool:
@@ -211,7 +223,7 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
         argv, inner = _unwrap(start.argv, start.env)
         name = _program_name(argv[0]) if argv else ""
         if not argv or name in _NOT_JVMS:
-            has_company |= start.concurrent and name in _INTERPRETERS
+            has_company |= name in _INTERPRETERS
             continue
         jvm = _read_command(argv, inner, depth)
         if name in _JAVA and jvm is None:
@@ -229,7 +241,7 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
     if ends_unseen or (concurrent and len(jvms) + len(unseen) > 1):
         raise Unknown("the shell script may start several JVMs")
     jvm = _largest(jvms, conditional=conditional)
-    return replace(jvm, doubt="its script runs another program beside the JVM") if has_company else jvm
+    return replace(jvm, doubt="its script also runs an interpreter") if has_company else jvm
 
 
 def _runs_java(argv: list[str]) -> bool:

@@ -56,6 +56,7 @@ _MIB = 1 << 20
 _SIZE = re.compile(r"(?:0[xX]([0-9a-fA-F]{1,20})|([0-9]{1,24}))([kKmMgGtT]?)")
 _SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 _NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,20})?")
+_NETTY_CAP = re.compile(r"-Dio\.netty\.maxDirectMemory=([0-9]{1,18})")  # This is beside the JVM's own cap.
 _ADDRESS_SPACE = 1 << 47
 
 _SHORT_FORMS = {"-Xmx": "MaxHeapSize", "-Xms": "InitialHeapSize", "-Xmn": "NewSize", "-Xss": "StackSize"}
@@ -140,6 +141,7 @@ class _Flags:
         # This is why the default heap cannot be worked out. It matters only if nothing sets the heap.
         self._doubt: tuple[HeapCause, OptionPlace | None] | None = None
         self._hidden_caps: set[str] = set()
+        self._reads_memory = False
 
     def add(self, options: Iterable[str], place: OptionPlace) -> None:
         """Takes the options of one place, which beat all that were added before."""
@@ -153,6 +155,8 @@ class _Flags:
             elif option.startswith("-XX:"):
                 name, _, value = option[4:].partition("=")
                 self._set(name, value, place)
+            elif found := _NETTY_CAP.fullmatch(option):
+                self._sizes["Netty"] = int(found[1])
             elif option == HIDDEN and place.kind is not PlaceKind.COMMAND_LINE:
                 self._hide(HeapCause.HIDDEN_VARIABLE, place)
             elif is_hidden(option) and not option.startswith(_VALUE_PREFIXES):
@@ -165,7 +169,8 @@ class _Flags:
         hidden = min(self._hidden_caps - sizes.keys(), default="")
         jvm = replace(
             reading.jvm,
-            non_heap=sizes.get("MaxMetaspaceSize", 0) + code_cache,
+            non_heap=sizes.get("MaxMetaspaceSize", 0) + sizes.get("Netty", 0) + code_cache,
+            reads_memory=self._reads_memory,
             doubt=hidden and f"its -XX:{hidden} is set at run time",
         )
         return replace(reading, jvm=jvm)
@@ -205,6 +210,7 @@ class _Flags:
             (self._collectors.add if name[0] == "+" else self._collectors.discard)(name[1:])
         elif is_hidden(value):
             self._sizes.pop(name, None)
+            self._reads_memory |= LIMIT in value
             if name in _CAPS:
                 self._hidden_caps.add(name)
             if name in _SHARES or name in _FLOORS or name == "MaxRAM":

@@ -98,7 +98,9 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     is_configured: bool = False
     """This is True if the heap comes from Spark's or Flink's configuration, which the pod may not show."""
     non_heap: int = 0
-    """The stated metaspace, and as much of a stated code cache as is above the default."""
+    """The stated metaspace, Netty's own cap, and as much of a stated code cache as is above the default."""
+    reads_memory: bool = False
+    """True if a size such as -Xms is made from the container's own request or limit."""
     by_script: bool = False
     """True if the heap reaches the JVM only if the image's own script passes it on."""
     doubt: str = ""
@@ -130,6 +132,7 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
             self,
             direct=max(each.direct for each in jvms),
             non_heap=max(each.non_heap for each in jvms),
+            reads_memory=any(each.reads_memory for each in jvms),
             doubt=max(each.doubt for each in jvms),
         )
 

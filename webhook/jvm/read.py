@@ -70,7 +70,8 @@ def handlers_may_start_jvm(container: Container, budget: WorkBudget) -> bool:
     if not (commands := container.handler_commands):
         return False
     env = Environment(container, {entry.name: entry for entry in container.env}, budget)
-    return not all(command.starts_no_jvm(each, env) for each in commands)
+    # Beside a server's start, keytool is only a brief step. Here it is a second JVM like any other.
+    return any("keytool" in " ".join(each) or not command.starts_no_jvm(each, env) for each in commands)
 
 
 def _may_be_replaced(jvm: Jvm, pod: Pod, at: int, knowledge: Knowledge, budget: WorkBudget) -> bool:

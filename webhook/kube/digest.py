@@ -94,7 +94,12 @@ class ContestedPod(View, frozen=True):
 
     namespace: str
     name: str
-    seen: int  # when there last was a pod of this name, in Unix seconds
+    operator: str  # its owner's uid
+    seen: int  # when that was noticed, in Unix seconds
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.namespace, self.name, self.operator
 
 
 class Digest(View, frozen=True):

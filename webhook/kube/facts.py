@@ -71,7 +71,7 @@ class Facts(Struct, frozen=True):
     controller_can_release: bool = True
     controller_can_create_groups: bool = True
     free_room: FreeRoom | None = None  # It is current only while the controller is live.
-    contested: frozenset[Key] = frozenset()  # the pods whose operators make them anew when they are shaped
+    contested: frozenset[tuple[str, str, str]] = frozenset()  # the key of each `ContestedPod`
 
     def namespace(self, name: str) -> NamespaceFacts:
         return self.namespaces.get(name, UNKNOWN_NAMESPACE)
@@ -104,7 +104,7 @@ class Facts(Struct, frozen=True):
             lessons=arranged(digest.history),
             nodes=digest.nodes,
             free_room=digest.free_room,
-            contested=frozenset(Key(each.namespace, each.name) for each in digest.contested),
+            contested=frozenset(each.key for each in digest.contested),
             controller_can_release=digest.can_release,
             controller_can_create_groups=digest.can_create_groups,
         )

@@ -1,6 +1,6 @@
 """This module describes nodes, as far as they decide whether a pod can run on one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import field
 
@@ -38,10 +38,6 @@ class NodePool(View, frozen=True):
         """Says whether a pod with these requests fits on one of these nodes while that is empty."""
         return requests.memory <= self.memory and requests.cpu <= self.cpu
 
-    def may_have_node(self, name: str) -> bool:
-        """Says whether the node of this name may be one of these, by its label for its hostname."""
-        return self.labels.get(HOSTNAME, name) in (name, name.partition(".")[0])
-
     def tolerated(self, spec: PodSpec, effects: tuple[str, ...] = ("NoSchedule", "NoExecute")) -> bool:
         """Says whether a pod tolerates every taint of these nodes that has one of these effects."""
         tolerations = spec.tolerations or ()
@@ -77,6 +73,12 @@ class NodePool(View, frozen=True):
             return False
         terms = required_terms(spec.affinity)
         return not terms or any(map(holds, terms))
+
+
+def pools_having(names: Sequence[str], pools: list[NodePool]) -> list[NodePool]:
+    """Returns the pools that these nodes may be in. A node's hostname label is not always its name."""
+    hostnames = {each for name in names for each in (name, name.partition(".")[0])}
+    return [each for each in pools if each.labels.get(HOSTNAME) in hostnames] or pools
 
 
 class NodeSummary(View, frozen=True):

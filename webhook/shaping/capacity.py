@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from webhook.kube.constraints import allowed_values, constraints_size, named_nodes
-from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary
+from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary, pools_having
 from webhook.kube.pod import PodSpec
 from webhook.kube.quantity import format_cores
 from webhook.kube.resources import PodRequests
@@ -103,15 +103,15 @@ def claim_of(
         return claim
     spec = with_volumes(draft.spec, pod.volume_terms)
     own = () if pod.is_stored else (spec.node_name,) if spec.node_name else named_nodes(spec)[:_MOST_NAMED]
-    pools = [
-        each
-        for each in usable_pools(pod, draft, rules, nodes).pools or ()
-        if requests.cpu <= each.cpu and (not own or any(map(each.may_have_node, own)))
-    ]
+    usable = pools_having(own, usable_pools(pod, draft, rules, nodes).pools or [])
+    pools = [each for each in usable if requests.cpu <= each.cpu]
     largest = max((each.memory for each in pools), default=0)
     denies = rules.capacity and rules.capacity.action == "deny" and pod.controller_is_live
     if denies and any(each.need > largest - requests.memory + each.request for each in memory.needs):
         return claim  # The rule wants a pod denied, and not left as it came, if no node holds what it needs.
+    if not pools:  # Its nodes are yet to come. We take them to be no larger than any that the cluster has.
+        largest = max((each.memory for each in nodes.pools), default=0)
+        return replace(claim, largest=largest, addable=largest)
     places = {id(each): index for index, each in enumerate(nodes.pools)}
     is_confined = bool(own or allowed_values(spec, nodes.vague))
     addable = (each for each in pools if id(each) not in places or _KARPENTER_POOL in each.labels)

@@ -72,8 +72,8 @@ def decide(
     policy = policy.for_namespace(name)
     is_stored = bool(pod.metadata.uid)
     decision = _decide(pod, policy, facts, name, uid, None if is_stored else grants)
-    is_contested = facts.contested and (name, pod.metadata.name) in facts.contested and not is_stored
-    if is_contested and decision.patch and operator_of(pod.metadata):
+    is_contested = facts.contested and (name, pod.metadata.name, operator_of(pod.metadata)) in facts.contested
+    if is_contested and decision.patch and not is_stored:
         why = "its operator has deleted it and made it anew each time that it was changed"
         decision = left_alone(Reason.CONTESTED, why, decision.rules)
     if not policy.team_error:

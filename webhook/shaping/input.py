@@ -63,7 +63,7 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     # These two are looked at only where the container may be given its first limit.
     in_memory: int | None = 0  # the bytes of the memory volumes that it mounts; None if they have no bound
     has_jvm_handler: bool = False  # A probe or a hook may start a JVM.
-    reads_request: bool = False  # It may be a JVM of no fixed heap, and a variable holds its memory request.
+    reads_request: bool = False  # A variable holds its memory request, and its JVM's sizes may follow that.
 
     @property
     def title(self) -> str:
@@ -214,7 +214,7 @@ def _find_other_uses(
             volumes = memory_volumes(pod.spec.volumes) if volumes is None else volumes
             in_memory, has_handler = mounted_memory(whole, volumes), handlers_may_start_jvm(whole, budget)
             containers[index] = each = replace(each, in_memory=in_memory, has_jvm_handler=has_handler)
-        if not (each.jvm and (each.jvm.heap or each.jvm.share)):
+        if not (each.jvm and (each.jvm.heap or each.jvm.share)) or each.jvm.reads_memory:
             requests_read = _requests_read(pod) if requests_read is None else requests_read
             if each.name in requests_read:
                 containers[index] = replace(each, reads_request=True)

@@ -47,9 +47,7 @@ class Claim(Struct, frozen=True, gc=False):
     largest: int = 0  # the most that it could have on an empty node; zero if that is not known
     addable: int = 0  # the most that it could have on a node that an autoscaler would add
     own_nodes: tuple[str, ...] = ()  # the only nodes that it can run on, if it names them
-    is_confined: bool = (
-        False  # It can use only some nodes of those pools, and the summary does not say which.
-    )
+    is_confined: bool = False  # It can use only some nodes of those pools, and we cannot tell which.
     pinned: tuple[str, ...] = ()  # the nodes that the policy binds it to
     has_siblings: bool = False  # It has an owner, which may be making more like it.
     is_urgent: bool = False  # It would not run as it came, so it may take all that is left.

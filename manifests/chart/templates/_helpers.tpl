@@ -28,7 +28,7 @@ app.kubernetes.io/component: controller
 {{- if kindIs "string" . }}{{ toJson . }}{{ else }}{{ toYaml . | printf "%s\n" | toJson }}{{ end }}
 {{- end }}
 
-{{/* Each of these four is empty when it is off. Helm drops a value that is null. */}}
+{{/* Each of these three is empty when it is off. Helm drops a value that is null. */}}
 {{- define "podshaper.controller" -}}
 {{- if ne (toString .Values.controller.enabled) "false" }}true{{ end }}
 {{- end }}
@@ -41,10 +41,6 @@ app.kubernetes.io/component: controller
 {{- with .Values.controller }}
 {{- if and (include "podshaper.controller" $) (ternary .patchPods .enabled (kindIs "bool" .patchPods)) }}true{{ end }}
 {{- end }}
-{{- end }}
-
-{{- define "podshaper.resizePods" -}}
-{{- if and (include "podshaper.controller" .) (or .Values.controller.resizePods .Values.controller.repair) }}true{{ end }}
 {{- end }}
 
 {{/* The admission policy that confines a right, with its binding, on clusters that have those kinds. */}}

@@ -21,7 +21,7 @@ from webhook.kube.workload import operator_of
 
 SHORT_LIFE_SECONDS = 30
 TIMES_IN_A_ROW = 3
-FORGET_SECONDS = 7 * 86400  # An entry lapses once there has been no such pod for this long.
+FORGET_SECONDS = 86400  # If the operator still objects after this long, its next few pods show that.
 MOST_BYTES = 32 * 1024
 
 _PAUSE_SECONDS = 360  # An operator's back-off may put this long between two of its pods.
@@ -94,25 +94,17 @@ class ContestedDuty(Duty):
         context, now = self.context, self.context.clock.now()
         with self._lock:
             found = {key: life for key, life in self._lives.items() if life.strikes >= TIMES_IN_A_ROW}
-        known = {Key(each.namespace, each.name) for each in context.digest.last_good.contested}
+        known = {each.key for each in context.digest.last_good.contested}
         if not (found or known):
             return
+        new = [ContestedPod(*key, life.operator, now) for key, life in found.items()]
 
         def with_found(digest: Digest) -> Digest:
-            seen = {Key(each.namespace, each.name): each.seen for each in digest.contested}
-            for (
-                key,
-                at,
-            ) in seen.items():  # The time moves in steps, which spares the digest constant rewriting.
-                if now - at > FORGET_SECONDS // 10 and key in context.records.pods.records:
-                    seen[key] = now
-            seen = dict.fromkeys(found, now) | {
-                key: at for key, at in seen.items() if now - at < FORGET_SECONDS
+            entries = {
+                each.key: each for each in (*digest.contested, *new) if now - each.seen < FORGET_SECONDS
             }
-            entries = sorted(
-                (ContestedPod(*key, at) for key, at in seen.items()), key=lambda each: -each.seen
-            )
-            return replace(digest, contested=tuple(fair_share(entries, MOST_BYTES)))
+            newest_first = sorted(entries.values(), key=lambda each: -each.seen)
+            return replace(digest, contested=tuple(fair_share(newest_first, MOST_BYTES)))
 
         try:
             context.digest.edit(with_found)
@@ -121,7 +113,7 @@ class ContestedDuty(Duty):
         for key, life in found.items():
             with self._lock:
                 self._lives.pop(key, None)
-            if key not in known:
+            if (*key, life.operator) not in known:
                 deleted = f"was deleted {life.strikes} times in a row, just after podshaper had changed it"
-                text = f"pod {key.name} {deleted}; it is now left as it comes"
+                text = f"pod {key.name} {deleted}; for a day it is left as it comes"
                 context.events.warn(life.about, "PodContested", text)

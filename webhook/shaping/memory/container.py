@@ -75,6 +75,7 @@ class Sizer:
     original: OriginalMemory
     now: Amounts
     beside: int = 0  # what the containers that run beside it request, if they share the pod's limit
+    needs_limit: bool = False  # The pod would be refused if this container had none.
 
     def size(
         self, record: SizingRecord | None, allowance: int | None
@@ -116,12 +117,11 @@ class Sizer:
                 why = f"its heap has been grown to {was_grown}Mi already"
                 size = replace(size, size=self.now.larger, why=why, raised=0, heap=0, grown=0)
         if is_tighter and need and (failure := self._record(basis)):
-            if size.measured and failure.killed < ceil_mib(
-                unmeasured
-            ):  # Measured sizing undoes its own cuts.
+            # Measured sizing undoes its own cuts.
+            if size.measured and failure.killed < ceil_mib(unmeasured):
                 failure = replace(failure, killed=0)
             size = self._after_failure_at_our_limit(jvm, need, size, failure, most)
-        if not (size := self._with_request_kept(jvm, size)):
+        if not (size := self._with_request_kept(size)):
             return None, self._noted(jvm, need, terms)
         self._warn_if_cramped(jvm, need, size)
 
@@ -265,7 +265,7 @@ class Sizer:
         doubt = limit.doubt
         if not doubt and limit.least > max(most, ceil_mib(size.size)):
             doubt = f"one would have to be {limit.least}Mi, which is more than {name}"
-        if doubt and not limits.wants_limit(self.pod):
+        if doubt and not self.needs_limit:
             text = f"{self.container.title} gets a request but no limit, as {doubt}"
             reason = Reason.SMALL_OVERHEAD if doubt == formula.unseen_need(jvm) else Reason.NO_FIRST_LIMIT
             self.notes.warn(reason, f"{text}; set one, or annotate {contract.OVERHEAD}", size.rule)
@@ -289,7 +289,7 @@ class Sizer:
         back = replace(size, why=f"{need.arithmetic}; {cause}", record=record, heap=0, grown=0, measured=0)
         if self.original.amounts.limit:
             gets, back = "its own limit back", replace(back, size=self.original.amounts.limit, raised=0)
-        elif limits.wants_limit(self.pod):
+        elif self.needs_limit:
             most = (self._ceiling(what_fits) or (LARGEST_SIZE // MIB,))[0]
             added = max(0, min(step_after_kill(record, Oom(), jvm, 0).limit, most) * MIB - size.size)
             return replace(back, size=size.size + added, raised=size.raised + added) if added else size
@@ -298,13 +298,13 @@ class Sizer:
         self.notes.keep(Reason.LIMIT_TAKEN_BACK, f"{self.container.title} gets {gets}: {cause}", size.rule)
         return replace(back, is_taken_back=True)
 
-    def _with_request_kept(self, jvm: Jvm, size: ContainerSize) -> ContainerSize | None:
+    def _with_request_kept(self, size: ContainerSize) -> ContainerSize | None:
         """Leaves the request as it came where something is worked out from it. The limit may still change."""
         came, title = self.original.amounts, self.container.title
         if self.pod.autoscaler:
             why = f"HorizontalPodAutoscaler {self.pod.autoscaler} scales the pod by its share of that request"
-        elif self.container.reads_request and not jvm.heap:
-            why = "its heap may be worked out from that request"
+        elif self.container.reads_request:
+            why = "its JVM's sizes may be worked out from that request"
         else:
             return size
         if size.size == came.request:

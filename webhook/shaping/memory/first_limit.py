@@ -36,14 +36,14 @@ def first_limit(container: ContainerInput, jvm: Jvm, need: Need, hints: Hints, m
     if doubt := _doubt(container, jvm, need, hints, is_chosen=is_chosen):
         return by_formula._replace(doubt=doubt)
     stated = {
-        "metaspace and code": ceil_mib(jvm.non_heap),
+        "what its flags state": ceil_mib(jvm.non_heap),
         "memory volumes": ceil_mib(container.in_memory or 0),
     }
     if is_chosen or jvm.is_spark or jvm.is_flink:
         if (beside := sum(stated.values())) <= need.total - need.heap - need.direct:
             return by_formula
         return by_formula._replace(
-            doubt=f"its overhead cannot hold {beside}Mi of metaspace and memory volumes"
+            doubt=f"its overhead cannot hold {beside}Mi of stated caps and memory volumes"
         )
 
     direct = 0 if jvm.direct else max(min(need.heap, _DIRECT_IN_FULL), need.heap // _DIRECT_PARTS)

@@ -38,10 +38,11 @@ def container_maximum(pod: PodInput) -> int | None:
     return min((each.max for each in pod.ranges if each.scope == "Container" and each.max), default=None)
 
 
-def wants_limit(pod: PodInput) -> bool:
-    """Says whether a quota or a LimitRange would refuse the pod if it had no memory limit."""
+def wants_limit(pod: PodInput, containers: Sequence[Amounts]) -> bool:
+    """Says whether a quota or a LimitRange would refuse these containers for one that has no memory limit."""
+    has_none = not any(each.limit for each in containers)
     return any("limits.memory" in each.hard and each.covers(pod.spec) for each in pod.quotas) or any(
-        each.ratio or (each.scope == "Pod" and each.max) for each in pod.ranges
+        (each.ratio or each.max) and (has_none or each.scope == "Container") for each in pod.ranges
     )
 
 

@@ -138,6 +138,7 @@ class _Planner:
     def plan(self, others: MemoryPlan | None = None) -> MemoryPlan:
         """Returns the plan. Only with `others`, an earlier one, does a kill raise the pod's own limit."""
         plan, defaults = self._plan, read_defaults(self._pod.annotation(contract.LIMIT_RANGER))
+        needs_limit = bool(self._pod.quotas or self._pod.ranges) and limits.wants_limit(self._pod, plan.came)
         for index, hints in self._targets().items():
             container, now = self._pod.containers[index], plan.before[index]
             if record := plan.records.containers.get(container.name):
@@ -146,6 +147,7 @@ class _Planner:
                 phrase = f"{'' if container.stage == 'app' else 'init '}container {container.name}"
                 original = OriginalMemory(now, defaulted_sides(phrase, now, defaults, self._pod.ranges))
             sizer = Sizer(self._pod, self._rules, self._memory, plan, container, hints, original, now)
+            sizer.needs_limit = needs_limit
             if self._pod.spec.resources and container.oom_records:
                 sizer.beside = self._requested_beside(index, others) if others else LARGEST
             size, need = sizer.size(record, self._allowance)

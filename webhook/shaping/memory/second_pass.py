@@ -6,6 +6,8 @@ is taken back gets what it would have had without podshaper, and the heap that i
 
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from webhook.kube import contract
 from webhook.kube.quantity import LARGEST
 from webhook.kube.resources import Amounts
@@ -14,6 +16,7 @@ from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
 from webhook.shaping.memory.record import MemoryRecords, SizingRecord, original_memory
 from webhook.shaping.reasons import Reason
+from webhook.shaping.room import ANY_ROOM
 
 TakenBack = dict[int, tuple[Amounts, Note]]
 """These are the amounts that containers go back to, with the warning that says why, by each one's index."""
@@ -52,7 +55,9 @@ def take_back(
             taken[index] = without_us[index], _why(Reason.TAKEN_BACK, "it has changed since it was sized")
 
     result = [taken[index][0] if index in taken else amounts for index, amounts in enumerate(planned)]
-    if (refusal := limits.refusal(pod, result)) and not limits.refusal(pod, without_us):
+    if (refusal := limits.refusal(pod, result)) and not limits.refusal(
+        replace(pod, room=ANY_ROOM), without_us
+    ):
         why = _why(refusal[0], f"the pod has changed since, and would be refused: {refusal[1]}")
         return {
             i: (amounts, why) for i, amounts in enumerate(without_us) if i in taken or amounts != result[i]

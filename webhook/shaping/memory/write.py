@@ -66,6 +66,10 @@ def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, dra
     container, size, path = pod.containers[index], plan.sizes[index], pod.path(index)
     text = f"{container.title} gets {in_words(size.amounts)} (had {plan.before[index]}): {size.why}"
     ops = _set_memory(path, container.resources, plan.after[index])
+    if size.keeps_request:  # A manifest may leave its request to default to the limit, which is changing.
+        requests = container.resources and container.resources.requests
+        kept = {"memory": str(requests["memory"])} if requests and "memory" in requests else {}
+        ops += patch.set_keys(f"{path}/resources/requests", requests, kept)
     if size.rewrites_heap(container):
         earlier = plan.records.containers.get(container.name)
         follows = bool(size.measured or (earlier and earlier.measured))

@@ -112,10 +112,10 @@ class _Placer:
         usable = self._add_tiers(is_pinned=bool(nodes))
         if placement.near_driver and pod.spark_app and not nodes:
             self._keep_near_driver(usable)
+        if placement.pin_by != "affinity" and not self.record.pinned_with:  # An earlier pass found room.
+            draft.pinned = nodes
         if nodes:
             self.record.pinned_with = node_constraints(self.record.without(draft.spec))
-        if self.placement.pin_by != "affinity":
-            draft.pinned = nodes
         if nodes and not by_affinity:  # `decide` picks one of them for each pod.
             draft.nodes = nodes
             draft.change(Reason.NODE, f"nodeName set: {pinning.listing(nodes)}", self._rule("node_name"), [])

@@ -1,7 +1,7 @@
 """Says whether a constraint would leave a pod with no node, when it had one without it."""
 
 from webhook.kube.constraints import constrained_labels, is_satisfiable, sole_node, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.nodes import NodePool, NodeSummary, pools_having
 from webhook.kube.pod import PodSpec
 from webhook.kube.selectors import required_terms
 from webhook.shaping.capacity import is_too_intricate
@@ -35,7 +35,7 @@ def why_stranded(pod: PodInput, before: PodSpec, after: PodSpec, known: NodeSumm
         has_keys = topology_keys(spec) <= pool.labels.keys() | known.vague
         return has_keys and pool.selected(spec, known.vague.__contains__)
 
-    reachable = [each for each in known.pools if meets(each, old) and (not node or each.may_have_node(node))]
+    reachable = pools_having([node] if node else [], [each for each in known.pools if meets(each, old)])
     suitable = [each for each in reachable if meets(each, new)]
     # A label with a value for each node is not in the summary, so the node may be in any of these pools.
     if node or known.vague & (constrained_labels(old) - constrained_labels(before)):

@@ -60,7 +60,7 @@ rules:
     resources: [podgroups]
     verbs: [delete]
   {{- end }}
-  {{- if include "podshaper.resizePods" . }}
+  {{- if or .Values.controller.resizePods .Values.controller.repair }}
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]
