@@ -92,8 +92,10 @@ def test_by_default_a_first_limit_holds_direct_buffers_and_one_that_kills_is_tak
         lambda: limit_of(chart.api.create_pod(team.name, probe, dry_run=True)) == 512, "the default policy"
     )
 
-    team.job("gateway", hog("heap=200", "direct=250", "exit", heap="256m"))
-    assert team.runs("app=gateway") == [(896, "Completed", 0)]
+    # Under so small a limit HotSpot defaults to the serial collector, and itself allows only 247.5Mi.
+    for name, direct, flags in (("g1", 250, ["-XX:+UseG1GC"]), ("serial", 247, [])):
+        team.job(name, hog("heap=200", f"direct={direct}", "exit", heap="256m", flags=flags))
+        assert team.runs(f"app={name}") == [(896, "Completed", 0)]
 
     team.job("feed", hog("fill=600", "exit"))
     assert team.runs("app=feed") == [(512, "OOMKilled", 137), (None, "Completed", 0)]
