@@ -1,4 +1,7 @@
-"""The first release, which upgrades are tested from and speed is measured against."""
+"""The first release's code, which the real node upgrades from and speed is measured against.
+
+It comes from git's history, which CI's checkout lacks. Tests that CI runs use the saved files in tests/data.
+"""
 
 import subprocess
 from pathlib import Path

@@ -10,9 +10,8 @@ import pytest
 import yaml
 
 from testbed.install import BASE, CHART, WITH_CONTROLLER, CommandFailed, run
-from testbed.release import extract_release
 from testbed.tools import tool
-from tests.builders import policy, policy_text
+from tests.builders import DATA, policy, policy_text
 from webhook import __version__
 from webhook.cli.controller import controller
 from webhook.cli.serve import serve
@@ -167,20 +166,20 @@ def test_the_chart_takes_the_policy_and_its_further_files_as_yaml_or_as_text(ren
 
 @pytest.mark.parametrize("reuses_values", [False, True])
 def test_the_first_releases_values_give_no_new_right_to_write(tmp_path, reuses_values):
-    old = extract_release(tmp_path / "release") / "manifests" / "chart"
+    old = DATA / "release-0.1.0"
     chart = shutil.copytree(CHART, tmp_path / "chart")
     if reuses_values:  # `helm upgrade --reuse-values` takes no default from the new chart.
         shutil.copy(old / "values.yaml", chart)
     (tmp_path / "kubeconfig").touch(mode=0o600)
+    values = f"--values={old / 'values.yaml'}", "--set=controller.enabled=true"
+    rendered = run("helm", "template", "podshaper", chart, *values, kubeconfig=tmp_path / "kubeconfig")
 
-    def granted(source):
-        values = f"--values={old / 'values.yaml'}", "--set=controller.enabled=true"
-        text = run("helm", "template", "podshaper", source, *values, kubeconfig=tmp_path / "kubeconfig")
+    def granted(text):
         return {
             (each["kind"], each.pop("metadata")["name"]): each for each in yaml.safe_load_all(text) if each
         }
 
-    now, then = granted(chart), granted(old)
+    now, then = granted(rendered), granted((old / "rights.yaml").read_text())
     assert writes_of(now) == writes_of(then)
     for key in (key for key in then if key[0] in ("Role", "ValidatingWebhookConfiguration")):
         assert now[key] == then[key]
