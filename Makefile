@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-# `make image` and `make chart` give this name to the image. ENGINE may also be podman or buildah.
+# `make image`, `make push` and `make chart` give this name to the image. ENGINE may also be podman or buildah.
 IMAGE ?= podshaper
 ENGINE ?= docker
+PLATFORMS ?= linux/amd64,linux/arm64
 HELM ?= helm
 DIST ?= dist
 VERSION := $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
@@ -14,7 +15,7 @@ IMAGE_PACKAGES := buildah mmdebstrap
 NODE_PACKAGES := $(IMAGE_PACKAGES) default-jdk-headless e2fsprogs git qemu-system-x86 socat
 apt_install = dpkg -s $(1) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: help demo test test-spark test-image test-node image chart lint format bench lock clean
+.PHONY: help demo test test-spark test-image test-node image push chart lint format bench lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -36,8 +37,17 @@ test-node: $(VENV)/.spark ## Run the chart on a real kubelet in QEMU (needs root
 	$(call apt_install,$(NODE_PACKAGES))
 	CI=true $(BIN)/pytest -m node --durations=0 $(ARGS)
 
-image: ## Build the image, as IMAGE with this version for its tag
+image: ## Build the image for this machine, as IMAGE with this version for its tag
 	$(ENGINE) build --tag $(IMAGE):$(VERSION) .
+
+push: ## Build the image for all PLATFORMS, and push it (needs QEMU for those of other machines)
+ifneq ($(filter podman buildah,$(notdir $(ENGINE))),)
+	$(ENGINE) manifest rm $(IMAGE):$(VERSION)-all 2>/dev/null || true # A build adds to a list that is there.
+	$(ENGINE) build --platform $(PLATFORMS) --manifest $(IMAGE):$(VERSION)-all .
+	$(ENGINE) manifest push --all $(IMAGE):$(VERSION)-all docker://$(IMAGE):$(VERSION)
+else
+	$(ENGINE) buildx build --platform $(PLATFORMS) --tag $(IMAGE):$(VERSION) --push .
+endif
 
 chart: ## Package the chart into dist/, with IMAGE as its image (needs Helm)
 	rm -rf $(DIST)/chart && mkdir -p $(DIST) && cp -R manifests/chart $(DIST)/chart

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image and the chart to this repository's own package registry.
+# A tag such as v0.1.0 publishes the image, for amd64 and arm64, and the chart to this repository's own package registry.
 name: release
 on:
   push:
@@ -32,12 +32,16 @@ jobs:
         run: |
           echo "IMAGE=$REGISTRY/${GITHUB_REPOSITORY,,}" >> "$GITHUB_ENV"
           echo "VERSION=${GITHUB_REF_NAME#v}" >> "$GITHUB_ENV"
-      - run: make image chart
+      - uses: docker/setup-qemu-action@v3
+        with:
+          platforms: arm64
+      - uses: docker/setup-buildx-action@v3
+      - run: make chart
       - name: Publish both
         env:
           TOKEN: ${{ github.token }}
         run: |
           docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
           helm registry login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
-          docker push "$IMAGE:$VERSION"
+          make push PLATFORMS=linux/amd64,linux/arm64
           helm push "dist/podshaper-$VERSION.tgz" "oci://$IMAGE/charts"
