@@ -64,5 +64,15 @@ def test_a_rule_says_which_label_names_a_workload_and_what_to_ignore(metadata, w
     assert workload_of(msgspec.convert(metadata, Metadata), ["dag", "task"], ["dates", "ids"]) == workload
 
 
+@pytest.mark.parametrize(
+    ("role", "sparks_name", "workload"),
+    [("driver", "spark", "spark/etl/driver"), ("executor", "name-in-code", "spark/etl/executor/0")],
+)
+def test_the_apps_of_apaches_operator_go_by_their_objects_names(role, sparks_name, workload):
+    labels = {"spark-role": role, "spark-app-name": sparks_name, "spark.operator/spark-app-name": "etl"}
+    assert workload_of(Metadata(labels=labels)) == workload
+    assert workload_of(Metadata(labels=labels), ["spark-app-name"]) == workload.replace("etl", sparks_name)
+
+
 def test_a_name_is_of_bounded_length():
     assert len(workload_of(Metadata(annotations={"podshaper.io/workload": "x" * 9999}))) == 200

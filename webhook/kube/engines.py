@@ -11,6 +11,7 @@ Labels = Mapping[str, str]
 SPARK_ROLE = "spark-role"
 SPARK_APP = "spark-app-selector"  # an id that is new on each run
 SPARK_APP_NAME = "spark-app-name"
+SPARK_OPERATOR_APP = "spark.operator/spark-app-name"  # the name of a SparkApplication of Apache's operator
 SPARK_EXECUTOR = "spark-exec-id"
 SPARK_PROFILE = "spark-exec-resourceprofile-id"
 SPARK_SCHEDULE = "sparkoperator.k8s.io/scheduled-app-name"  # on each run of a ScheduledSparkApplication
@@ -39,9 +40,10 @@ def spark_role(labels: Labels) -> str:
 def spark_app_name(labels: Labels, pod_name: str) -> str | None:
     """Returns the name of a Spark pod's app.
 
-    Spark 2 has no label for it, but starts its pods' names with it.
+    Apache's operator leaves Spark's own label at `spark` unless the app is given a name. Spark 2 has no
+    label, but starts its pods' names with the app's.
     """
-    if name := labels.get(SPARK_APP_NAME):
+    if name := labels.get(SPARK_OPERATOR_APP) or labels.get(SPARK_APP_NAME):
         return name
     found = _SPARK_POD.fullmatch(pod_name[:253])
     return found[1] if found else None
