@@ -23,9 +23,9 @@ def poll(handle, app="app"):
         return executor_figures(DriverAddress("127.0.0.1", port, app))
 
 
-def figures_of(executor=EXECUTOR, stages=(), largest_task=None):
+def figures_of(executor=EXECUTOR, stages=(), largest_task=None, beside=()):
     def handle(request):
-        answers = {"allexecutors": [EXECUTOR | {"id": "driver"}, executor], "stages": stages}
+        answers = {"allexecutors": [EXECUTOR | {"id": "driver"}, executor, *beside], "stages": stages}
         if largest_task:
             answers["stages/3/0/taskSummary?quantiles=1.0"] = {"peakExecutionMemory": [largest_task]}
         route = request.path.removeprefix("/api/v1/applications/app/")
@@ -41,6 +41,15 @@ def test_the_pool_is_the_sampled_peak_or_else_the_largest_task_on_every_core():
     assert figures_of(stages=[STAGE]).pool_share == 0.2
     assert figures_of(stages=[STAGE], largest_task=300).pool_share == 0.6
     assert figures_of(stages=[STAGE], largest_task=900).pool_share == 1
+
+
+def test_an_executor_in_recovery_mode_counts_as_if_it_took_as_many_tasks_as_the_one_that_it_replaced():
+    sampled = {"OnHeapUnifiedMemory": 100, "OnHeapExecutionMemory": 60}
+    recovering = EXECUTOR | {"maxTasks": 1, "peakMemoryMetrics": sampled}
+    killed = {"id": "0", "maxTasks": 4, "isActive": False}
+    assert figures_of(recovering, [STAGE], beside=[killed]).pool_share == 0.4
+    assert figures_of(recovering, beside=[killed]).pool_share == 0.28
+    assert figures_of(recovering, [STAGE], beside=[killed | {"resourceProfileId": 1}]).pool_share == 0.1
 
 
 def test_an_executor_that_has_done_nothing_or_shows_no_peak_has_no_figures():

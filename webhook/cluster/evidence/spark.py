@@ -43,6 +43,7 @@ class DriverAddress(NamedTuple):
 class _PeakMetrics(Struct, frozen=True, gc=False):
     unified: Count = field(default=0, name="OnHeapUnifiedMemory")
     storage: Count = field(default=0, name="OnHeapStorageMemory")
+    execution: Count = field(default=0, name="OnHeapExecutionMemory")
 
 
 class _Pool(View, frozen=True):
@@ -52,6 +53,7 @@ class _Pool(View, frozen=True):
 
 class _Executor(View, frozen=True):
     id: str
+    resource_profile_id: Count = 0
     max_tasks: Count = 1
     completed_tasks: Count = 0
     total_duration: Count = 0
@@ -82,7 +84,9 @@ class _TaskSummary(View, frozen=True):
 def executor_figures(driver: DriverAddress) -> dict[str, Figures]:
     """Returns the figures of each executor that has any, by its id. They cover its whole life so far."""
     deadline = time.monotonic() + POLL_SECONDS
-    executors = _get(driver, "allexecutors", list[_Executor], deadline)
+    executors = [
+        each for each in _get(driver, "allexecutors", list[_Executor], deadline) if each.id != "driver"
+    ]
     stages = _get(driver, "stages", list[_Stage], deadline)
     has_spilled = any(each.memory_bytes_spilled or each.disk_bytes_spilled for each in stages)
     # An executor samples its peaks only at each heartbeat, and misses short tasks. A task's own is exact.
@@ -94,23 +98,37 @@ def executor_figures(driver: DriverAddress) -> dict[str, Figures]:
         )
         with suppress(EvidenceRefused):  # It has no summary until one of the stage's tasks has succeeded.
             task_peak = max((task_peak, *_get(driver, route, _TaskSummary, deadline).peak_execution_memory))
-    found = {each.id: _figures(each, task_peak, has_spilled) for each in executors if each.id != "driver"}
+    slots = _usual_slots(executors)
+    found = {
+        each.id: _figures(each, slots[each.resource_profile_id], task_peak, has_spilled) for each in executors
+    }
     return {name: figures for name, figures in found.items() if figures}
 
 
-def _figures(executor: _Executor, task_peak: float, has_spilled: bool) -> Figures | None:
+def _usual_slots(executors: list[_Executor]) -> dict[int, int]:
+    """Returns how many tasks an executor of the next run will take at once, by resource profile.
+
+    From Spark 4.2, those that start after an OOM take only one. The earlier ones stay listed when they end.
+    """
+    fewest_first = sorted(executors, key=lambda each: each.max_tasks)
+    return {each.resource_profile_id: each.max_tasks for each in fewest_first}
+
+
+def _figures(executor: _Executor, slots: int, task_peak: float, has_spilled: bool) -> Figures | None:
+    """Returns an executor's figures, as they would be with this many tasks at once."""
     memory, sampled = executor.memory_metrics or _Pool(), executor.peak_memory_metrics
     pool = memory.total_on_heap_storage_memory or executor.max_memory
     has_spilled = has_spilled or bool(executor.disk_used)
     if not (has_spilled or (pool and executor.completed_tasks and (sampled or task_peak))):
         return None
     sampled = sampled or _PeakMetrics()
-    by_tasks = max(sampled.storage, memory.used_on_heap_storage_memory) + executor.max_tasks * task_peak
+    by_tasks = max(sampled.storage, memory.used_on_heap_storage_memory) + slots * task_peak
+    by_samples = sampled.unified + (slots / max(1, executor.max_tasks) - 1) * sampled.execution
     has_worked = executor.total_duration >= _LEAST_TASK_MILLISECONDS
     return Figures(
         0,
         gc_share=executor.total_gc_time / executor.total_duration if has_worked else 0,
-        pool_share=max(sampled.unified, min(by_tasks, pool)) / max(1, pool),
+        pool_share=max(sampled.unified, min(max(by_tasks, by_samples), pool)) / max(1, pool),
         has_spilled=has_spilled,
     )
 
