@@ -11,7 +11,7 @@ from tests.builders import container, facts, nodes, pod, policy, policy_text, po
 from tests.cli.running import run, write_policy
 from webhook.kube import contract
 from webhook.kube.pod import PodSpec
-from webhook.kube.selectors import PREFERRED, REQUIRED, unmet
+from webhook.kube.selectors import PREFERRED, REQUIRED, required_terms, unmet
 from webhook.kube.tiers import read_tiers
 from webhook.shaping.placement.zone import ZONE
 
@@ -54,13 +54,47 @@ def executor(number=1, **spec):
 
 def test_a_pod_may_use_the_tiers_that_need_no_wait_and_prefers_them_in_order():
     shaped = shape(pod(), TIERS, known=LIVE)
-    preferred = shaped.spec["affinity"]["nodeAffinity"][PREFERRED]
+    empty, *preferred = shaped.spec["affinity"]["nodeAffinity"][PREFERRED]
     assert (allowed(shaped), shaped.warnings) == (["spot", "on-demand"], [])
+    assert empty == {"weight": 100, "preference": {}}
     assert [(each["weight"], *each["preference"]["matchExpressions"][0]["values"]) for each in preferred] == [
-        (100, "spot"),
+        (99, "spot"),
         (10, "on-demand"),
         (1, "virtual"),
     ]
+
+
+def launched_by_karpenter(shaped, offers):
+    """Returns the labels of the node that Karpenter would pick, going by the order in which it relaxes a pod."""
+    *earlier, last = required_terms(shaped.spec["affinity"]) or [{}]
+    by_weight = sorted(shaped.spec["affinity"]["nodeAffinity"][PREFERRED], key=lambda each: -each["weight"])
+    wishes = [*(each["preference"] for each in by_weight), {}]
+    attempts = [*((term, wishes[0]) for term in earlier), *((last, wish) for wish in wishes)]
+    suited = (each for term, wish in attempts for each in offers if not unmet(term, each) + unmet(wish, each))
+    return next(suited, None)
+
+
+@pytest.mark.parametrize(
+    "selectors",
+    [
+        [{"pool": "a"}, {"pool": "b"}, {"pool": "c"}],
+        [{"pool": "a"}, {"type": "b"}, {"pool": "c", "arch": "arm64"}, {"pool": "d"}],
+    ],
+    ids=["one label", "several labels"],
+)
+def test_karpenter_launches_the_first_tier_that_has_capacity(selectors):
+    tiers = [{"name": f"t{index}", "nodeSelector": each} for index, each in enumerate(selectors)]
+    shaped = shape(pod(), {"placement": {"tiers": tiers}})
+    offers = [[{"pool": "other"}, *reversed(selectors[index:])] for index in range(len(selectors))]
+    assert [launched_by_karpenter(shaped, each) for each in offers] == selectors
+
+
+@pytest.mark.parametrize("last", [ON_DEMAND, {"name": "any"}], ids=["selector", "no selector"])
+def test_tiers_keep_karpenter_from_none_of_the_pods_own_alternatives(last):
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [each]}]} for each in "ab"]
+    own = pod(affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}})
+    only = {"zone": "a", "pool": "on-demand"}
+    assert launched_by_karpenter(shape(own, {"placement": {"tiers": [SPOT, last]}}), [only]) == only
 
 
 def test_the_annotation_has_version_1_of_its_format():
@@ -217,7 +251,7 @@ def test_a_gangs_placeholders_get_the_tiers_that_need_no_wait():
     }
     groups = json.loads(shape(driver, rule, known=LIVE).annotations["yunikorn.apache.org/task-groups"])
     assert [each["tolerations"] for each in groups] == [SPOT["tolerations"]] * 2
-    assert [len(each["affinity"]["nodeAffinity"][PREFERRED]) for each in groups] == [3, 3]
+    assert [len(each["affinity"]["nodeAffinity"][PREFERRED]) for each in groups] == [4, 4]
 
 
 def stateful(number):

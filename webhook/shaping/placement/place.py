@@ -245,7 +245,7 @@ class _Placer:
                 self.placement.tiers, draft.spec, self.record.without(draft.spec), rule, draft
             )
             if usable := tiers.as_recorded(usable, self.placement.tiers, pod):
-                affinity = tiers.affinity_for(usable)
+                affinity = tiers.affinity_for(usable, draft.spec)
                 wider = replace(draft.spec, affinity=combine(draft.spec.affinity, affinity).affinity)
                 if cause := self._why_stranded(draft.spec, wider):
                     draft.warn(Reason.CONFLICT, f"the affinity for its tiers is not added: {cause}", rule)

@@ -13,6 +13,7 @@ from webhook.kube import contract
 from webhook.kube.constraints import is_satisfiable
 from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import PodSpec
+from webhook.kube.selectors import required_terms
 from webhook.kube.tiers import PodTier, TierRecord, read_tiers
 from webhook.policy.scheduling import (
     Affinity,
@@ -32,6 +33,12 @@ from webhook.shaping.placement.tolerations import add_tolerations
 from webhook.shaping.reasons import Reason
 
 _MOST_TERMS = 32
+_HEAVIEST = 100
+
+# Karpenter takes the heaviest preference for a requirement while it tries a pod's required terms in turn, and
+# gives preferences up only at the last term. Were the first tier's the heaviest, it would rule out every tier
+# between the two. An empty preference rules out nothing, and the scheduler ignores it.
+_NO_PREFERENCE = PreferredNodeTerm(_HEAVIEST, NodeTerm())
 
 
 def usable_tiers(tiers: Sequence[Tier], spec: PodSpec, own: PodSpec, rule: str, notes: Notes) -> list[Tier]:
@@ -78,18 +85,21 @@ def as_recorded(usable: list[Tier], tiers: Sequence[Tier], pod: PodInput) -> lis
     return earlier if usable and all(each in earlier for each in usable) else usable
 
 
-def affinity_for(tiers: Sequence[Tier]) -> Affinity:
-    """Returns the affinity that allows all of these tiers, and prefers them in order.
+def affinity_for(tiers: Sequence[Tier], spec: PodSpec) -> Affinity:
+    """Returns the affinity to add to a spec, which allows all of these tiers and prefers them in order.
 
     The scheduler scales the best node's score to 100, so it is the ratios of the weights that must outweigh
-    its taste for empty nodes. They therefore fall geometrically, from 100 to 1.
+    its taste for empty nodes. They therefore fall geometrically, to 1.
     """
-    preferred = []
-    for index, tier in enumerate(tiers if len(tiers) > 1 else ()):
+    required = _requiring(tiers).node_affinity if all(each.node_selector for each in tiers) else None
+    if len(tiers) == 1:
+        return Affinity(required or NodeAffinity())
+    has_alternatives = required or len(required_terms(spec.affinity)) > 1
+    preferred, top = ([_NO_PREFERENCE], _HEAVIEST - 1) if has_alternatives else ([], _HEAVIEST)
+    for index, tier in enumerate(tiers):
         # A tier with no selector is every node but those of the later tiers.
         terms = [_term(tier)] if tier.node_selector else _outside(tiers[index + 1 :])
-        preferred += [PreferredNodeTerm(round(100 ** (1 - index / (len(tiers) - 1))), each) for each in terms]
-    required = _requiring(tiers).node_affinity if all(each.node_selector for each in tiers) else None
+        preferred += [PreferredNodeTerm(round(top ** (1 - index / (len(tiers) - 1))), each) for each in terms]
     return Affinity(replace(required or NodeAffinity(), preferred=tuple(preferred)))
 
 
