@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from testbed.controller import BACKING_OFF, ended, executor_pod, is_gated, pod_path, report, resize, running
 from testbed.controlplane import ControlPlane
+from testbed.denying import denying_webhook
 from testbed.pods import memory_of
 from testbed.waiting import eventually
-from tests.builders import ROOT, container, pod, policy
+from tests.builders import ROOT, container, pod, policy, shape
 from webhook.controller.duties.gates import PATIENCE_SECONDS, GatesDuty
 from webhook.controller.duties.oom import OomDuty
 from webhook.controller.duties.repair import (
@@ -25,6 +26,11 @@ from webhook.kube.paths import Key
 
 COMPONENTS = ROOT / "manifests" / "components"
 OLD, NEW = ("4505Mi", "4505Mi"), ("5406Mi", "5406Mi")
+RESTARTS = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
+
+
+def pod_level(request, limit=None):
+    return {"resources": {"requests": {"memory": request}, "limits": {"memory": limit or request}}}
 
 
 def rules_of(*components):
@@ -98,6 +104,11 @@ class Scene:
 
     def size(self, stored):
         return memory_of(self.api.get(pod_path(stored)))
+
+    def records(self):
+        """Returns the owner's limit, where that is the basis, and the killed limit of each OOM record."""
+        history = self.bench.context.digest.last_good.history
+        return [(each.lesson.basis.limit, each.lesson.killed) for each in history]
 
     def events(self, reason):
         found = self.api.get(paths.EVENTS.path(self.namespace), fieldSelector=f"reason={reason}")["items"]
@@ -219,8 +230,7 @@ def test_a_new_controller_does_not_take_a_resize_for_the_owners_size(api, scene,
     api.patch(f"{pod_path(resized)}/status", {"status": {"startTime": kill["terminated"]["startedAt"]}})
     report(api, resized, running(), last=kill)
     scene.run()
-    history = scene.bench.context.digest.last_good.history
-    assert [(each.lesson.basis.limit, each.lesson.killed) for each in history] == records
+    assert scene.records() == records
 
 
 def test_evictions_are_spaced_out_in_a_workload_and_in_a_namespace(scene):
@@ -269,6 +279,21 @@ def test_a_disruption_budget_is_respected_and_holds_up_no_other_write(api, scene
     assert scene.names() == ["sibling"]
 
 
+@pytest.mark.parametrize("code", [500, 429, 409, 404])
+def test_a_webhooks_denial_is_reported_whatever_its_status_and_holds_up_no_other_repair(
+    api, scene, tmp_path, code
+):
+    scene.loop("broker-0", kind="StrimziPodSet")
+    scene.add("broker-1", running(), kind="StrimziPodSet")
+    with denying_webhook(api, tmp_path, scene.namespace, {"code": code, "message": "its operator rolls it"}):
+        scene.settle()
+    messages = scene.events("EvictionRefused") + scene.events("ResizeRefused")
+    assert [(each.split()[1], each.endswith("its operator rolls it")) for each in messages] == [
+        ("broker-0", True),
+        ("broker-1", True),
+    ]
+
+
 @pytest.mark.parametrize("reason", ["Deferred", "Infeasible"])
 def test_a_resize_that_the_kubelet_does_not_make_is_reported_and_the_pod_runs_until_it_loops(
     api, scene, reason
@@ -292,11 +317,12 @@ def test_a_resize_that_the_kubelet_does_not_make_is_reported_and_the_pod_runs_un
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
+        ({"resizePolicy": RESTARTS}, "container main would be restarted"),
+        ({"spec": pod_level("8Gi")}, "pod-level resources cannot be resized"),  # before Kubernetes 1.36
         (
-            {"resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]},
-            "would be restarted",
+            {"spec": pod_level("4505Mi"), "beside": [container("proxy", resizePolicy=RESTARTS)]},
+            "container proxy would be restarted",
         ),
-        ({"spec": {"resources": {"limits": {"memory": "8Gi"}}}}, "has spec.resources"),
     ],
 )
 def test_a_pod_that_a_resize_would_not_suit_is_left_to_run(scene, options, cause):
@@ -304,6 +330,132 @@ def test_a_pod_that_a_resize_would_not_suit_is_left_to_run(scene, options, cause
     scene.settle()
     assert scene.size(stored) == OLD
     assert cause in scene.events("ResizeRefused")[0]
+
+
+@pytest.fixture
+def resizes(bench, monkeypatch):
+    """Takes each resize in the API server's place, as one before 1.36 refuses those of `spec.resources`."""
+    client, taken = bench.context.install.client, []
+    patch = client.patch
+
+    def take(path, body, **options):
+        return taken.append(body["spec"]) if path.endswith("/resize") else patch(path, body, **options)
+
+    monkeypatch.setattr(client, "patch", take)
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("level", "options", "resize"),
+    [
+        (pod_level("8Gi"), {}, {"containers": [{"name": "main"} | pod_level("5406Mi")]}),
+        (
+            pod_level("4505Mi"),
+            {},
+            {"containers": [{"name": "main"} | pod_level("5406Mi")]} | pod_level("5406Mi"),
+        ),
+        (
+            pod_level("4505Mi", "8Gi"),
+            {},
+            {
+                "containers": [{"name": "main"} | pod_level("5406Mi")],
+                "resources": {"requests": {"memory": "5406Mi"}},
+            },
+        ),
+        (
+            pod_level("4505Mi"),
+            {"command": ["java", "App"], "resources": {}},
+            {"containers": [{"name": "main", "resources": {}}]} | pod_level("5406Mi"),
+        ),
+    ],
+    ids=["room in the pod", "no room", "room under its limit", "no limit but the pod's"],
+)
+def test_a_pods_own_resources_are_resized_with_its_container_where_they_must_grow(
+    scene, resizes, level, options, resize
+):
+    scene.add("web-0", running(), ended(), spec=level, **options)
+    scene.settle()
+    assert resizes == [resize]
+    assert len(scene.events("PodResized")) == 1
+
+
+def test_a_kill_after_a_resize_of_the_pods_own_resources_is_the_next_step_from_its_owners_size(api, scene):
+    options = {"command": ["java", "App"], "resources": {}, "spec": pod_level("4505Mi")}
+    stored = scene.add("web-0", running(), ended(ago=60), **options)
+    scene.run()
+    stored["spec"] |= pod_level("5406Mi")
+    scene.bench.show(stored)
+    stored["status"]["containerStatuses"][0]["lastState"] = ended()
+    scene.bench.show(stored)
+    scene.bench.run(scene.duties[0])
+    assert scene.records() == [(4505, 5406)]
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "options", "is_learned"),
+    [
+        (0, {}, False),
+        (1, {}, False),
+        (143, {}, False),
+        (143, {"command": ["sh", "-c", "java -Xmx4g App || exit 1"]}, False),
+        (1, {"command": ["sh", "-c", "java -Xmx4g App || exit 1"]}, True),
+        (137, {}, True),
+    ],
+)
+def test_a_kill_that_the_jvm_outlived_teaches_nothing(scene, exit_code, options, is_learned):
+    scene.add("web-0", running(), ended("OOMKilled", exit_code), **options)
+    scene.run()
+    assert scene.records() == [(0, 4505)] * is_learned
+
+
+def test_a_full_heap_is_not_taken_for_a_kill_because_a_child_was_killed(scene):
+    command = ["java", "-Xmx4g", "-XX:+ExitOnOutOfMemoryError", "App"]
+    scene.add("web-0", running(), ended("OOMKilled", 3), command=command)
+    scene.run()
+    assert (len(scene.events("HeapExhausted")), scene.events("MemoryRaised")) == (1, [])
+
+
+@pytest.mark.parametrize("ending", [("OOMKilled", 0), ("Error", 137)], ids=["a child", "unmarked"])
+def test_a_limit_of_ours_is_taken_back_for_any_kill(api, scene, ending):
+    scene.bench.policy = policy({"memory": {}})
+    shaped = shape(pod(container(heap="4g")), {"memory": {}}).pod
+    shaped["metadata"] |= {"name": "job", "namespace": scene.namespace}
+    report(api, api.create_pod(scene.namespace, shaped), ended(*ending))
+    scene.run()
+    assert len(scene.events("LimitTakenBack")) == 1
+
+
+def test_a_kill_whose_event_was_lost_counts_the_second_time(api, scene):
+    first = ended("Error", 137, ago=60)
+    stored = scene.add("web-0", running(), first)
+    scene.add("at-the-same-instant", running(), first)
+    scene.settle()
+    assert scene.records() == []
+    report(api, stored, BACKING_OFF, last=ended("Error", 137))
+    scene.settle()
+    assert (scene.records(), scene.names()) == ([(0, 4505)], ["at-the-same-instant"])
+    assert "was killed, most likely for memory, at 4505Mi" in scene.events("MemoryRaised")[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ({"livenessProbe": {"tcpSocket": {"port": 80}}}, {}),
+        ({"startupProbe": {"httpGet": {"port": 80}}}, {}),
+        ({"lifecycle": {"postStart": {"exec": {"command": ["true"]}}}}, {}),
+        ({"command": ["java", "-Xmx4g", "-XX:OnOutOfMemoryError=kill -9 %p", "App"]}, {}),
+        ({"resizePolicy": RESTARTS}, {"metadata": {"managedFields": [], "generation": 2}}),
+        ({}, {"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}),
+        ({}, {"status": {"reason": "Evicted"}}),
+        ({}, {"status": {"reason": "DeadlineExceeded"}}),
+        ({}, {"status": {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}}),
+    ],
+)
+def test_a_sigkill_that_may_have_another_cause_teaches_nothing_however_often(scene, options, change):
+    stored = scene.add("web-0", ended("Error", 137), ended("Error", 137, ago=60), **options)
+    scene.bench.show(stored | {part: stored[part] | fields for part, fields in change.items()})
+    scene.bench.run(scene.duties[0])
+    assert scene.records() == []
 
 
 @pytest.mark.parametrize("components", [()])

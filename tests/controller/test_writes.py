@@ -106,6 +106,12 @@ def test_a_delay_that_a_tenant_can_ask_for_holds_for_its_namespace_alone(queue, 
     assert (queue.drain(), queue.drain(4.75), queue.drain(0.25)) == (["a/1", "b/1"], [], ["a/1"])
 
 
+def test_a_webhooks_denial_holds_up_only_its_object_whatever_its_status(queue):
+    queue.failing["a/1"] = ApiError(500, 'admission webhook "tenant.example" denied the request: no')
+    queue.want("a/1", "a/2")
+    assert queue.drain() == ["a/1", "a/2"]
+
+
 def test_an_action_that_fails_holds_up_no_other_in_its_namespace(queue):
     queue.failing = {"a/group": ApiError(500, "a webhook failed"), "a/event": ApiError(429, "later")}
     queue.queue.want("create", {Key("a", "group"): queue.write("a/group")})

@@ -65,7 +65,7 @@ def test_a_pod_may_use_the_tiers_that_need_no_wait_and_prefers_them_in_order():
 
 
 def launched_by_karpenter(shaped, offers):
-    """Returns the labels of the node that Karpenter would pick, going by the order in which it relaxes a pod."""
+    """Returns the offer that Karpenter would pick, going by the order in which it relaxes a pod."""
     *earlier, last = required_terms(shaped.spec["affinity"]) or [{}]
     by_weight = sorted(shaped.spec["affinity"]["nodeAffinity"][PREFERRED], key=lambda each: -each["weight"])
     wishes = [*(each["preference"] for each in by_weight), {}]

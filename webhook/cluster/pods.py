@@ -19,6 +19,7 @@ from webhook.kube.resources import Amounts
 from webhook.kube.tiers import read_tiers
 
 _NAMESPACES_AT_ONCE = 16
+_WEBHOOK_DENIAL = "admission webhook "  # The API server starts every webhook's denial with these words.
 
 
 class ResizeRefused(ClusterError):
@@ -27,6 +28,15 @@ class ResizeRefused(ClusterError):
 
 class EvictionRefused(ClusterError):
     """A pod may not be evicted now, as when its disruption budget is used up."""
+
+
+def is_webhook_denial(error: Exception) -> bool:
+    """Says whether an admission webhook said no. It picks the status itself, so that tells nothing."""
+    return isinstance(error, ApiError) and error.message.startswith(_WEBHOOK_DENIAL)
+
+
+def _is_gone_or_changed(error: ApiError) -> bool:
+    return error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT) and not is_webhook_denial(error)
 
 
 def held_pods(client: Client, namespace: str | None) -> dict[Key, str]:
@@ -66,7 +76,7 @@ def add_tolerations(
     try:
         client.patch(paths.PODS.path(*key), ops, kind=JSON_PATCH)
     except ApiError as error:
-        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if _is_gone_or_changed(error):
             return False
         raise
     return True
@@ -85,12 +95,16 @@ def remove_gate(client: Client, key: Key, uid: str) -> bool:
     return True
 
 
-def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, Amounts], version: str = "") -> bool:
-    """Sets the memory request and limit of the named containers, or raises ResizeRefused.
+def resize_pod(
+    client: Client, pod: Pod, sizes: Mapping[str, Amounts], pod_level: Amounts, version: str = ""
+) -> bool:
+    """Sets the memory of the named containers and of `spec.resources`, or raises ResizeRefused.
 
-    It returns False if the pod is gone, or no longer has the resourceVersion that was given.
+    An amount of zero is left as it is. It returns False if the pod is gone, or no longer has the
+    resourceVersion that was given.
     """
-    metadata, spec = pod.metadata, {}
+    metadata = pod.metadata
+    spec: Json = {"resources": _resources(pod_level)} if pod_level.larger else {}
     for field, containers in (
         ("initContainers", pod.spec.init_containers),
         ("containers", pod.spec.containers),
@@ -106,9 +120,11 @@ def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, Amounts], version: 
             f"{paths.PODS.path(metadata.namespace, metadata.name)}/resize", body, kind=STRATEGIC_MERGE_PATCH
         )
     except ApiError as error:
+        if is_webhook_denial(error):
+            raise ResizeRefused(error.message) from None
         if error.status == HTTPStatus.NOT_FOUND and f'"{metadata.name}"' not in error.message:
             raise ResizeRefused("this cluster has no in-place resize, which Kubernetes 1.33 brings") from None
-        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if _is_gone_or_changed(error):
             return False
         if error.is_refusal:
             raise ResizeRefused(error.message) from None
@@ -118,7 +134,7 @@ def resize_pod(client: Client, pod: Pod, sizes: Mapping[str, Amounts], version: 
 
 def _resources(amounts: Amounts) -> Json:
     sides = {"requests": amounts.request, "limits": amounts.limit}
-    return {side: {"memory": format_bytes(amount)} for side, amount in sides.items()}
+    return {side: {"memory": format_bytes(amount)} for side, amount in sides.items() if amount}
 
 
 def evict_pod(client: Client, key: Key, uid: str) -> bool:
@@ -132,10 +148,12 @@ def evict_pod(client: Client, key: Key, uid: str) -> bool:
     try:
         client.create(f"{paths.PODS.path(*key)}/eviction", body)
     except ApiError as error:
-        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if _is_gone_or_changed(error):
             return False
-        # A budget answers 429, and two budgets answer 500. Neither means that the API server is in trouble.
-        if error.is_refusal or "disruptionbudget" in error.message.lower().replace(" ", ""):
+        # A budget answers 429, and two budgets answer 500, as does Strimzi's drain cleaner.
+        # None of them means that the API server is in trouble.
+        is_by_budget = "disruptionbudget" in error.message.lower().replace(" ", "")
+        if error.is_refusal or is_by_budget or is_webhook_denial(error):
             raise EvictionRefused(error.message) from None
         raise
     return True

@@ -12,7 +12,7 @@ from webhook.cluster.client import Client
 from webhook.controller.outline import outline_of
 from webhook.kube import batch, contract, engines, paths
 from webhook.kube.paths import Key
-from webhook.kube.pod import Metadata, Named, Owner, Pod, View
+from webhook.kube.pod import Metadata, Named, Owner, Pod, Resources, View
 from webhook.kube.quantity import QuantityError
 from webhook.kube.resources import PodRequests, pod_requests
 from webhook.kube.status import ContainerStatus, unix_time
@@ -41,6 +41,7 @@ class _Status(View, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None  # the pod's own, as the kubelet has applied them
     resize: str = ""  # Before Kubernetes 1.33, this stands in place of a condition.
 
 
@@ -76,6 +77,13 @@ class LivePod(Pod, frozen=True):
     @property
     def is_finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_stopped(self) -> bool:
+        """Says whether the pod is being ended from outside, as by a deletion, an eviction or its deadline."""
+        return bool(
+            self.metadata.deletion_timestamp or self.status.reason or self.condition("DisruptionTarget")
+        )
 
     @property
     def owners(self) -> list[Owner]:

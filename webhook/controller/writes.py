@@ -21,6 +21,7 @@ from itertools import count
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from webhook.cluster import ApiError, ClusterError
+from webhook.cluster.pods import is_webhook_denial
 from webhook.kube.paths import Key
 from webhook.process.supervisor import Supervisor
 
@@ -38,7 +39,6 @@ LONGEST_DELAY = 10.0
 
 _FIRST_DELAY = 0.25
 _POLL_SECONDS = 0.1  # One idle worker is woken this often, to look for a back-off that has run out.
-_WEBHOOK_DENIAL = "admission webhook "  # The API server starts every webhook's refusal with these words.
 
 
 class _Share(Enum):
@@ -203,11 +203,12 @@ class WriteQueue:
         # Overload, a time-out or a broken webhook is the whole lane's. Any other refusal is the object's.
         is_throttled = isinstance(error, ApiError) and error.status == HTTPStatus.TOO_MANY_REQUESTS
         is_refusal = isinstance(error, ApiError) and error.is_refusal
+        is_refusal |= is_webhook_denial(error) and not is_throttled
         now = self._clock()
         (write.back_off if is_refusal else lane.back_off).fail(now, delay_asked_by(error))
         # The API server throttles a client in all namespaces at once. But a tenant's webhook may answer 429
         # too, and so may a namespace's limit on Events, and those must not stop anybody else.
-        if is_throttled and not lane.is_one_off and not _is_from_a_webhook(error):
+        if is_throttled and not lane.is_one_off and not is_webhook_denial(error):
             self._paused_until = max(self._paused_until, now + delay_asked_by(error))
         self._results[write.action, "failed"] += 1
         write.attempts += not is_throttled
@@ -227,7 +228,3 @@ def delay_asked_by(error: Exception) -> float:
     if not isinstance(error, ApiError):
         return 0
     return error.retry_after or (1 if error.status == HTTPStatus.TOO_MANY_REQUESTS else 0)
-
-
-def _is_from_a_webhook(error: Exception) -> bool:
-    return isinstance(error, ApiError) and error.message.startswith(_WEBHOOK_DENIAL)

@@ -1,30 +1,63 @@
-"""This module tells from a container's end whether its JVM ran out of memory, and in which way."""
+"""Tells from a container's end whether its JVM ran out of memory, and in which way.
+
+The reason `OOMKilled` says less than it seems to. containerd gives it to a container in which the kernel has
+killed any process at any time, however the container ends, and leaves it out if the kernel's event is lost.
+"""
 
 from enum import StrEnum
 
 from webhook.jvm.model import Jvm
 from webhook.kube.pod import Container
-from webhook.kube.status import Termination
+from webhook.kube.status import OOM_KILLED, Termination
 
-_SPARK_OUT_OF_MEMORY = 52
 _JVM_OUT_OF_MEMORY = 3
+_SPARK_OUT_OF_MEMORY = 52
+_BY_SIGKILL = 137
+_ORDERLY = (0, 130, 143)  # It finished, or it obeyed SIGINT or SIGTERM.
 
 
 class Fault(StrEnum):
-    """A fault is the way in which a container ran out of memory."""
+    """The way in which a container ran out of memory."""
 
     NONE = ""
     KILLED = "killed"  # The kernel killed it at its limit, which more overhead can cure.
     EXHAUSTED = "exhausted"  # It filled its heap, which only a larger heap can cure.
 
 
-def fault_of(end: Termination, container: Container, jvm: Jvm | None) -> Fault:
-    """Says how a container's termination shows that it ran out of memory, if it does."""
-    if end.reason == "OOMKilled":
-        return Fault.KILLED
+def fault_of(
+    end: Termination, container: Container, jvm: Jvm | None, *, is_limit_ours: bool = False
+) -> Fault:
+    """Says how a container's termination shows that it ran out of memory, if it does.
+
+    A limit of podshaper's making must kill nothing, so under one any process counts, and not only the JVM.
+    """
     if end.exit_code == _SPARK_OUT_OF_MEMORY and jvm and jvm.is_spark:
         return Fault.EXHAUSTED
-    texts = (*container.command, *container.args, *(entry.value for entry in container.env))
-    if end.exit_code == _JVM_OUT_OF_MEMORY and any("+ExitOnOutOfMemoryError" in text for text in texts):
+    if end.exit_code == _JVM_OUT_OF_MEMORY and _mentions(container, "+ExitOnOutOfMemoryError"):
         return Fault.EXHAUSTED
+    if end.reason == OOM_KILLED and (is_limit_ours or _may_be_jvms_death(end.exit_code, container, jvm)):
+        return Fault.KILLED
     return Fault.NONE
+
+
+def is_unexplained_kill(end: Termination, container: Container) -> bool:
+    """Says whether a container died of a SIGKILL that is not marked as an OOM, and that it did not invite."""
+    invitations = (
+        container.liveness_probe,
+        container.startup_probe,
+        container.lifecycle and container.lifecycle.post_start,  # The kubelet kills it if any of these fails.
+        _mentions(container, "-XX:OnOutOfMemoryError="),  # That is mostly `kill -9`, for a full heap.
+    )
+    return (end.reason, end.exit_code) == ("Error", _BY_SIGKILL) and not any(invitations)
+
+
+def _may_be_jvms_death(exit_code: int, container: Container, jvm: Jvm | None) -> bool:
+    """Says whether a killed JVM could leave this code. A script around it may fail with one of its own."""
+    program = container.command[0].rpartition("/")[2] if container.command else ""
+    passes_code_on = program == "java" or (jvm and (jvm.is_spark or jvm.is_flink))
+    return exit_code == _BY_SIGKILL if passes_code_on else exit_code not in _ORDERLY
+
+
+def _mentions(container: Container, option: str) -> bool:
+    texts = (*container.command, *container.args, *(entry.value for entry in container.env))
+    return any(option in text for text in texts)

@@ -4,6 +4,8 @@ from datetime import datetime
 
 from webhook.kube.pod import Resources, View
 
+OOM_KILLED = "OOMKilled"
+
 
 class Termination(View, frozen=True):
     """This is how one run of a container ended."""

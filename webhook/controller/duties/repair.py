@@ -193,7 +193,8 @@ class RepairDuty(Duty):
             if obstacle := next((each.obstacle for each in short if each.obstacle), None):
                 raise ResizeRefused(obstacle)
             # With the version, the resize fails if the container has been seen to die in the meantime.
-            if not resize_pod(self.context.install.client, pod, sizes, pod.metadata.resource_version):
+            client, version = self.context.install.client, pod.metadata.resource_version
+            if not resize_pod(client, pod, sizes, short[0].pod_level, version):
                 case.retry_at = self.context.clock.monotonic()
                 return False
         except ResizeRefused as refusal:

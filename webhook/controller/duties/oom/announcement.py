@@ -18,6 +18,7 @@ from webhook.kube.facts import Facts
 from webhook.kube.names import printable
 from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB
+from webhook.kube.status import OOM_KILLED, Termination
 from webhook.policy import Policy
 from webhook.shaping import decide
 from webhook.shaping.decision import MemoryNeed
@@ -41,7 +42,9 @@ class Announcement(NamedTuple):
     message: str
 
 
-def announcements_of(seen: OomObservation, pod: LivePod, policy: Policy, facts: Facts) -> list[Announcement]:
+def announcements_of(
+    seen: OomObservation, end: Termination, pod: LivePod, policy: Policy, facts: Facts
+) -> list[Announcement]:
     """Says what the webhook will do once an observation is stored, by asking the webhook's own code."""
     namespace, workload, container = seen.key
     records = facts.oom_records(namespace, workload)
@@ -53,15 +56,16 @@ def announcements_of(seen: OomObservation, pod: LivePod, policy: Policy, facts: 
     needs = decide(pod, policy, afterwards).demands
     need = next((each for each in needs if each.container == container), MemoryNeed(container))
     about = workload_reference(pod)
-    return [Announcement(about, reason, printable(text)) for reason, text in _messages(seen, need)]
+    return [Announcement(about, reason, printable(text)) for reason, text in _messages(seen, end, need)]
 
 
-def _messages(seen: OomObservation, need: MemoryNeed) -> Iterator[tuple[OomEvent, str]]:
+def _messages(seen: OomObservation, end: Termination, need: MemoryNeed) -> Iterator[tuple[OomEvent, str]]:
     """Yields the Events for one step, given what the container's successors will get."""
     _, workload, container = seen.key
     subject, size, heap = f"container {container} of {workload}", need.limit // MIB, need.grown_heap // MIB
+    killed = "was OOMKilled" if end.reason == OOM_KILLED else "was killed, most likely for memory,"
     if need.is_taken_back:
-        failed = "was OOMKilled" if seen.fault == Fault.KILLED else "exhausted its heap"
+        failed = killed if seen.fault == Fault.KILLED else "exhausted its heap"
         gets = f"their own {size}Mi" if size else "no limit"
         cure = f"later pods get {gets}, so replace any that keep failing"
         yield OomEvent.TAKEN_BACK, f"{subject} {failed} under podshaper's limit of {seen.limit}Mi; {cure}"
@@ -71,7 +75,7 @@ def _messages(seen: OomObservation, need: MemoryNeed) -> Iterator[tuple[OomEvent
         )
         yield OomEvent.EXHAUSTED, f"{subject} exhausted its heap; more overhead would not help; {cure}"
     elif size > seen.limit:
-        yield OomEvent.RAISED, f"{subject} was OOMKilled at {seen.limit}Mi; later pods get {size}Mi"
+        yield OomEvent.RAISED, f"{subject} {killed} at {seen.limit}Mi; later pods get {size}Mi"
     if need.futility and seen.fault == Fault.KILLED:
         yield OomEvent.FOLLOWS, f"{workload}: {need.futility}"
     if need.ceiling:

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from webhook.controller.duties.oom.announcement import Announcement, announcements_of
+from webhook.controller.duties.oom.endings import ending_of
 from webhook.controller.duties.oom.history import OomObservation
 from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
 from webhook.controller.pods import LivePod
-from webhook.jvm.faults import Fault, fault_of
+from webhook.jvm.faults import Fault
 from webhook.kube.facts import Facts
 from webhook.kube.quantity import ceil_mib
-from webhook.kube.status import unix_time
+from webhook.kube.status import Termination, unix_time
 from webhook.policy import Policy
 from webhook.shaping import decide
 
@@ -44,10 +45,12 @@ class OomDetector:
         self._lock = threading.Lock()
         self._pending: Pending = {}
         self._active: set[tuple[str, str]] = set()
+        self._doubted: dict[tuple[object, ...], int] = {}  # when each came; for the watch's thread alone
 
     def examine(self, pod: LivePod, track: PodTrack, policy: Policy, facts: Facts, now: int) -> None:
         """Holds an observation for each failure that a pod shows, at the limit that it had then."""
-        pod, containers = as_admitted(pod, track), {each.name: each for each in pod.containers}
+        pod = as_admitted(pod, track)
+        containers = {each.name: each for each in pod.containers}
         # The webhook's own code says whether the policy learns about a container, and on what basis.
         needs = {each.container: each for each in decide(pod, policy, facts).demands}
         for status in pod.container_statuses:
@@ -59,8 +62,8 @@ class OomDetector:
                 (need.jvm and need.jvm.heap) or 0,
             )
             for end in status.terminations:
-                fault, limit = fault_of(end, containers[status.name], need.jvm), tracked.limit_at(end)
-                at = max(pod.born, unix_time(end.finished_at))
+                fault, is_in_doubt = ending_of(pod, containers[status.name], end, need.jvm)
+                at, limit = max(pod.born, unix_time(end.finished_at)), tracked.limit_at(end)
                 is_long_past = pod.is_finished and now - at > need.forget_after
                 is_its_own = fault == Fault.EXHAUSTED and need.jvm and not need.jvm.may_follow_limit
                 if fault and limit and not (is_long_past or (is_its_own and need.is_only_guarded)):
@@ -75,7 +78,8 @@ class OomDetector:
                         limit=ceil_mib(limit),
                         heap=ceil_mib(heap),
                     )
-                    self._hold(seen, pod, policy, facts)
+                    if not is_in_doubt or self._has_happened_before(seen, end):
+                        self._hold(seen, end, pod, policy, facts)
 
     def pending(self) -> Pending:
         with self._lock:
@@ -103,9 +107,24 @@ class OomDetector:
             if len(self._active) > _MOST_ACTIVE:  # Nobody takes them from a standby.
                 self._active = {each for each in self._active if facts.oom_records(*each)}
 
-    def _hold(self, seen: OomObservation, pod: LivePod, policy: Policy, facts: Facts) -> None:
+    def _has_happened_before(self, seen: OomObservation, end: Termination) -> bool:
+        """Says whether a doubtful kill follows another at the same limit. If not, it is kept as the first.
+
+        Kills of one instant count as one, as they suggest a cause on the node.
+        """
+        key, at = (seen.key, seen.basis, seen.limit), unix_time(end.finished_at)
+        if 0 < abs(at - self._doubted.get(key, at)) <= seen.forget_after:
+            return True
+        self._doubted[key] = at
+        if len(self._doubted) > MOST_PENDING:
+            del self._doubted[next(iter(self._doubted))]
+        return False
+
+    def _hold(
+        self, seen: OomObservation, end: Termination, pod: LivePod, policy: Policy, facts: Facts
+    ) -> None:
         key = seen.key, seen.basis, seen.fault, seen.limit, seen.heap
-        new = PendingObservation(seen, announcements_of(seen, pod, policy, facts))
+        new = PendingObservation(seen, announcements_of(seen, end, pod, policy, facts))
         with self._lock:
             held = self._pending.pop(key, None)
             if not held or (held.observation.at, held.observation.born) <= (seen.at, seen.born):

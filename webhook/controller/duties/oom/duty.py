@@ -15,6 +15,7 @@ from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import LivePod, PodRecord
 from webhook.kube.digest import Digest, DigestError, arranged
 from webhook.kube.facts import Facts
+from webhook.kube.status import OOM_KILLED
 from webhook.policy.schema import Rule
 
 _LONGEST_SWEEP_SECONDS = 60
@@ -40,7 +41,7 @@ class OomDuty(Duty):
     def observe(self, pod: LivePod) -> None:
         context = self.context
         ends = (end for status in pod.container_statuses for end in status.terminations)
-        if any(end.exit_code or end.reason == "OOMKilled" for end in ends) and (track := self.detail_of(pod)):
+        if any(end.exit_code or end.reason == OOM_KILLED for end in ends) and (track := self.detail_of(pod)):
             self._detector.examine(pod, track, context.policy(), context.facts(), context.clock.now())
 
     def detail_of(self, pod: LivePod) -> PodTrack | None:

@@ -3,18 +3,16 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from webhook.controller.duties.oom.endings import RESTARTS, ending_of
 from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
 from webhook.controller.pods import LivePod
-from webhook.jvm.faults import fault_of
 from webhook.kube.digest import OomRecord
 from webhook.kube.facts import Facts
-from webhook.kube.pod import Container, ResizePolicy
+from webhook.kube.pod import Container
 from webhook.kube.quantity import ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
 from webhook.policy import Policy
-from webhook.shaping import decide
-
-_RESTARTS = ResizePolicy("memory", "RestartContainer")
+from webhook.shaping import Decision, decide
 
 
 class Shortfall(NamedTuple):
@@ -31,10 +29,8 @@ class Shortfall(NamedTuple):
     obstacle: str  # why it should not be resized in place, if so
     request: int  # that of a new pod
     requested: int  # the one in its spec
-
-    @property
-    def amounts(self) -> Amounts:
-        return Amounts(self.request, self.limit)
+    amounts: Amounts  # what a resize gives it, which has no limit if it goes by its pod's
+    pod_level: Amounts  # what that resize gives `spec.resources`, with zero for a side that stays
 
     def __str__(self) -> str:
         heap = f" with a heap of {format_bytes(self.heap)}" if self.heap else ""
@@ -56,8 +52,10 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
         {each.name: each for each in pod.containers},
         {each.name: each for each in pod.container_statuses},
     )
-    found = []
-    for need in decide(as_admitted(pod, track), policy, facts).demands:
+    admitted, found = as_admitted(pod, track), []
+    decision = decide(admitted, policy, facts)
+    pod_level = _raised_pod_level(pod, admitted, decision)
+    for need in decision.demands:
         tracked, container = track.container(need.container), containers[need.container]
         if not (tracked and need.record and tracked.is_sure_of(need.record.basis)):
             continue
@@ -65,21 +63,31 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
         wants_limit = bool(need.record.killed) and ceil_mib(need.limit) > ceil_mib(had)
         heap = need.grown_heap if need.jvm and need.grown_heap > (need.jvm.heap or 0) else 0
         ends = statuses[need.container].terminations if need.container in statuses else []
-        has_failed = bool(ends and fault_of(ends[0], container, need.jvm))
+        has_failed = bool(ends and ending_of(pod, container, ends[0], need.jvm).fault)
         if wants_limit or heap:
             states = tracked.state == "running", tracked.state == "backing-off" and has_failed
             sizes = had, tracked.asked, need.limit, heap
-            obstacle, requests = (
-                _obstacle(pod, container),
-                (need.request, Amounts.of(container.resources).request),
+            has, obstacle = Amounts.of(container.resources), _obstacle(pod, container, pod_level)
+            requests = need.request, has.request
+            resize = Amounts(has.request and need.request, has.limit and need.limit), pod_level
+            found.append(
+                Shortfall(need.container, *sizes, wants_limit, *states, obstacle, *requests, *resize)
             )
-            found.append(Shortfall(need.container, *sizes, wants_limit, *states, obstacle, *requests))
     return found
 
 
-def _obstacle(pod: LivePod, container: Container) -> str:
-    if pod.spec.resources and (pod.spec.resources.requests or pod.spec.resources.limits):
-        return "Kubernetes cannot resize a pod that has spec.resources"
-    if pod.spec.node_name and _RESTARTS in container.resize_policy:
-        return f"container {container.name} would be restarted, as its resizePolicy says"
+def _raised_pod_level(pod: LivePod, admitted: LivePod, decision: Decision) -> Amounts:
+    """Returns each side of `spec.resources` of which a new pod would have more, and zero for the others."""
+    has, came = Amounts.of(pod.spec.resources), Amounts.of(admitted.spec.resources)
+    request, limit = came.request + decision.added_bytes, came.limit + decision.added_limit_bytes
+    return Amounts(request if 0 < has.request < request else 0, limit if 0 < has.limit < limit else 0)
+
+
+def _obstacle(pod: LivePod, container: Container, pod_level: Amounts) -> str:
+    """Says why a resize would do harm, if so. Whether it can be made is for the API server to say."""
+    # A new limit for the pod is one for each container that has none of its own.
+    sharing = [each for each in pod.containers if pod_level.limit and not Amounts.of(each.resources).limit]
+    for each in (container, *sharing) if pod.spec.node_name else ():
+        if RESTARTS in each.resize_policy:
+            return f"container {each.name} would be restarted, as its resizePolicy says"
     return ""

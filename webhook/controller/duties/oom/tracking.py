@@ -18,7 +18,7 @@ from webhook.kube import contract
 from webhook.kube.digest import OomRecord, OwnerSize
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Container, Resources
-from webhook.kube.quantity import MIB, QuantityError
+from webhook.kube.quantity import MIB, QuantityError, parse_bytes
 from webhook.kube.resources import Amounts
 from webhook.kube.status import ContainerStatus, Termination, unix_time
 from webhook.kube.workload import bare_workload
@@ -26,7 +26,7 @@ from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.input import excess_to_match
-from webhook.shaping.memory.record import SizingRecord, read_records
+from webhook.shaping.memory.record import MemoryRecords, SizingRecord, read_records
 from webhook.shaping.workload import enforcing_rules, workload_under
 
 _BACK_OFF_RESET_SECONDS = 600  # The kubelet restarts a container at once if it has not failed for this long.
@@ -60,6 +60,7 @@ class PodTrack(Struct, frozen=True, gc=False):
     containers: tuple[ContainerTrack, ...]
     repairs: bool = False  # Its rules have `oom.repair`.
     pending_resize: str = ""  # the kubelet's reason for not having made one
+    admitted: Amounts | None = None  # the `spec.resources` that it was created with, if it has any
 
     def container(self, name: str) -> ContainerTrack | None:
         return next((each for each in self.containers if each.name == name), None)
@@ -70,9 +71,9 @@ def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fact
     namespace, policy = facts.namespace(pod.metadata.namespace), policy.for_namespace(pod.metadata.namespace)
     if not namespace.is_enabled:
         return None
-    sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers.values()
+    sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
     # A pod whose limit was taken back is followed too, as it keeps its workload's record from lapsing.
-    is_guarded = any(each.has_tightened or each.unlimited for each in sized)
+    is_guarded = any(each.has_tightened or each.unlimited for each in sized.containers.values())
     if not (policy.learning or is_guarded) or excess_to_match(pod):
         return None
     rules = enforcing_rules(policy, policy.candidates(Target(pod, pod.metadata.namespace, namespace.labels)))
@@ -83,10 +84,12 @@ def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fact
     if not workload:
         return None
     # A pod of another age is another pod of the same name.
-    known = {each.name: each for each in earlier.containers} if earlier and earlier.born == pod.born else {}
+    earlier = earlier if earlier and earlier.born == pod.born else None
+    known = {each.name: each for each in earlier.containers} if earlier else {}
     statuses = {each.name: each for each in pod.container_statuses}
     records = facts.oom_records(pod.metadata.namespace, workload)
     try:
+        admitted = earlier.admitted if earlier else _admitted_pod_level(pod, sized)
         tracks = tuple(
             _follow(pod, each, statuses.get(each.name, ContainerStatus()), known.get(each.name), records)
             for each in pod.containers
@@ -94,25 +97,45 @@ def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fact
     except QuantityError:
         return None
     workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked))
-    return PodTrack(workload, pod.born, tracks, bool(memory.oom and memory.oom.repair), pod.pending_resize)
+    repairs = bool(memory.oom and memory.oom.repair)
+    return PodTrack(workload, pod.born, tracks, repairs, pod.pending_resize, admitted)
 
 
 def as_admitted(pod: LivePod, track: PodTrack) -> LivePod:
     """Returns the pod with the memory that it was created with, as a resize is not its owner's choice."""
+    came = {each.name: each.admitted for each in track.containers}
 
     def restored(containers: Sequence[Container]) -> tuple[Container, ...]:
-        return tuple(_with_memory(each, track.container(each.name)) for each in containers)
+        return tuple(
+            replace(each, resources=_with_memory(each.resources, came.get(each.name))) for each in containers
+        )
 
     inits, apps = restored(pod.spec.init_containers), restored(pod.spec.containers or ())
-    return replace(pod, spec=replace(pod.spec, init_containers=inits, containers=apps))
+    level = _with_memory(pod.spec.resources, track.admitted)
+    return replace(pod, spec=replace(pod.spec, init_containers=inits, containers=apps, resources=level))
 
 
-def _with_memory(container: Container, track: ContainerTrack | None) -> Container:
-    if not (track and track.admitted) or track.admitted == Amounts.of(container.resources):
-        return container
-    now, came = container.resources or Resources(), track.admitted
-    requests = (now.requests or {}) | {"memory": str(came.request)}
-    return replace(container, resources=Resources(requests, (now.limits or {}) | {"memory": str(came.limit)}))
+def _with_memory(resources: Resources | None, came: Amounts | None) -> Resources | None:
+    if came is None or came == Amounts.of(resources):
+        return resources
+
+    def side(amounts: dict[str, str | float] | None, memory: int) -> dict[str, str | float]:
+        others = {name: amount for name, amount in (amounts or {}).items() if name != "memory"}
+        return others | {"memory": str(memory)} if memory else others
+
+    now = resources or Resources()
+    return Resources(side(now.requests, came.request), side(now.limits, came.limit))
+
+
+def _admitted_pod_level(pod: LivePod, sized: MemoryRecords) -> Amounts | None:
+    """Returns the `spec.resources` that a pod was created with. After a resize only our annotation tells."""
+    if not pod.spec.resources:
+        return None
+    has = Amounts.of(pod.spec.resources)
+    if not (pod.resized_at and sized.pod):
+        return has
+    request, limit = map(parse_bytes, sized.pod.set)
+    return Amounts(request or has.request, limit)  # The API server may have filled the request in.
 
 
 def _follow(
@@ -124,7 +147,8 @@ def _follow(
 ) -> ContainerTrack:
     amounts = Amounts.of(container.resources)
     asked = amounts.limit or Amounts.of(pod.spec.resources).limit
-    reported = Amounts.of(status.resources).limit or asked
+    shared = 0 if amounts.limit else Amounts.of(pod.status.resources).limit
+    reported = shared or Amounts.of(status.resources).limit or asked
     if earlier is None:
         as_shown = ContainerTrack(container.name, amounts, asked, reported, reported)
         earlier = _first_sight(pod, status, as_shown, records.get(container.name, ()))
@@ -150,7 +174,8 @@ def _first_sight(
         return track
     annotation = (pod.metadata.annotations or {}).get(contract.MEMORY)
     sizing: SizingRecord | None = read_records(annotation).containers.get(track.name)
-    admitted = sizing.given if sizing else _owners_memory(records, track.asked)
+    has_own_limit = bool(track.admitted and track.admitted.limit)
+    admitted = sizing.given if sizing else _owners_memory(records, track.asked) if has_own_limit else None
     if track.reported != track.asked:  # The kubelet has not made the last resize.
         return replace(track, admitted=admitted)
     before = min(sizing.given.limit, track.reported) if sizing else 0

@@ -1,0 +1,42 @@
+"""Judges how a stored pod's container ended, with what only the whole pod can tell."""
+
+from typing import NamedTuple
+
+from webhook.controller.pods import LivePod
+from webhook.jvm.faults import Fault, fault_of, is_unexplained_kill
+from webhook.jvm.model import Jvm
+from webhook.kube import contract
+from webhook.kube.pod import Container, ResizePolicy
+from webhook.kube.resources import init_stage
+from webhook.kube.status import Termination
+from webhook.shaping.memory.record import read_records
+
+RESTARTS = ResizePolicy("memory", "RestartContainer")
+
+
+class Ending(NamedTuple):
+    """The way in which a container ran out of memory, if it did."""
+
+    fault: Fault
+    is_in_doubt: bool = False  # Somebody may have sent the signal, so it counts only if it happens again.
+
+
+def ending_of(pod: LivePod, container: Container, end: Termination, jvm: Jvm | None) -> Ending:
+    """Returns what one termination shows. A SIGKILL with no other cause is an OOM whose event was lost."""
+    sizing = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers.get(
+        container.name
+    )
+    is_limit_ours = bool(sizing and sizing.has_tightened)
+    if is_unexplained_kill(end, container) and not _may_have_been_stopped(pod, container):
+        return Ending(Fault.KILLED, is_in_doubt=not is_limit_ours)
+    return Ending(fault_of(end, container, jvm, is_limit_ours=is_limit_ours))
+
+
+def _may_have_been_stopped(pod: LivePod, container: Container) -> bool:
+    """Says whether the kubelet had cause to stop a container, which ends in SIGKILL if that is slow."""
+    is_sidecar = init_stage(container) == "sidecar" and container in pod.spec.init_containers
+    has_outlived_the_others = is_sidecar and all(
+        each.state.terminated for each in pod.status.container_statuses
+    )
+    is_restarted = bool(pod.resized_at) and RESTARTS in container.resize_policy
+    return pod.is_stopped or has_outlived_the_others or is_restarted
