@@ -29,10 +29,18 @@ def wheel(directory):
     return next(directory.glob("*.whl"))
 
 
-def git_url(_):
+def git_url(directory):
+    """A new repository of this commit's files, as pip's partial clone of a shallow one never ends."""
     if not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    repository = directory / "repository"
+    run("git", "init", repository)
+    run("git", "archive", f"--output={directory / 'files.tar'}", "HEAD")
+    run("tar", "-xf", directory / "files.tar", cwd=repository)
+    run("git", "add", "--force", ".", cwd=repository)
+    author = "-c", "user.name=test", "-c", "user.email=test@example.com"
+    run("git", *author, "commit", "--no-gpg-sign", "--message=files", cwd=repository)
+    return f"git+{repository.as_uri()}"
 
 
 @pytest.mark.timeout(900)
