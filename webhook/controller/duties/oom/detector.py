@@ -78,7 +78,8 @@ class OomDetector:
                         limit=ceil_mib(limit),
                         heap=ceil_mib(heap),
                     )
-                    if not is_in_doubt or self._has_happened_before(seen, end):
+                    # To give the owner's size back needs no proof, but a step beyond it does.
+                    if not is_in_doubt or need.is_only_guarded or self._has_happened_before(seen, end):
                         self._hold(seen, end, pod, policy, facts)
 
     def pending(self) -> Pending:

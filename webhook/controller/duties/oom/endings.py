@@ -18,17 +18,17 @@ class Ending(NamedTuple):
     """The way in which a container ran out of memory, if it did."""
 
     fault: Fault
-    is_in_doubt: bool = False  # Somebody may have sent the signal, so it counts only if it happens again.
+    is_in_doubt: bool = False  # Nothing shows that it was the kernel that sent the signal.
 
 
 def ending_of(pod: LivePod, container: Container, end: Termination, jvm: Jvm | None) -> Ending:
     """Returns what one termination shows. A SIGKILL with no other cause is an OOM whose event was lost."""
+    if is_unexplained_kill(end, container) and not _may_have_been_stopped(pod, container):
+        return Ending(Fault.KILLED, is_in_doubt=True)
     sizing = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers.get(
         container.name
     )
     is_limit_ours = bool(sizing and sizing.has_tightened)
-    if is_unexplained_kill(end, container) and not _may_have_been_stopped(pod, container):
-        return Ending(Fault.KILLED, is_in_doubt=not is_limit_ours)
     return Ending(fault_of(end, container, jvm, is_limit_ours=is_limit_ours))
 
 
