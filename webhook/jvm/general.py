@@ -13,7 +13,7 @@ from webhook.kube.names import quoted
 
 _ANY_FLAG = re.compile(r"(?<![\w.])(?:-J)?-X(?:m[xsn][0-9$]|ss[0-9]|X:[-+]?[A-Z]\w{3})")
 _MEMORY_FLAG = re.compile(
-    r"(?<![\w.])(?:-J)?(-Xmx|-XX:Max(?:HeapSize|RAMPercentage|DirectMemorySize)=)([^\s\"',;\\\])]*)"
+    r"(?<![\w.])(?:-J)?(-Xmx|-XX:Max(?:HeapSize|RAMPercentage|RAMFraction|DirectMemorySize)=)([^\s\"',;\\\])]*)"
 )
 
 

@@ -14,6 +14,7 @@ from webhook.jvm.environment import Environment
 from webhook.jvm.model import (
     HIDDEN,
     LIMIT,
+    SMALL_PERCENT,
     HeapCause,
     HeapReading,
     HeapShare,
@@ -195,7 +196,8 @@ class _Flags:
             return _reading(HeapCause.NOTHING, direct=direct)
         least = max(self._sizes.get("InitialHeapSize", 0), self._sizes.get("MinHeapSize", 0))
         is_assumed = self._shares.keys() == {"MinRAMPercentage"}
-        of_limit = HeapShare(self._percent(), least, is_assumed=is_assumed)
+        small = self._shares.get("MinRAMPercentage", SMALL_PERCENT)
+        of_limit = HeapShare(self._percent(), least, is_assumed=is_assumed, small_percent=small)
         return _reading(HeapCause.PERCENTAGE, self._share_place, direct=direct, share=of_limit)
 
     def _set(self, name: str, value: str, place: OptionPlace) -> None:
@@ -247,7 +249,7 @@ class _Flags:
         ram, shares = self._sizes["MaxRAM"], self._shares
         heap = int(ram * self._percent() / 100)
         # Small heaps follow other rules, and versions differ on capping large ones for compressed pointers.
-        smallest = min(heap, ram * shares.get("MinRAMPercentage", 50) / 100)
+        smallest = min(heap, ram * shares.get("MinRAMPercentage", SMALL_PERCENT) / 100)
         if smallest < 128 * _MIB or heap > min(ram, 29 << 30):
             return None
         return max(heap, self._sizes.get("InitialHeapSize", 0), self._sizes.get("MinHeapSize", 0))

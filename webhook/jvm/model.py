@@ -25,6 +25,7 @@ LIMIT = "\1"  # This stands for the container's own memory, which the downward A
 
 STEPS_PER_POD = 12_000  # A step takes a few microseconds at worst.
 CHARS_PER_STEP = 32  # This is the rate for text that is only copied or searched.
+SMALL_PERCENT = 50  # HotSpot's default for -XX:MinRAMPercentage
 TOO_LARGE = "the pod is too large to read"
 
 _ENGINES = {
@@ -49,12 +50,13 @@ class HeapShare(Struct, frozen=True, omit_defaults=True):
     least: int = 0  # An -Xms raises a smaller share to itself.
     most: int = 0  # A start script may cap the heap that it works out. Zero means no cap.
     is_assumed: bool = False  # The percentage is a default, which the image may have changed.
+    small_percent: float = SMALL_PERCENT  # HotSpot goes by this, its MinRAMPercentage, in very little memory.
 
     def of(self, limit: int) -> int:
         """Returns the heap in a container with this limit."""
         heap = int(limit * self.percent / 100)
-        if heap < _SMALL_HEAP and limit < 2 * _SMALL_HEAP:
-            heap = limit // 2  # In so little memory HotSpot goes by MinRAMPercentage, which is 50.
+        if heap < _SMALL_HEAP and (small := int(limit * self.small_percent / 100)) < _SMALL_HEAP:
+            heap = small
         elif self.is_assumed:
             heap = max(heap, _SMALL_HEAP)
         return max(min(heap, self.most or heap), self.least)
@@ -103,6 +105,11 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     """True if a size such as -Xms is made from the container's own request or limit."""
     by_script: bool = False
     """True if the heap reaches the JVM only if the image's own script passes it on."""
+    may_be_ignored: bool = False
+    """True if the heap is in a variable that scripts read by convention, and this one is not known to.
+
+    It is still its owner's stated heap, so only reports go by this, and sizing does not.
+    """
     doubt: str = ""
     """Why these flags may not bound what the container uses. Like `source`, it quotes nothing."""
 
@@ -146,7 +153,7 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
         """Says how far `heap_in` can be trusted."""
         if not self.heap_in(limit):
             return "unknown"
-        if self.likely_heap or (self.share and self.share.is_assumed):
+        if self.likely_heap or self.may_be_ignored or (self.share and self.share.is_assumed):
             return "likely"
         return "certain" if self.certain else "overridable"
 

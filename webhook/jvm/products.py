@@ -60,6 +60,8 @@ def read(argv: Sequence[str], env: Environment) -> Jvm | None:
         jvm = Jvm("java", source="a mounted script and a variable disagree about the heap")
     else:
         jvm = _judged(reading, env)
+        if (jvm.heap or jvm.share) and _rests_on_convention(reading.place, match):
+            jvm = replace(jvm, may_be_ignored=True)
     if jvm.heap:
         jvm = replace(jvm, by_script=True)
         if not _starts_the_jvm(argv, env):
@@ -111,6 +113,19 @@ def _entries(env: Environment) -> tuple[JvmProduct, ...]:
             return match.entries  # This script reads nothing at all.
     names = env.names(VARIABLES)
     return (*match.entries, *(each for each in _CONVENTIONS if not names.isdisjoint(each.variables)))
+
+
+def _rests_on_convention(place: OptionPlace | None, match: ProductMatch) -> bool:
+    """Says whether an option is in a variable that neither Java nor this product is known to read."""
+    if not place or place.name in OWN_VARIABLES or place.name not in VARIABLES:
+        return False
+    # An entry that was found by nothing but this very variable shows nothing of the image.
+    shown = (
+        each
+        for each in match.entries
+        if not match.is_by_marker or each.role or place.name not in each.markers
+    )
+    return not any(place.name in each.variables for each in shown)
 
 
 def _is_own_start(env: Environment) -> bool:

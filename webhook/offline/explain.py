@@ -12,7 +12,7 @@ from webhook.kube.pod import Pod
 from webhook.kube.quantity import ceil_mib, format_bytes
 from webhook.kube.workload import position_of
 from webhook.offline.account import PodAccount
-from webhook.offline.jvms import NEEDS_FLAG, JvmSurvey
+from webhook.offline.jvms import NEEDS_FLAG, JvmSurvey, heap_source
 from webhook.policy import Policy
 from webhook.policy.conditions import MAPS, NAMES, Condition, Globs, Position, Target
 from webhook.policy.matching import Miss
@@ -84,7 +84,7 @@ def explain(title: str, pod: Pod, policy: Policy, facts: Facts, decision: Decisi
     survey = JvmSurvey(policy, facts)
     jvms = [
         JvmSummary(
-            name, (need.jvm and need.jvm.title) or None, need.heap or None, need.certainty, need.source
+            name, (need.jvm and need.jvm.title) or None, need.heap or None, need.certainty, heap_source(need)
         )
         for name, need in survey.needs(pod, decision).items()
     ]

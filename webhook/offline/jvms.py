@@ -4,6 +4,8 @@ A decision covers only the containers that the policy sizes. A report must cover
 judged as the packaged policy would judge them.
 """
 
+import copy
+
 from msgspec.structs import replace
 
 from webhook.jvm import Knowledge, read_jvms
@@ -22,6 +24,12 @@ NEEDS_FLAG = "the webhook sees a heap in a ConfigMap only with --read-configmaps
 _EXEMPTIONS = (contract.VPA, contract.MIRROR)
 
 
+def heap_source(need: MemoryNeed) -> str:
+    """Returns where a heap was read, with the cause for any doubt that it reaches the JVM."""
+    may_be_ignored = need.jvm and need.jvm.may_be_ignored and need.certainty == "likely"
+    return f"{need.source}, which the image is assumed to pass on" if may_be_ignored else need.source
+
+
 class JvmSurvey:
     """A survey finds the JVMs of pods with one policy's catalogue and one snapshot of the facts."""
 
@@ -30,6 +38,12 @@ class JvmSurvey:
         self._policy = policy
         self._facts = facts
         self._sizes_all = policy.with_rules(otherwise or load_policy(DEFAULT_POLICY).document.rules)
+
+    def among(self, facts: Facts) -> "JvmSurvey":
+        """Returns the same survey with other facts, without the cost of setting up its policy again."""
+        survey = copy.copy(self)
+        survey._facts = facts
+        return survey
 
     def needs(self, pod: Pod, decision: Decision) -> dict[str, MemoryNeed]:
         """Returns what each JVM needs, by its container's name and in the pod's order."""

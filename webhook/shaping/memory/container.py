@@ -199,7 +199,7 @@ class Sizer:
         source = jvm.source
         if need and (need.heap != ceil_mib(jvm.heap or 0) and not need.is_likely):  # It is not the pod's.
             certainty, source = "certain" if need.is_known else "likely", need.source
-        need = need or formula.need_of_share(jvm, limit, self.hints, self.memory)
+        need = need or formula.safe_need_of_share(jvm, limit, self.hints, self.memory)
         heap, total = (need.heap * MIB, need.total * MIB) if need else (jvm.heap_in(limit), 0)
         name, shown = self.container.name, self.container.jvm
         return MemoryNeed(name, heap, total, jvm=shown, certainty=certainty, source=source, terms=terms)
@@ -492,7 +492,8 @@ class Sizer:
         title, total, original = self.container.title, size.size // MIB, self.original
         unseen = formula.unseen_need(jvm)
         if need is None:
-            share = formula.need_of_share(jvm, size.size, self.hints, self.memory)
+            need_in = formula.need_of_share if size.measured else formula.safe_need_of_share
+            share = need_in(jvm, size.size, self.hints, self.memory)
             if not share or share.total <= total:
                 return
             text = (

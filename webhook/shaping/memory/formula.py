@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from webhook.jvm import Jvm
 from webhook.jvm.catalogue.schema import Overhead
+from webhook.jvm.model import SMALL_PERCENT
 from webhook.kube import contract
 from webhook.kube.quantity import MIB, ceil_mib
 from webhook.policy.schema import DEFAULT_FACTOR, DEFAULT_MIN_OVERHEAD, Memory
 from webhook.shaping.memory.record import OriginalMemory
 
 SAFE_PERCENT = 25  # The JVM's own default share of the limit is taken to leave enough beside the heap.
+_BESIDE_SHARE = 512  # A larger share should leave this many MiB, as no raise can make room beside it later.
 _MOST_CAP = 16  # A cap of more than this many heaps is a way to say that there is none.
 
 
@@ -88,11 +90,27 @@ def is_no_cap(cap: int, heap: int) -> bool:
 
 def need_of_share(jvm: Jvm, limit: int, hints: Hints, memory: Memory) -> Need | None:
     """Returns what a heap that is a large percentage of this limit needs, and None for any other."""
-    if not (jvm.share and limit):
+    if not ((share := jvm.share) and limit):
         return None
-    if jvm.share.percent <= SAFE_PERCENT and jvm.share.of(limit) > jvm.share.least and not jvm.direct:
+    heap = share.of(limit)
+    is_large = share.percent > SAFE_PERCENT or heap > replace(share, small_percent=SMALL_PERCENT).of(limit)
+    if not is_large and heap > share.least and not jvm.direct:
         return None
-    return need_of(replace(jvm, heap=jvm.share.of(limit) // MIB * MIB), hints, memory)
+    return need_of(replace(jvm, heap=heap // MIB * MIB), hints, memory)
+
+
+def safe_need_of_share(jvm: Jvm, limit: int, hints: Hints, memory: Memory) -> Need | None:
+    """Returns `need_of_share`, or more if a limit that no measurement vouches for leaves little room.
+
+    An overhead that the pod or the rule states is taken at its word.
+    """
+    need = need_of_share(jvm, limit, hints, memory)
+    if not need or hints.annotated_overhead is not None or memory.overhead.min is not None:
+        return need
+    least = need.heap + need.direct + _BESIDE_SHARE
+    return (
+        replace(need, overhead=_BESIDE_SHARE, total=least) if max(need.total, limit // MIB) < least else need
+    )
 
 
 def _calculator_need(heap: int, jvm: Jvm) -> int:
