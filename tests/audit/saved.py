@@ -4,12 +4,32 @@ import json
 
 from click.testing import CliRunner
 
-from tests.builders import NAMESPACE, container, pod
+from tests.builders import DATA, NAMESPACE, container, pod
 from webhook.cli import main
+
+REPORTS = DATA / "reports"
 
 
 def run(*args, **options):
     return CliRunner().invoke(main, ["audit", *map(str, args)], catch_exceptions=False, **options)
+
+
+def report_of(*args, status=0):
+    result = run(*args, "-o", "json")
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout)
+
+
+def manifest(kind, name="a", version="v1", **spec):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def deployment(name="orders", heap="2g", limit="1Gi", container=None, **spec):
+    """By default, two pods whose heaps exceed their limits."""
+    app = {"name": "app", "image": "example/app", "command": ["java", f"-Xmx{heap}", "App"]}
+    app |= {"resources": {"limits": {"memory": limit}}} | (container or {})
+    spec = {"replicas": 2, "template": {"spec": {"containers": [app]}}} | spec
+    return manifest("Deployment", name, "apps/v1", **spec)
 
 
 def listing(*objects):

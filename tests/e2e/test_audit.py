@@ -13,7 +13,7 @@ import pytest
 
 from testbed.controlplane import ControlPlane
 from testbed.tools import tool
-from tests.audit.saved import column, run
+from tests.audit.saved import column, deployment, manifest, run
 from tests.builders import ROOT, container, pod
 
 PODS = 5000
@@ -109,6 +109,26 @@ def test_a_refusal_or_an_unknown_namespace_fails_with_the_cause(plane, reader):
 
 def test_an_empty_namespace_draws_a_hint(reader):
     assert "-A looks in all" in audit(reader, "-n", "default")["notes"][0]
+
+
+def test_a_rollouts_surge_goes_by_the_deployments_strategy_if_that_may_be_read(tmp_path):
+    labels = {"app": "orders"}
+    made = deployment(heap="1g", selector={"matchLabels": labels}, strategy={"type": "Recreate"})
+    made["spec"]["template"]["metadata"] = {"labels": labels}
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "orders-x", "uid": "1"}
+    with ControlPlane(tmp_path) as own:
+        own.api.create("/api/v1/namespaces", {"metadata": {"name": "shop"}})
+        own.api.create("/apis/apps/v1/namespaces/shop/deployments", made)
+        for name in "ab":
+            metadata = {"name": name, "labels": {"pod-template-hash": "x"}, "ownerReferences": [owner]}
+            own.api.create_pod("shop", made["spec"]["template"] | {"metadata": metadata})
+        own.api.create(
+            "/api/v1/namespaces/shop/resourcequotas", manifest("ResourceQuota", hard={"memory": "3200Mi"})
+        )
+        own.grant("shop", "reader", [{"apiGroups": ["*"], "resources": READABLE, "verbs": ["get", "list"]}])
+        assert audit(own.kubeconfig, "-n", "shop")["rolloutQuotas"] == []
+        rows = audit(own.service_account_kubeconfig("shop", "reader"), "-n", "shop")["rolloutQuotas"]
+        assert column(rows, "workload", "pods", "assumed") == [("Deployment/orders", 3, True)]
 
 
 def test_the_rollout_guide_runs_as_written(plane, tmp_path):

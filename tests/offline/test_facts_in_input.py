@@ -52,13 +52,13 @@ spec: {containers: [{name: a, image: a, envFrom: [{configMapRef: {name: a}}]}]}
 """
 
 
-def test_a_repeated_key_is_refused_only_in_an_object_that_is_shaped():
+def test_of_a_repeated_key_the_last_counts():
     result = run("mutate", "-", input=REPEATING)
     assert (result.exit_code, "2432Mi" in result.stdout, "9g" in result.stdout) == (0, True, False), (
         result.output
     )
     result = run("mutate", "-", input=REPEATING.replace("image: a", "image: a, image: b"))
-    assert ":8: spec.containers[0].image: duplicate key" in result.stderr
+    assert (result.exit_code, "image: b" in result.stdout, "image: a" in result.stdout) == (0, True, False)
 
 
 def test_a_repeated_key_in_one_item_of_a_list_does_not_refuse_the_others():

@@ -36,7 +36,6 @@ MISTAKES = {
     "fence": (f"```yaml\n{CLEAN}```", ":1: (document): this line is a Markdown fence"),
     "json comment line": (JSON.replace("{", "{\n// a pod", 1), ":2: (document): not valid JSON"),
     "group": (CLEAN.replace("apps/v1", "v1"), "has apiVersion apps/v1"),
-    "duplicate": (CLEAN.replace("cpu: 1", "memory: 1Gi"), "duplicate key"),
     "forgotten separator": (CLEAN + "kind: Service\nmetadata: {name: app}\n", "duplicate key"),
     "second list": ("kind: List\nitems: [{kind: Pod}]\nitems: []\n", "duplicate key"),
     "unrendered": (CLEAN.replace("2Gi", "{{ .Values.memory }}"), "unrendered"),

@@ -1,36 +1,31 @@
-"""This module audits every pod of an inventory, and adds the results up to a report."""
+"""Audits every pod of an inventory, and adds the results up to a report."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
-from webhook.audit.inventory import Inventory
+from webhook.audit.inventory import AuditedPod, Inventory
 from webhook.audit.pod import ContainerRisk, PodAudit, PodAuditor, UnreadablePodError
-from webhook.audit.report import (
-    BARE,
-    RISKS,
-    Coverage,
-    QuotaUse,
-    Report,
-    RequestTotals,
-    RiskFinding,
-    WorkloadMessage,
-)
+from webhook.audit.quotas import QuotaTotals
+from webhook.audit.report import BARE, RISKS, Coverage, Report, RequestTotals, RiskFinding, WorkloadMessage
+from webhook.kube import paths
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
-from webhook.kube.paths import Key
-from webhook.kube.pod import Pod
-from webhook.kube.quota import Quota, QuotaInUse
-from webhook.kube.resources import Amounts
+from webhook.kube.quantity import readable_bytes
 from webhook.kube.workload import workload_of
-from webhook.offline.jvms import NEEDS_FLAG
+from webhook.offline.jvms import NEEDS_FLAG, heap_source
 from webhook.policy import Policy
 from webhook.policy.teams import refused_teams, unread_teams
 
 _MOST_NOTES = 10
 
-Group = tuple[str, str]  # Pods are grouped by namespace and workload.
+
+class Group(NamedTuple):
+    """The pods of one workload. One name in two files makes two workloads."""
+
+    namespace: str
+    workload: str
+    file: str
 
 
 def audit(
@@ -40,23 +35,31 @@ def audit(
 
     With `old`, the report compares the two policies. `progress` is called once for each pod.
     """
-    auditor, totals, quotas = PodAuditor(policy, old, facts), _ReportTotals(), QuotaTotals(inventory.quotas)
+    auditor, totals, quotas, ledger = (
+        PodAuditor(policy, old),
+        _ReportTotals(),
+        QuotaTotals(),
+        inventory.ledger,
+    )
     for title, cause in refused_teams(policy):
-        inventory.skip(title, cause)
-    for pod, chose_its_node, replicas, template_of in inventory.pods(facts):
-        title = template_of or f"Pod {pod.metadata.namespace}/{pod.metadata.name}"
+        ledger.skip(title, cause)
+    for pods in inventory.objects(facts):
         try:
-            result = auditor.audit(pod, chose_its_node=chose_its_node)
-        except UnreadablePodError as error:
-            inventory.skip(title, str(error))
+            results = [
+                auditor.audit(each.pod, each.facts, chose_its_node=each.chose_its_node) for each in pods
+            ]
         except Exception as error:  # The webhook, too, would let this one pod go and carry on.
-            inventory.skip(title, f"cannot be shaped: {type(error).__name__}: {error}")
+            is_expected = isinstance(error, UnreadablePodError)
+            cause = str(error) if is_expected else f"cannot be shaped: {type(error).__name__}: {error}"
+            ledger.skip(_title(pods[0]), cause)
+            ledger.count("skipped")
         else:
-            if template_of:  # The webhook has not been sent a template, so it has not missed one.
-                result.missed = []
-            totals.add(pod, result, replicas, template_of)
-            quotas.add(pod, result.now, result.before, result.after, replicas)
-        progress()
+            ledger.count("judged")
+            for each, result in zip(pods, results, strict=True):
+                totals.add(each, result)
+                quotas.add(each, result)
+        for _ in pods:
+            progress()
 
     return Report(
         source=inventory.source,
@@ -76,8 +79,28 @@ def audit(
         coverage=totals.coverage,
         not_judged=totals.unknown_heaps.by_pods() + totals.unrecognised.by_pods(),
         first_limits=totals.first_limits.by_pods(),
-        not_looked_at=inventory.not_looked_at,
+        # What can be rendered comes first, and the largest of that at the top.
+        not_looked_at=sorted(ledger.not_looked_at, key=lambda row: (not row.unrendered, -len(row.files))),
+        files=ledger.files,
+        objects=ledger.objects,
+        rollout_quotas=sorted(quotas.rollouts(inventory.surges), key=lambda row: not row.stalls),
+        autoscaled=totals.autoscaled.by_pods(),
+        likely_heaps=totals.likely_heaps.by_pods(),
     )
+
+
+def _title(audited: AuditedPod) -> str:
+    metadata = audited.pod.metadata
+    title = audited.template_of or f"Pod {metadata.namespace}/{metadata.name}"
+    return f"{title} in {audited.origin}" if audited.origin else title
+
+
+def _group(audited: AuditedPod) -> Group:
+    metadata = audited.pod.metadata
+    # The pods of this kind name only a ReplicationController, which is another with each rollout.
+    is_config = audited.controller.startswith(f"{paths.DEPLOYMENT_CONFIGS.kind}/")
+    workload = audited.controller if is_config else workload_of(metadata) or BARE
+    return Group(metadata.namespace, workload, audited.origin)
 
 
 class _Messages(dict[tuple[Group, str], WorkloadMessage]):
@@ -85,7 +108,9 @@ class _Messages(dict[tuple[Group, str], WorkloadMessage]):
 
     def add(self, group: Group, name: str, pods: int, texts: Iterable[str]) -> None:
         for text in texts:
-            message = WorkloadMessage(namespace=group[0], workload=group[1], text=text)
+            message = WorkloadMessage(
+                namespace=group.namespace, workload=group.workload, file=group.file, text=text
+            )
             self.setdefault((group, text), message).count(name, pods)
 
     def by_pods(self) -> list[WorkloadMessage]:
@@ -104,22 +129,28 @@ class _ReportTotals:
         self.findings: dict[tuple[Group, ContainerRisk], RiskFinding] = {}
         self.missed, self.warnings, self.edits = _Messages(), _Messages(), _Messages()
         self.unknown_heaps, self.unrecognised, self.first_limits = _Messages(), _Messages(), _Messages()
+        self.autoscaled, self.likely_heaps = _Messages(), _Messages()
         self.coverage = Coverage()
         self.resting_on_config_maps = 0
 
-    def add(self, pod: Pod, result: PodAudit, pods: int, template_of: str) -> None:
-        """Counts a pod `pods` times."""
-        name = template_of or pod.metadata.name or pod.metadata.generate_name
-        group = namespace, workload = pod.metadata.namespace, workload_of(pod.metadata) or BARE
+    def add(self, audited: AuditedPod, result: PodAudit) -> None:
+        """Counts a pod once for each of its replicas."""
+        pod, pods = audited.pod, audited.replicas
+        name = audited.template_of or pod.metadata.name or pod.metadata.generate_name
+        group = namespace, workload, file = _group(audited)
         before, after = pods * result.before.request, pods * result.after.request
         own = RequestTotals(pods=pods, changed=pods * result.is_changed, before=before, after=after)
         self.total.add(own)
         self.namespaces.setdefault(namespace, RequestTotals(namespace=namespace)).add(own)
-        self.workloads.setdefault(group, RequestTotals(namespace=namespace, workload=workload)).add(own)
+        self.workloads.setdefault(
+            group, RequestTotals(namespace=namespace, workload=workload, file=file)
+        ).add(own)
         self.rules.update(result.rules)
         for risk in result.risks:
             self.findings.setdefault((group, risk), _finding(group, risk)).count(name, pods)
-        self.missed.add(group, name, pods, result.missed)
+        if not audited.template_of:  # The webhook has not been sent a template, so it has not missed one.
+            self.missed.add(group, name, pods, result.missed)
+        self.autoscaled.add(group, name, pods, result.autoscaled)
         self.warnings.add(group, name, pods, result.warnings)
         self.edits.add(group, name, pods, result.edits)
         self.first_limits.add(group, name, pods, result.first_limits)
@@ -140,12 +171,19 @@ class _ReportTotals:
         self.unknown_heaps.add(group, name, pods, texts)
         texts = (f"container {quoted(each)} shows no JVM" for each in result.unrecognised)
         self.unrecognised.add(group, name, pods, texts)
+        texts = (
+            f"container {quoted(each.container)} likely has {readable_bytes(each.heap)}: {heap_source(each)}"
+            for each in result.jvms
+            if each.certainty == "likely"
+        )
+        self.likely_heaps.add(group, name, pods, texts)
 
 
 def _finding(group: Group, risk: ContainerRisk) -> RiskFinding:
     return RiskFinding(
-        namespace=group[0],
-        workload=group[1],
+        namespace=group.namespace,
+        workload=group.workload,
+        file=group.file,
         risk=risk.level,
         cause=risk.cause,
         container=risk.demand.container,
@@ -182,48 +220,6 @@ def _notes(inventory: Inventory, facts: Facts, policy: Policy, resting_on_config
         yield f"rules in audit mode change nothing, so they add nothing here: {', '.join(audited)}"
     yield from islice(unread_teams(facts, policy), _MOST_NOTES)
     if count := len(inventory.not_looked_at):
-        yield f"the totals leave out the pods of {count:,} object{'s' * (count > 1)} not looked at"
+        yield f"the totals leave out the pods of {count:,} item{'s' * (count > 1)} not looked at"
     if skipped := len(inventory.skipped):
-        yield f"the totals leave out {skipped:,} skipped object{'s' * (skipped > 1)}"
-
-
-@dataclass
-class _QuotaSums:
-    """This holds the memory of the pods that one quota covers. Each sum is in bytes, by resource."""
-
-    quota: Quota
-    used: dict[str, int]  # This comes from the quota's status.
-    now: Counter[str] = field(default_factory=Counter)
-    before: Counter[str] = field(default_factory=Counter)
-    after: Counter[str] = field(default_factory=Counter)
-
-
-class QuotaTotals:
-    """This adds up the pods' memory under each ResourceQuota, to find those that shaping would exhaust."""
-
-    def __init__(self, quotas: Mapping[Key, QuotaInUse]) -> None:
-        self._by_namespace: dict[str, dict[str, _QuotaSums]] = defaultdict(dict)
-        for key, listed in quotas.items():
-            self._by_namespace[key.namespace][key.name] = _QuotaSums(listed.quota, listed.used)
-
-    def add(self, pod: Pod, now: Amounts, before: Amounts, after: Amounts, pods: int = 1) -> None:
-        """Counts a pod's memory against every quota that covers it."""
-        for each in self._by_namespace[pod.metadata.namespace].values():
-            if each.quota.covers(pod.spec):
-                for sums, amounts in ((each.now, now), (each.before, before), (each.after, after)):
-                    sums["requests.memory"] += pods * amounts.request
-                    sums["limits.memory"] += pods * amounts.limit
-
-    def exhausted(self) -> Iterator[QuotaUse]:
-        """Yields the quotas that would be used up.
-
-        One that is full already counts only if its use would grow.
-        """
-        for namespace, quotas in sorted(self._by_namespace.items()):
-            for name, each in quotas.items():
-                for resource, hard in each.quota.hard.items():
-                    # The status also counts pods that a saved list leaves out, and RuntimeClass overhead.
-                    unseen = max(0, each.used.get(resource, 0) - each.now[resource])
-                    before, after = each.before[resource] + unseen, each.after[resource] + unseen
-                    if after > before and after >= hard:
-                        yield QuotaUse(namespace, name, resource, hard, before, after)
+        yield f"the totals leave out {skipped:,} skipped item{'s' * (skipped > 1)}"

@@ -1,35 +1,46 @@
-"""This module reads the objects that an audit looks at, from a cluster or from saved lists.
+"""Gathers the objects that an audit looks at, from a cluster or from files.
 
 Pods wait in a temporary file until everything has been read. That way any number of them fit, a list may hold
 its Namespaces after its pods, and a cluster's pages are all read before the listing expires.
 """
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from webhook.audit.report import SkippedObject
+from webhook.audit.checkout import Checkout
+from webhook.audit.ledger import AuditLedger, ObjectFate
+from webhook.audit.surroundings import Surroundings
+from webhook.audit.written import WrittenObject
+from webhook.cluster import ApiError
 from webhook.documents.errors import render_path
-from webhook.documents.files import Document, InputError
+from webhook.documents.files import Document, InputError, name_of
 from webhook.kube import paths
-from webhook.kube.facts import FACT_KINDS, Facts, FactSet
+from webhook.kube.autoscaler import autoscaler_made_for
+from webhook.kube.facts import Facts, FactSet
 from webhook.kube.names import printable
 from webhook.kube.objects import TeamConfigMap
-from webhook.kube.pod import Json, Metadata, Pod, View
+from webhook.kube.pod import Json, Pod, View
 from webhook.kube.quantity import QuantityError
-from webhook.kube.quota import QuotaInUse, ResourceQuota
+from webhook.kube.quota import ResourceQuota
 from webhook.kube.resources import Amounts, pod_memory
 from webhook.kube.status import ContainerStatus
-from webhook.offline.manifests import Place, read_manifests
-from webhook.offline.stored import chose_its_node
+from webhook.kube.workload import object_behind
+from webhook.offline.kinds import UnseenPods, may_lead_to_pods, unknown_pods, unrendered_pods
+from webhook.offline.manifests import Place, read_manifests, title_of
+from webhook.offline.objects import ManifestObject, find_objects
+from webhook.offline.reading import check_fact, read_metadata
+from webhook.offline.stored import chose_its_node, is_stored
+from webhook.offline.surge import Surge, surge_of
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
 
 _LENGTH_BYTES = 4
-_LONGEST_TEXT = 400
 
 
 class ListedPod(NamedTuple):
@@ -43,18 +54,30 @@ class ListedPod(NamedTuple):
 
 
 class AuditedPod(NamedTuple):
-    """This is a listed pod, or else a workload's template, which stands for all of its replicas."""
+    """A listed pod, or else a workload's template, which stands for all of its replicas."""
 
     pod: Pod
     chose_its_node: bool
+    facts: Facts  # those of its own environment
+    controller: str  # the object that it is rolled out with, as in `Deployment/orders`
+    origin: str = ""  # the file that it is written in, if there are several
     replicas: int = 1
     template_of: str = ""  # the title of its workload
 
 
+class _Pod(NamedTuple):
+    listed: ListedPod
+    origin: str
+    written: bytes  # Unless a cluster has stored it, this is its JSON, as its defaults go by the facts.
+
+
 class _Workload(NamedTuple):
-    """This is an object that leads to pods. Those are worked out last, as their defaults go by the facts."""
+    """An object that leads to pods. Those are worked out last, as their defaults go by the facts."""
 
     title: str
+    name: str  # as in `Deployment/orders`
+    namespace: str
+    origin: str
     owners: list[str]  # their titles
     is_stored: bool
     data: bytes  # in JSON
@@ -66,14 +89,15 @@ class _Status(View, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-_decode = msgspec.msgpack.Decoder(ListedPod).decode
+_encode = msgspec.json.Encoder().encode
+_decode_pod = msgspec.msgpack.Decoder(_Pod).decode
 _decode_workload = msgspec.msgpack.Decoder(_Workload).decode
 
 
 class Inventory:
-    """An inventory holds the pods to audit and the objects that facts are made from.
+    """The pods to audit and the objects that facts are made from. Its ledger accounts for all the rest.
 
-    Use it as a context manager, which removes its temporary file. A bad object is listed in `skipped`.
+    Use it as a context manager, which removes its temporary files.
     """
 
     def __init__(
@@ -82,16 +106,19 @@ class Inventory:
         self.source = ""
         self.count = 0
         self.namespaces: set[str] = set()  # These are the namespaces that have pods.
-        self.quotas: dict[paths.Key, QuotaInUse] = {}
-        self.skipped: list[SkippedObject] = []
-        self.not_looked_at: list[SkippedObject] = []
+        self.surges: dict[tuple[str, str, str], Surge] = {}  # by namespace, controller and origin
+        self.ledger = AuditLedger()
+        self.skip = self.ledger.skip
+        self.skipped, self.not_looked_at = self.ledger.skipped, self.ledger.not_looked_at
         self.notes: list[str] = []
-        self._namespace: str | None = None  # Pods outside this namespace are left out.
+        self._place = Place()  # With a namespace, pods outside it are left out.
         self._uids: set[str] = set()
+        self._running_in: set[str] = set()  # the namespaces of the pods that a cluster has stored
         self._facts = FactSet()
+        self._surroundings = Surroundings()
         self._progress = progress
         self._keeps_finished = keeps_finished
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._pods = tempfile.TemporaryFile()  # noqa: SIM115
         self._workloads = tempfile.TemporaryFile() if takes_workloads else None  # noqa: SIM115
         self._workload_titles: set[str] = set()
 
@@ -99,15 +126,15 @@ class Inventory:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._spool.close()
+        self._pods.close()
         if self._workloads:
             self._workloads.close()
 
-    def read_saved(self, documents: Iterable[Document], source: str, namespace: str | None) -> None:
-        """Adds the objects of saved lists. With a namespace, it leaves out the pods of all others."""
-        self._start(source, namespace)
-        for document in documents:
-            self._add_or_skip(document)
+    def read_files(self, inputs: Sequence[Path], namespace: str | None) -> None:
+        """Adds the objects in files and folders. With a namespace, it leaves out the pods of all others."""
+        self._start(", ".join(map(name_of, inputs)), namespace)
+        for each in Checkout(inputs, self.ledger).objects():
+            self._add_or_skip(each._replace(origin=printable(each.origin)))
 
     def read_cluster(self, client: "Client", namespace: str | None, *, knows_labels: bool = False) -> None:
         """Adds the objects of one namespace of a cluster or, without a namespace, of all."""
@@ -117,7 +144,9 @@ class Inventory:
         pods = client.list(paths.PODS.path(namespace))
         for listing in (list_fact_objects(client, namespace, self.notes, knows_labels=knows_labels), pods):
             for each in listing:
-                self._add_or_skip(Document(each, self.source))
+                self._add_or_skip(WrittenObject(Document(each, self.source)))
+        if self._workloads:
+            self._read_strategies(client, namespace)
         if namespace and not self.count:
             self.notes.append(f"the namespace {namespace} has no running pod; -A looks in all namespaces")
 
@@ -127,102 +156,160 @@ class Inventory:
 
     def facts(self, labels: dict[str, str] | None) -> Facts:
         """Returns the facts in what was read, with `labels` added to those of every namespace."""
-        return Place(labels=labels).apply(self._facts.snapshot(), self.namespaces)
+        self._place = Place(self._place.namespace, labels)
+        return self._place.apply(self._facts.snapshot(), self.namespaces)
 
-    def pods(self, facts: Facts) -> Iterator[AuditedPod]:
-        """Yields the pods, and then those of the workloads that are not counted by their pods or owners."""
-        yield from (AuditedPod(each.pod, each.chose_its_node) for each in self.listed())
+    def objects(self, facts: Facts) -> Iterator[list[AuditedPod]]:
+        """Yields each pod, and then those of each workload that is not counted by its pods or its owner."""
+        for each in map(_decode_pod, _spooled(self._pods)):
+            yield [self._audited_pod(each, facts)]
         for workload in map(_decode_workload, _spooled(self._workloads) if self._workloads else ()):
-            # A cluster's listing that has its pods has all of them.
-            if not (
-                (workload.is_stored and self._uids) or self._workload_titles.intersection(workload.owners)
-            ):
-                document = Document(msgspec.json.decode(workload.data), self.source)
-                for site in read_manifests([document], Place(self._namespace), facts).pods:
-                    yield AuditedPod(site.pod, True, site.replicas, site.title)
+            # A cluster's listing that has its pods has all of them. A checkout may hold a stray export.
+            has_pods = workload.namespace in self._running_in if workload.origin else self._running_in
+            if (workload.is_stored and has_pods) or self._workload_titles.intersection(workload.owners):
+                self.ledger.count("left_out")
+            else:
+                yield list(self._audited_templates(workload, facts))
 
     def listed(self) -> Iterator[ListedPod]:
-        return map(_decode, _spooled(self._spool))
+        """Yields the pods as they were listed."""
+        return (_decode_pod(each).listed for each in _spooled(self._pods))
 
-    def skip(self, title: str, cause: str) -> None:
-        """Records that an object is left out of the audit, and why."""
-        self.skipped.append(SkippedObject(printable(title[:_LONGEST_TEXT]), printable(cause[:_LONGEST_TEXT])))
+    def _audited_pod(self, entry: _Pod, facts: Facts) -> AuditedPod:
+        pod, metadata = entry.listed.pod, entry.listed.pod.metadata
+        facts = self._facts_for(_pod_title(pod), entry.origin, metadata.namespace, facts)
+        if entry.written and facts.namespace(metadata.namespace).ranges:
+            document = Document(msgspec.json.decode(entry.written), self.source)
+            pod = _as_written(document, metadata.namespace, facts)
+        owners = (object_behind(each, metadata.labels or {}) for each in metadata.owner_references)
+        controller = "/".join(next(owners, ("Pod", metadata.name if entry.origin else "")))
+        return AuditedPod(pod, entry.listed.chose_its_node, facts, controller, entry.origin)
+
+    def _audited_templates(self, workload: _Workload, facts: Facts) -> Iterator[AuditedPod]:
+        facts = self._facts_for(workload.title, workload.origin, workload.namespace, facts)
+        document = Document(msgspec.json.decode(workload.data), self.source)
+        for site in read_manifests([document], Place(workload.namespace), facts).pods:
+            controller = f"{workload.name}, {site.made.role}" if site.made else workload.name
+            yield AuditedPod(site.pod, True, facts, controller, workload.origin, site.replicas, site.title)
+
+    def _facts_for(self, title: str, origin: str, namespace: str, facts: Facts) -> Facts:
+        return self._surroundings.facts_for(title, origin, namespace, facts, self._place) if origin else facts
 
     def _start(self, source: str, namespace: str | None) -> None:
-        self._namespace = namespace
+        self._place = Place(namespace)
         self.source = printable(f"{source}, namespace {namespace}" if namespace else source)
 
-    def _add_or_skip(self, document: Document) -> None:
+    def _read_strategies(self, client: "Client", namespace: str | None) -> None:
+        """Notes how a cluster's workloads are rolled out, if a quota is there to hinder that."""
+        facts = self._facts.snapshot()
+        if not any(facts.of(ResourceQuota, name) for name in self.namespaces):
+            return
+        for resource in (paths.DEPLOYMENTS, paths.ROLLOUTS):
+            with contextlib.suppress(ApiError):  # The report says where it has had to assume a strategy.
+                for each in client.list(resource.path(namespace)):
+                    metadata, replicas = each["metadata"], each.get("spec", {}).get("replicas", 1)
+                    key = metadata["namespace"], f"{resource.kind}/{metadata['name']}", ""
+                    self.surges[key] = surge_of(each | {"kind": resource.kind}, replicas)
+
+    def _add_or_skip(self, written: WrittenObject) -> None:
         try:
-            self._add(document)
-        except InputError as error:
-            problem = error.problems[0]
-            self.skip(_title(document), f"{render_path(problem.path)}: {problem.cause}")
-        except (msgspec.ValidationError, ValueError, OverflowError, RecursionError) as error:
-            self.skip(_title(document), str(error))
+            if (parts := written.parts()) is not None:
+                for each in parts:
+                    self._add_or_skip(each)
+            elif fate := self._add(written):
+                self.ledger.count(fate)
+        except (InputError, msgspec.ValidationError, ValueError, ArithmeticError, RecursionError) as error:
+            problem = error.problems[0] if isinstance(error, InputError) else None
+            self.skip(
+                written.title(), f"{render_path(problem.path)}: {problem.cause}" if problem else str(error)
+            )
+            self.ledger.count("skipped")
 
-    def _add(self, document: Document) -> None:
-        data = document.data
-        if not isinstance(data, dict) or not isinstance(data.get("metadata", {}), dict):
-            raise ValueError("expected a Kubernetes object")
-        match data.get("kind", "Pod"):  # The items of a raw PodList have no kind.
-            case "Pod":
-                self._add_pod(document)
-            case kind if kind in FACT_KINDS:
-                data = {"metadata": {}} | data
-                if kind == "ResourceQuota":
-                    self._add_quota(msgspec.convert(data, ResourceQuota))
-                self._facts.add(data, self._namespace or "default")
-            case _ if self._workloads:
-                self._add_workload(document, self._workloads)
+    def _add(self, written: WrittenObject) -> ObjectFate | None:
+        """Takes an object in, and returns its fate. One that waits to be judged has none yet."""
+        written.settle_in()
+        data = written.document.data
+        # The items of a raw PodList have neither a kind nor a version.
+        if data.get("kind", "" if "apiVersion" in data else "Pod") == "Pod":
+            return self._add_pod(written)
+        if (found := next(find_objects(written.document), None)) is None:
+            return "no_pods"  # It is an empty list.
+        if not (fact := found.data if found.is_fact else autoscaler_made_for(found.data)):
+            return self._add_workload(found, written) if may_lead_to_pods(found) else "no_pods"
+        if why := written.obstacle():
+            return self._pass_over(written, why)
+        if found.is_fact and not is_stored(data):
+            check_fact(found)
+        self._add_fact(fact, self._place.namespace or "default", written.origin)
+        return "facts"
 
-    def _add_workload(self, document: Document, spool: IO[bytes]) -> None:
-        metadata = document.data.get("metadata", {})
-        namespace = str(metadata.get("namespace") or self._namespace or "default")
-        if self._namespace not in (None, namespace) or _has_finished(document.data):
-            return
-        found = read_manifests([document], Place(self._namespace))
-        self.not_looked_at += [
-            SkippedObject(printable(title[:_LONGEST_TEXT]), why) for title, why in found.not_looked_at
-        ]
-        title = f"{document.data['kind']} {namespace}/{metadata.get('name') or len(self._workload_titles)}"
-        if not found.pods:
-            return
-        if title in self._workload_titles and metadata.get("uid"):
-            return  # Saved lists may overlap.
-        for made in (site.made for site in found.pods if site.made):
-            if made.config_map:
-                self._facts.add(made.config_map, namespace)
-        references = msgspec.convert(metadata, Metadata).owner_references
-        owners = [f"{each.kind} {namespace}/{each.name}" for each in references]
-        _write(spool, _Workload(title, owners, bool(metadata.get("uid")), msgspec.json.encode(document.data)))
+    def _pass_over(self, written: WrittenObject, why: UnseenPods) -> ObjectFate:
+        title = written.title(self._place.namespace or "default")
+        self.ledger.pass_over(title, why.cause, why.command, is_unrendered=why.is_unrendered)
+        return "not_looked_at"
+
+    def _add_fact(self, data: Json, namespace: str, origin: str) -> None:
+        fact = self._facts.add(data, namespace)
+        if origin:
+            self._surroundings.add_fact(fact, origin)
+
+    def _add_workload(self, found: ManifestObject, written: WrittenObject) -> ObjectFate | None:
+        metadata, title = read_metadata(found), title_of(found, self._place)
+        namespace = metadata.namespace or self._place.namespace or "default"
+        if self._is_left_out(namespace, metadata.uid) or _has_finished(found.data) or not self._workloads:
+            return "left_out"
+        if why := unrendered_pods(found, written.file) or written.obstacle():
+            return self._pass_over(written, why)
+        if not (sites := read_manifests([found.document], self._place).pods):
+            return self._pass_over(written, unknown_pods(found))
+        for site in sites:
+            if site.made and site.made.config_map:
+                self._add_fact(site.made.config_map, namespace, written.origin)
+        name, data = f"{found.kind}/{metadata.name or metadata.generate_name}", found.document.data
+        surge = self.surges[namespace, name, written.origin] = surge_of(found.data, sites[0].replicas)
+        if metadata.uid:  # Its pods may be in another file.
+            self.surges[namespace, name, ""] = surge
+        owners = [f"{each.kind} {namespace}/{each.name}" for each in metadata.owner_references]
+        entry = _Workload(title, name, namespace, written.origin, owners, bool(metadata.uid), _encode(data))
+        _write(self._workloads, entry)
         self._workload_titles.add(title)
+        self._surroundings.add_workload(title, written.origin)
         self.namespaces.add(namespace)
-        self.count += len(found.pods)
+        self.count += len(sites)
+        return None
 
-    def _add_quota(self, found: ResourceQuota) -> None:
-        key = paths.Key(found.metadata.namespace or self._namespace or "default", found.metadata.name)
-        self.quotas[key] = found.fact()
-
-    def _add_pod(self, document: Document) -> None:
-        match document.data:
-            case {"status": {"phase": "Succeeded" | "Failed"}} if not self._keeps_finished:
-                return  # A finished pod holds no memory.
-            case {"metadata": {"namespace": str(name)}} if name and self._namespace not in (None, name):
-                return
-            case {"metadata": {"uid": str(uid)}} if uid:
-                if uid in self._uids:
-                    return  # Saved lists may overlap.
-                self._uids.add(uid)
-        pod = _as_stored(document.data) or _as_written(document, self._namespace)
-        status = msgspec.convert((self._keeps_finished and document.data.get("status")) or {}, _Status)
-        created = str(document.data.get("metadata", {}).get("creationTimestamp") or "")
+    def _add_pod(self, written: WrittenObject) -> ObjectFate | None:
+        data, metadata = written.document.data, written.document.data.get("metadata", {})
+        has_finished = _has_finished(data) and not self._keeps_finished  # Such a pod holds no memory.
+        if has_finished or self._is_left_out(metadata.get("namespace"), metadata.get("uid")):
+            return "left_out"
+        if why := written.obstacle():
+            return self._pass_over(written, why)
+        pod = _as_stored(data) or _as_written(written.document, self._place.namespace)
+        status = msgspec.convert((self._keeps_finished and data.get("status")) or {}, _Status)
         statuses = status.init_container_statuses + status.container_statuses
-        listed = ListedPod(pod, chose_its_node(document.data), status.phase, created, statuses)
-        _write(self._spool, listed)
+        created = str(metadata.get("creationTimestamp") or "")
+        listed = ListedPod(pod, chose_its_node(data), status.phase, created, statuses)
+        _write(
+            self._pods,
+            _Pod(listed, "", b"") if is_stored(data) else _Pod(listed, written.origin, _encode(data)),
+        )
+        if pod.metadata.uid:
+            self._running_in.add(pod.metadata.namespace)
+        elif written.origin:
+            self._surroundings.add_workload(_pod_title(pod), written.origin)
         self.namespaces.add(pod.metadata.namespace)
         self.count += 1
         self._progress()
+        return None
+
+    def _is_left_out(self, namespace: object, uid: object) -> bool:
+        """Says whether an object is in another namespace, or has been seen, as saved lists may overlap."""
+        if namespace and self._place.namespace not in (None, namespace):
+            return True
+        is_seen = bool(uid) and str(uid) in self._uids
+        self._uids.add(str(uid))
+        return is_seen
 
 
 def _write(spool: IO[bytes], entry: object) -> None:
@@ -236,10 +323,12 @@ def _spooled(spool: IO[bytes]) -> Iterator[bytes]:
         yield spool.read(int.from_bytes(length))
 
 
-def _has_finished(workload: Json) -> bool:
-    match workload:
+def _has_finished(data: Json) -> bool:
+    match data:
         case {"kind": "Job", "status": {"completionTime": str()}}:
             return True
+        case {"status": {"phase": "Succeeded" | "Failed"}}:
+            return bool(data.get("kind", "Pod") == "Pod")
     return False
 
 
@@ -255,18 +344,12 @@ def _as_stored(data: Json) -> Pod | None:
     return pod if pod.metadata.namespace and pod.spec.containers and is_defaulted else None
 
 
-def _as_written(document: Document, namespace: str | None) -> Pod:
+def _as_written(document: Document, namespace: str | None, facts: Facts | None = None) -> Pod:
     """Returns a pod with the API server's defaults, or raises an InputError that names the bad field."""
     data = document.data | {"kind": "Pod", "apiVersion": "v1"}
-    (site,) = read_manifests([Document(data, document.source, document.tree)], Place(namespace)).pods
+    (site,) = read_manifests([Document(data, document.source, document.tree)], Place(namespace), facts).pods
     return site.pod
 
 
-def _title(document: Document) -> str:
-    """Returns the words by which a report points at an object, however malformed it is."""
-    where = f"{document.source}:{document.tree.line}" if document.tree else document.source
-    match document.data:
-        case {"metadata": {"name": str(name)} as metadata}:
-            namespace = f"{metadata['namespace']}/" if metadata.get("namespace") else ""
-            return f"{document.data.get('kind', 'Pod')} {namespace}{name} in {where}"
-    return f"an item in {where}"
+def _pod_title(pod: Pod) -> str:
+    return f"Pod {pod.metadata.namespace}/{pod.metadata.name}"

@@ -13,7 +13,8 @@ from webhook.audit.report import Risk
 from webhook.jvm.model import WorkBudget
 from webhook.jvm.read import is_plainly_no_jvm
 from webhook.kube import contract
-from webhook.kube.facts import Facts
+from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
+from webhook.kube.facts import NO_FACTS, Facts
 from webhook.kube.pod import Pod
 from webhook.kube.resources import Amounts, pod_memory
 from webhook.offline.jvms import JvmSurvey
@@ -55,6 +56,8 @@ def _classify(demand: MemoryNeed, has: Amounts) -> tuple[Risk, str] | None:
     if has.limit and has.limit <= demand.heap:
         return "critical", "limit does not exceed the heap"
     if has.limit and has.limit < demand.need:
+        if demand.jvm and demand.jvm.share:
+            return "high", f"a heap of {demand.heap / has.limit:.0%} of the limit leaves too little beside it"
         return "high", "limit under heap + overhead"
     if not has.limit and has.request < demand.need:
         return "medium", "no limit, and request under heap + overhead"
@@ -78,6 +81,7 @@ class PodAudit(Struct, gc=False, kw_only=True):
     rests_on_config_maps: bool
     risks: list[ContainerRisk]
     first_limits: list[str]
+    autoscaled: list[str]
     missed: list[str]
     warnings: list[str]
     edits: list[str]
@@ -86,44 +90,47 @@ class PodAudit(Struct, gc=False, kw_only=True):
 class PodAuditor:
     """This audits pods under one policy or, given an old policy too, compares the two."""
 
-    def __init__(self, policy: Policy, old: Policy | None, facts: Facts) -> None:
+    def __init__(self, policy: Policy, old: Policy | None) -> None:
         self._policy = policy
         self._old = old
-        self._facts = facts
-        self._survey = JvmSurvey(policy, facts)
+        self._survey = JvmSurvey(policy, NO_FACTS)
 
-    def audit(self, pod: Pod, *, chose_its_node: bool) -> PodAudit:
+    def audit(self, pod: Pod, facts: Facts, *, chose_its_node: bool) -> PodAudit:
         """Returns the audit of a stored pod, which is decided on as it was before podshaper shaped it."""
         arrived = as_it_arrived(pod, keeps_node=chose_its_node)
         if self._old:
             arrived = without_additions(arrived, pod, self._old.for_namespace(pod.metadata.namespace))
-        new = decide(arrived, self._policy, self._facts, grants=None)
+        new = decide(arrived, self._policy, facts, grants=None)
         for warning in new.warnings:
             if warning.reason == Reason.UNREADABLE:
                 raise UnreadablePodError(warning.text)
-        old = decide(arrived, self._old, self._facts, grants=None) if self._old else None
+        old = decide(arrived, self._old, facts, grants=None) if self._old else None
 
         original, now = pod_memory(arrived), pod_memory(pod)
         before, after = _memory_after(original, old) if old else now, _memory_after(original, new)
         edit = "\n".join(differences(old, new, before, after)) if old else ""
-        needs = self._survey.needs(arrived, new)
+        survey = self._survey.among(facts)
+        needs = survey.needs(arrived, new)
+        risks = list(_container_risks(pod, needs))
+        wants_more = risks or any(note.reason == Reason.REQUEST_KEPT for note in new.notes)
         return PodAudit(
             rules=new.rules + new.audited,
             now=now,
             before=before,
             after=after,
-            is_changed=bool(edit) if old else after != now or self._would_change(pod, new),
+            is_changed=bool(edit) if old else after != now or self._would_change(pod, facts, new),
             jvms=list(needs.values()),
             unrecognised=self._unrecognised(pod, needs),
-            rests_on_config_maps=bool(needs) and self._survey.rests_on_config_maps(arrived),
-            risks=list(_container_risks(pod, needs)),
+            rests_on_config_maps=bool(needs) and survey.rests_on_config_maps(arrived),
+            risks=risks,
+            autoscaled=_autoscaled(pod, facts) if wants_more else [],
             first_limits=[note.text for note in new.notes if note.reason == Reason.FIRST_LIMIT],
-            missed=self._missed(pod, old or new),
+            missed=_missed(pod, facts, old or new),
             warnings=[f"denied: {new.denial}"] if new.denial else list(map(str, new.warnings)),
             edits=[edit] if edit else [],
         )
 
-    def _would_change(self, pod: Pod, decision: Decision) -> bool:
+    def _would_change(self, pod: Pod, facts: Facts, decision: Decision) -> bool:
         """Says whether the decision would leave the pod other than it is stored now."""
         reasons = set(_reasons(decision))
         taken_off = (
@@ -133,7 +140,7 @@ class PodAuditor:
         )
         if reasons and reasons <= taken_off and _is_shaped(pod):
             # The decision may only put back what the pod has now.
-            again = decide(pod, self._policy, self._facts, grants=None)
+            again = decide(pod, self._policy, facts, grants=None)
             is_on_other_node = any(
                 n.reason == Reason.CONFLICT and n not in decision.notes for n in again.notes
             )
@@ -146,15 +153,23 @@ class PodAuditor:
         others = (each for each in pod.containers if each.name not in needs)
         return [each.name for each in others if not is_plainly_no_jvm(each, catalogue, budget)]
 
-    def _missed(self, pod: Pod, decision: Decision) -> list[str]:
-        """Returns what an unshaped pod lacks, if the webhook should have seen it and would have acted."""
-        namespace = pod.metadata.namespace
-        labels = self._facts.namespace(namespace).labels or {}
-        if labels.get(contract.ENABLED) != "true" or namespace in _NEVER_SHAPED or _is_shaped(pod):
-            return []
-        if decision.denial:
-            return ["would have been denied"]
-        return [f"lacks: {', '.join(reasons)}"] if (reasons := _reasons(decision)) else []
+
+def _missed(pod: Pod, facts: Facts, decision: Decision) -> list[str]:
+    """Returns what an unshaped pod lacks, if the webhook should have seen it and would have acted."""
+    namespace = pod.metadata.namespace
+    labels = facts.namespace(namespace).labels or {}
+    if labels.get(contract.ENABLED) != "true" or namespace in _NEVER_SHAPED or _is_shaped(pod):
+        return []
+    if decision.denial:
+        return ["would have been denied"]
+    return [f"lacks: {', '.join(reasons)}"] if (reasons := _reasons(decision)) else []
+
+
+def _autoscaled(pod: Pod, facts: Facts) -> list[str]:
+    """Returns a sentence on the autoscaler that a larger request would mislead, if the pod has one."""
+    name = autoscaler_of(pod.metadata, facts.of(HorizontalPodAutoscaler, pod.metadata.namespace))
+    effect = "a larger request lowers the utilization that it scales by, so podshaper raises only the limit"
+    return [f"HorizontalPodAutoscaler {name} scales it on memory: {effect}"] if name else []
 
 
 def _is_shaped(pod: Pod) -> bool:

@@ -11,10 +11,12 @@ from typing import TypeVar
 from webhook.audit.report import (
     BARE,
     RISKS,
+    NotLookedAt,
     QuotaUse,
     Report,
     RequestTotals,
     RiskFinding,
+    RolloutQuota,
     SkippedObject,
     WorkloadMessage,
     WorkloadPods,
@@ -86,20 +88,73 @@ def coverage_summary(report: Report) -> str:
     if not seen.not_judged:
         return found
     causes = {"with an unknown heap": seen.jvms["unknown"], "that may hide a JVM": seen.unrecognised}
-    why = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
-    return f"{found} Not judged: {seen.not_judged:,} ({why})."
+    return f"{found} Not judged: {seen.not_judged:,} ({_counted(causes)})."
+
+
+def input_summary(report: Report) -> str:
+    """Returns the sentences that say what became of each file and object. A cluster has no files."""
+    files, objects = report.files, report.objects
+    fates = {
+        f"Files: {files.total:,}": {
+            "read": files.read,
+            "no manifest": files.no_manifest,
+            "not looked at": files.not_looked_at,
+            "skipped": files.skipped,
+        },
+        f"Objects: {objects.total:,}": {
+            "judged": objects.judged,
+            "used as facts": objects.facts,
+            "without pods": objects.no_pods,
+            "finished, elsewhere or counted already": objects.left_out,
+            "not looked at": objects.not_looked_at,
+            "skipped": objects.skipped,
+        },
+    }
+    said = (f"{whole} ({_counted(parts)})." for whole, parts in fates.items() if any(parts.values()))
+    return " ".join(said)
+
+
+def verdict(report: Report) -> str:
+    """Returns the sentence on what is at risk, which always says what was left out."""
+    left_out = _counted(
+        {
+            "not looked at": len(report.not_looked_at),
+            "skipped": len(report.skipped),
+            f"container{'s' * (report.coverage.not_judged > 1)} not judged": report.coverage.not_judged,
+        }
+    )
+    if report.findings:
+        risks = Counter(each.risk for each in report.findings)
+        found = f"Findings: {_counted({risk: risks[risk] for risk in RISKS})}"
+    elif not report.objects.judged and left_out:
+        found = "Nothing could be judged"
+    else:
+        found = "No risk was found in what could be judged" if left_out else "No JVM is at risk"
+    if likely := report.coverage.jvms["likely"]:
+        found += f", with {likely:,} heap{'s' * (likely > 1)} only likely"
+    return f"{found}; left out: {left_out}." if left_out else f"{found}."
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 def tables(report: Report, most: int) -> list[ReportTable]:
     """Returns the report's tables that have rows, each cut to `most` rows."""
 
     def table(title: str, items: Sequence[T], row: Callable[[T], Row]) -> ReportTable:
-        return ReportTable(title, [row(each) for each in items[:most]], max(0, len(items) - most))
+        rows = [row(each) for each in items[:most]]
+        filled = {column for each in rows for column, cell in each.items() if cell}
+        rows = [{column: cell for column, cell in each.items() if column in filled} for each in rows]
+        return ReportTable(title, rows, max(0, len(items) - most))
 
     every = [
         table("Quotas that this would exhaust", report.exhausted_quotas, _quota),
+        table("Rollouts that would not fit in their quotas", report.rollout_quotas, _rollout),
         table("What the edit changes", report.edits, _edit),
         table("JVMs at risk now", report.findings, _finding),
+        table("Workloads that an autoscaler scales on memory", report.autoscaled, _message),
+        table("Heaps that are only likely", report.likely_heaps, _message),
         table("Containers that could not be judged", report.not_judged, _message),
         table("Pods that the webhook missed", report.missed, _message),
         table("Requests by namespace", report.namespaces, _memory),
@@ -107,7 +162,7 @@ def tables(report: Report, most: int) -> list[ReportTable]:
         table("Warnings and denials", report.warnings, _message),
         table("First limits", report.first_limits, _message),
         table("Rules that match nothing", report.idle_rules, lambda name: {"rule": name}),
-        table("Not looked at", report.not_looked_at, _skipped),
+        table("Not looked at", report.not_looked_at, _not_looked_at),
         table("Skipped", report.skipped, _skipped),
     ]
     return [each for each in every if each.rows]
@@ -133,6 +188,13 @@ def _quota(row: QuotaUse) -> Row:
     return names | size_cells(before=row.before, after=row.after, hard=row.hard)
 
 
+def _rollout(row: RolloutQuota) -> Row:
+    effect = "stall" if row.stalls else "be slowed"
+    detail = f"a rollout needs {row.pods:,} pods at once, and would {effect}"
+    detail += ", if its strategy is the default" * row.assumed
+    return _quota(row) | text_cells(workload=row.workload, detail=detail, file=row.file)
+
+
 def _finding(row: RiskFinding) -> Row:
     sizes = size_cells(heap=row.heap, need=row.need, request=row.request, limit=row.limit)
     detail = row.cause + "; the heap is only likely" * (row.certainty == "likely")
@@ -140,22 +202,30 @@ def _finding(row: RiskFinding) -> Row:
         text_cells(risk=row.risk)
         | _workload_cells(row)
         | sizes
-        | text_cells(container=row.container, detail=detail)
+        | text_cells(container=row.container, detail=detail, file=row.file)
     )
 
 
 def _message(row: WorkloadMessage) -> Row:
-    return _workload_cells(row) | text_cells(detail=row.text)
+    return _workload_cells(row) | text_cells(detail=row.text, file=row.file)
 
 
 def _edit(row: WorkloadMessage) -> Row:
-    return _workload_cells(row) | {"detail": "\n".join(map(printable, row.text.split("\n")))}
+    return _workload_cells(row) | {
+        "detail": "\n".join(map(printable, row.text.split("\n"))),
+        "file": row.file,
+    }
 
 
 def _memory(row: RequestTotals) -> Row:
     names = text_cells(namespace=row.namespace) | (text_cells(workload=row.workload) if row.workload else {})
     counts = {"pods": f"{row.pods:,}", "changed": f"{row.changed:,}"}
-    return names | counts | size_cells(before=row.before, after=row.after) | {"change": signed(row.added)}
+    sizes = size_cells(before=row.before, after=row.after) | {"change": signed(row.added)}
+    return names | counts | sizes | text_cells(file=row.file)
+
+
+def _not_looked_at(row: NotLookedAt) -> Row:
+    return _skipped(row) | text_cells(command=row.command)
 
 
 def _skipped(row: SkippedObject) -> Row:
@@ -186,7 +256,8 @@ def render_page(report: Report) -> str:
         "audit.html",
         report=report,
         headline=headline(report),
-        coverage=coverage_summary(report),
+        verdict=verdict(report),
+        coverage=f"{input_summary(report)} {coverage_summary(report)}",
         tables=tables(report, _MOST_ROWS),
         at_risk=at_risk,
         meanings=_MEANINGS,

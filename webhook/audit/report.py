@@ -24,6 +24,7 @@ class WorkloadPods(Struct, kw_only=True):
     workload: str
     pods: int = 0
     examples: list[str] = field(default_factory=list)
+    file: str = ""  # where the workload is written, if several files were read
 
     def count(self, name: str, pods: int = 1) -> None:
         self.pods += pods
@@ -65,6 +66,7 @@ class RequestTotals(Struct, kw_only=True):
     changed: int = 0  # This counts the pods that would differ in any way.
     before: int = 0
     after: int = 0
+    file: str = ""
 
     @property
     def added(self) -> int:
@@ -88,6 +90,38 @@ class QuotaUse(Struct):
     after: int
 
 
+class RolloutQuota(QuotaUse, kw_only=True):
+    """A quota that a rollout would no longer fit in. `before` and `after` are its use during the rollout."""
+
+    workload: str
+    file: str
+    pods: int  # how many of the workload's run at once
+    stalls: bool  # Otherwise it may stop a pod first, and is only slower.
+    assumed: bool  # The workload's strategy was not seen, and is taken to be the default.
+
+
+class FileCounts(Struct, rename="camel", kw_only=True):
+    """The files that were given, each counted once by what became of it."""
+
+    total: int = 0
+    read: int = 0  # Their objects are counted. Plain kustomizations are among these.
+    no_manifest: int = 0
+    not_looked_at: int = 0
+    skipped: int = 0  # Some or all of each could not be read.
+
+
+class ObjectCounts(Struct, rename="camel", kw_only=True):
+    """The objects that were read, each counted once by what became of it."""
+
+    total: int = 0
+    judged: int = 0
+    facts: int = 0
+    no_pods: int = 0
+    left_out: int = 0  # These have finished, are in another namespace, or are counted by another object.
+    not_looked_at: int = 0
+    skipped: int = 0
+
+
 class Coverage(Struct, rename="camel", kw_only=True):
     """This counts containers by how much the audit could tell of them."""
 
@@ -103,6 +137,20 @@ class SkippedObject(Struct):
 
     object: str
     cause: str
+
+    def __str__(self) -> str:
+        return f"{self.object}: {self.cause}"
+
+
+class NotLookedAt(SkippedObject):
+    """Something that may lead to pods, which are in no total."""
+
+    command: str  # what would have them judged, if one command can
+    unrendered: bool  # Some tool makes manifests from it. Otherwise only a cluster shows its pods.
+    files: list[str]  # the files that it stands for; none if it is one object
+
+    def __str__(self) -> str:
+        return f"{self.object}: {self.cause}" + f"; run: {self.command}" * bool(self.command)
 
 
 class Report(Struct, rename="camel", kw_only=True):
@@ -128,6 +176,9 @@ class Report(Struct, rename="camel", kw_only=True):
     first_limits: list[WorkloadMessage] = field(default_factory=list)
     policy_source: str = ""  # the files of the policy
     installed: str | None = None  # the hash of the cluster's own policy, where that could be read
-    not_looked_at: list[SkippedObject] = field(
-        default_factory=list
-    )  # These lead to pods that are not counted.
+    not_looked_at: list[NotLookedAt] = field(default_factory=list)
+    files: FileCounts = field(default_factory=FileCounts)
+    objects: ObjectCounts = field(default_factory=ObjectCounts)
+    rollout_quotas: list[RolloutQuota] = field(default_factory=list)
+    autoscaled: list[WorkloadMessage] = field(default_factory=list)
+    likely_heaps: list[WorkloadMessage] = field(default_factory=list)

@@ -12,7 +12,17 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from webhook.audit.render import NUMERIC, ReportTable, Row, coverage_summary, headline, policy_summary, tables
+from webhook.audit.render import (
+    NUMERIC,
+    ReportTable,
+    Row,
+    coverage_summary,
+    headline,
+    input_summary,
+    policy_summary,
+    tables,
+    verdict,
+)
 from webhook.audit.report import Report
 from webhook.kube.names import printable
 
@@ -31,7 +41,7 @@ def print_tables(each_table: Iterable[ReportTable], notes: Iterable[str]) -> Con
     for table in each_table:
         console.print(table.title, style="bold")
         for line in _table_lines(table, console.width):
-            console.print(line)
+            console.print(line, soft_wrap=True)
         console.print(f"... and {table.more:,} more; see --top or -o json\n" if table.more else "")
     for note in notes:
         console.print(f"Note: {printable(note)}.", style="yellow")
@@ -42,10 +52,10 @@ def print_report(report: Report, most: int) -> None:
     """Prints up to `most` rows of each table, then the notes, and last the headline."""
     console = print_tables(tables(report, most), report.notes)
     console.print(policy_summary(report))
+    if report.files.total:
+        console.print(input_summary(report))
     console.print(coverage_summary(report))
-    if not report.findings:
-        is_complete = not (report.coverage.not_judged or report.skipped or report.not_looked_at)
-        console.print("No JVM is at risk." if is_complete else "No risk was found in what could be judged.")
+    console.print(verdict(report))
     console.print(headline(report), style="bold")
 
 
@@ -56,9 +66,13 @@ def _table_lines(table: ReportTable, room: int) -> Iterator[Text]:
         yield line
     for row in table.rows:
         yield from _row_lines(row, widths)
-        for aside in _lines_below({column: cell for column, cell in row.items() if column not in widths}):
+        below = {column: cell for column, cell in row.items() if cell and column not in widths}
+        command = below.pop("command", "")
+        for aside in _lines_below(below):
             for part in textwrap.wrap(aside, max(_NARROWEST, room - len(_INDENT)), break_on_hyphens=False):
                 yield Text(_INDENT + part, "dim")
+        if command:  # It is never folded, so that it can be copied.
+            yield Text(_INDENT + command)
 
 
 def _lines_below(cells: Row) -> list[str]:
@@ -79,7 +93,7 @@ def _column_widths(table: ReportTable, room: int) -> dict[str, int]:
         return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - room
 
     # A namespace can go only where a workload is left to name the row.
-    for column in ("detail", "container", *["namespace"] * ("workload" in widths)):
+    for column in ("command", "file", "detail", "container", *["namespace"] * ("workload" in widths)):
         if excess() > 0:
             widths.pop(column, None)
     if excess() > 0:

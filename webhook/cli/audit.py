@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
-from webhook.audit.report import RISKS, Report
+from webhook.audit.report import RISKS, Report, SkippedObject
 from webhook.cli.common import (
     FILE,
     PATH,
@@ -75,7 +75,10 @@ def _inventory_options(command: Callable[..., None]) -> Callable[..., None]:
 @option(
     "--fail-on",
     type=click.Choice(RISKS),
-    help="Exit 1 if a JVM is at this risk or a graver one, or an object cannot be read.",
+    help="Exit 1 if a JVM is at this risk or a graver one, or if something is skipped or unrendered.",
+)
+@option(
+    "--allow-unrendered", is_flag=True, help="Let --fail-on pass charts and overlays that are only named."
 )
 @_inventory_options
 def audit(
@@ -84,15 +87,17 @@ def audit(
     team_policy: Paths,
     against: Paths,
     fail_on: str | None,
+    allow_unrendered: bool,
     output: str,
     top: int,
     **source: Any,
 ) -> None:
     """Report which JVMs are at risk, and what a policy would do to a cluster.
 
-    Only reads, and works before podshaper is installed. In place of a cluster, SAVED is a file, a folder
-    or - with manifests, whose workloads count by their replicas, or with the output of: kubectl get
-    pods,namespaces,limitranges,resourcequotas,configmaps -A -o json
+    Only reads, and works before podshaper is installed. In place of a cluster, SAVED is a whole checkout, a
+    file or - with manifests, whose workloads count by their replicas. What must be rendered first is named,
+    with its command. SAVED may also hold the output of: kubectl get
+    pods,deployments,namespaces,limitranges,resourcequotas,hpa,configmaps -A -o json
     """
     from webhook.audit import auditor, render, terminal
 
@@ -102,6 +107,9 @@ def audit(
     with _inventory(
         None if installed else [new, old or new], "Shaping", takes_workloads=True, **source
     ) as found:
+        is_empty = source["inputs"] and not found.inventory.count
+        if is_empty and not (found.inventory.skipped or found.inventory.not_looked_at):
+            _fail_without_pods(found.inventory)
         if installed:
             if found.installed is None:
                 raise Failure("\n".join(["the installed policy cannot be read", *found.inventory.notes]))
@@ -123,16 +131,22 @@ def audit(
         click.echo(render.render_page(report).encode())
     else:
         terminal.print_report(report, top)
+    if is_empty:
+        _fail_without_pods(found.inventory)
     if fail_on:
-        _fail_on(fail_on, report)
+        _fail_on(fail_on, report, allow_unrendered=allow_unrendered)
+    _fail_on_unread_files(found.inventory)
 
 
-def _fail_on(risk: str, report: Report) -> None:
+def _fail_on(risk: str, report: Report, *, allow_unrendered: bool) -> None:
     graver = RISKS[: [*map(str, RISKS)].index(risk) + 1]
     if count := sum(each.risk in graver for each in report.findings):
         raise Failure(f"failed: {count:,} finding{'s' * (count > 1)} at the risk {risk} or a graver one")
     if report.skipped:
-        raise Failure("failed: a risk cannot be ruled out in the objects that were skipped")
+        raise Failure("failed: a risk cannot be ruled out in what was skipped")
+    if not allow_unrendered and (count := sum(each.unrendered for each in report.not_looked_at)):
+        what = f"{count:,} unrendered item{'s' * (count > 1)}"
+        raise Failure(f"failed: a risk cannot be ruled out in {what}; see --allow-unrendered")
 
 
 def _price(text: str) -> float:
@@ -169,7 +183,11 @@ def recommend(
         closing(Prometheus(prometheus)) as client,
         _inventory([], "Measuring", keeps_finished=True, **source) as found,
     ):
+        if source["inputs"] and not found.inventory.count:
+            _fail_without_pods(found.inventory)
         loaded, now = with_teams_in(found.facts, loaded), int(time.time())
+        if count := len(found.inventory.not_looked_at):
+            found.inventory.notes.append(f"unrendered items are not measured ({count:,}); `audit` names them")
         report = recommend_sizes(found.inventory, found.facts, loaded, client, now, price, found.advance)
     if output == "json":
         print_json(report)
@@ -177,6 +195,7 @@ def recommend(
         click.echo(savings.render_savings(report).encode())
     else:
         savings.print_savings(report, top)
+    _fail_on_unread_files(found.inventory)
 
 
 class _Found(NamedTuple):
@@ -211,7 +230,7 @@ def _inventory(
         advance = partial(progress.advance, task)
         with Inventory(advance, **kept) as inventory:
             if inputs:
-                _read_saved(inventory, inputs, None if all_namespaces else namespace)
+                inventory.read_files(inputs, None if all_namespaces else namespace)
                 found = _Found(inventory, inventory.facts(labels), advance)
             else:
                 with kubectl_client(kubeconfig, context) as (client, default):
@@ -269,16 +288,16 @@ def _progress() -> "Progress":
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
-def _read_saved(inventory: "Inventory", inputs: tuple[Path, ...], namespace: str | None) -> None:
-    """Fills the inventory from files, and fails if they hold no running pod."""
-    from webhook.documents.files import stream_objects
+def _fail_without_pods(inventory: "Inventory") -> NoReturn:
+    """Fails, as the wrong file is more likely than an empty cluster, and a clean report would mislead."""
+    nothing = f"{inventory.source}: no running pod was found, and no workload that can be judged as it is"
+    _fail_for(nothing, [*inventory.skipped, *inventory.not_looked_at])
 
-    source = ", ".join("(standard input)" if str(each) == "-" else str(each) for each in inputs)
-    inventory.read_saved(stream_objects(inputs), source, namespace)
-    if not inventory.count:
-        # The wrong file is more likely than an empty cluster, so a clean report would mislead.
-        causes = [
-            f"{each.object}: {each.cause}"
-            for each in (inventory.skipped + inventory.not_looked_at)[:_MOST_CAUSES]
-        ]
-        raise Failure("\n".join([*causes, f"{inventory.source}: no running pod was found, and no workload"]))
+
+def _fail_on_unread_files(inventory: "Inventory") -> None:
+    if files := inventory.ledger.unreadable:
+        _fail_for(f"failed: {len(files):,} file{'s' * (len(files) > 1)} could not be read in full", files)
+
+
+def _fail_for(summary: str, causes: Sequence[SkippedObject]) -> NoReturn:
+    raise Failure("\n".join([summary, *map(str, causes[:_MOST_CAUSES])]))

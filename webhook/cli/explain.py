@@ -64,6 +64,7 @@ _RESOURCES = {
     "rs": paths.REPLICA_SETS,
     "rc": paths.REPLICATION_CONTROLLERS,
     "cj": paths.CRON_JOBS,
+    "dc": paths.DEPLOYMENT_CONFIGS,
     "ro": paths.ROLLOUTS,
     "sparkapp": paths.SPARK_APPLICATIONS,
     "flinkdep": paths.FLINK_DEPLOYMENTS,

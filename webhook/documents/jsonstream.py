@@ -113,10 +113,11 @@ class JsonStream:
 
     def _items_or_object(self) -> Iterator[Any]:
         """Yields the elements of the object's `items`, or the object itself if it turns out to have none."""
-        whole, is_list = {}, False
+        whole: dict[str, Any] = {}
+        is_list = False
         for _, key in iter(self._events.__next__, ("end_map", None)):
             event, value = next(self._events)
-            if key == "items" and event == "start_array":
+            if key == "items" and event == "start_array" and str(whole.get("kind", "List")).endswith("List"):
                 is_list = True
                 yield from self._elements()
             else:

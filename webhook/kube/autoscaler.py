@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from webhook.kube import paths
 from webhook.kube.objects import FactKind
-from webhook.kube.pod import Metadata, Owner, View
+from webhook.kube.pod import Json, Metadata, Owner, View
 from webhook.kube.workload import object_behind
 
 # The pods of these kinds name them, or the ReplicaSet between. Any other may own its pods at any distance.
@@ -26,6 +26,12 @@ class _Target(View, frozen=True):
 class _ResourceMetric(View, frozen=True):
     name: str = ""
     target: _Target = _Target()
+    target_average_value: str | float | None = None  # as manifests for autoscaling/v2beta1 have it
+
+    @property
+    def is_share_of_memory(self) -> bool:
+        # The autoscaler goes by a value wherever one is given, whatever the type says.
+        return self.name == "memory" and self.target.average_value is self.target_average_value is None
 
 
 class _Metric(View, frozen=True):
@@ -48,10 +54,35 @@ class HorizontalPodAutoscaler(FactKind[ScaleTarget | None], frozen=True):
 
     def fact(self) -> ScaleTarget | None:
         metrics = (each.resource or each.container_resource for each in self.spec.metrics)
-        # The autoscaler goes by `averageValue` wherever that is given, whatever the type says.
-        if any(each and each.name == "memory" and each.target.average_value is None for each in metrics):
+        if any(each and each.is_share_of_memory for each in metrics):
             return ScaleTarget(self.spec.scale_target_ref.kind, self.spec.scale_target_ref.name)
         return None
+
+
+def autoscaler_made_for(data: Json) -> Json | None:
+    """Returns the autoscaler that KEDA would make for a ScaledObject, if it scales on memory utilization."""
+    match data:
+        case {
+            "kind": "ScaledObject",
+            "metadata": {"name": str(name)} as metadata,
+            "spec": {"scaleTargetRef": {"name": str(scaled)} as target, "triggers": list(triggers)},
+        } if any(map(_is_memory_utilization, triggers)):
+            return {
+                "kind": paths.AUTOSCALERS.kind,
+                "metadata": {"name": f"keda-hpa-{name}", "namespace": metadata.get("namespace")},
+                "spec": {
+                    "scaleTargetRef": {"kind": str(target.get("kind") or "Deployment"), "name": scaled},
+                    "metrics": [{"resource": {"name": "memory"}}],
+                },
+            }
+    return None
+
+
+def _is_memory_utilization(trigger: object) -> bool:
+    match trigger:
+        case {"type": "memory", "metricType": kind} | {"type": "memory", "metadata": {"type": kind}}:
+            return bool(kind == "Utilization")
+    return False
 
 
 def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None]) -> str:

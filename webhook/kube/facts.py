@@ -5,7 +5,7 @@ A snapshot of them is immutable. A change makes a new snapshot, so a review read
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -151,20 +151,30 @@ class Facts(Struct, frozen=True):
 NO_FACTS = Facts()
 
 
+class Fact(NamedTuple):
+    """What is kept of one object."""
+
+    kind: type[FactKind[Any]]
+    key: Key
+    value: Any
+
+
 class FactSet:
     """This gathers facts from objects one at a time, so that only what is kept of each stays in memory."""
 
     def __init__(self) -> None:
         self._found: dict[type[FactKind[Any]], dict[Key, Any]] = defaultdict(dict)
 
-    def add(self, data: Json, default_namespace: str) -> None:
+    def add(self, data: Json, default_namespace: str) -> Fact:
         """Adds an object of `FACT_KINDS`, or raises msgspec.ValidationError if it cannot be read."""
         kind, metadata = FACT_KINDS[data["kind"]], data["metadata"]
         for each in (SizesConfigMap, TeamConfigMap):
             if (kind.resource, metadata.get("name")) == (each.resource, each.only_name):
                 kind = each
         namespace = str(metadata.get("namespace") or default_namespace) if kind.resource.is_namespaced else ""
-        self._found[kind][Key(namespace, str(metadata.get("name")))] = msgspec.convert(data, kind).fact()
+        fact = Fact(kind, Key(namespace, str(metadata.get("name"))), msgspec.convert(data, kind).fact())
+        self._found[kind][fact.key] = fact.value
+        return fact
 
     def discard(self, kind: type[FactKind[Any]], key: Key) -> None:
         self._found.get(kind, {}).pop(key, None)

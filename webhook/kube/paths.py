@@ -63,6 +63,7 @@ REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
 RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", is_namespaced=False)
 STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 
+DEPLOYMENT_CONFIGS = Resource("apps.openshift.io/v1", "DeploymentConfig", "deploymentconfigs")
 FLINK_DEPLOYMENTS = Resource("flink.apache.org/v1beta1", "FlinkDeployment", "flinkdeployments")
 ROLLOUTS = Resource("argoproj.io/v1alpha1", "Rollout", "rollouts")
 SPARK_APPLICATIONS = Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications")

@@ -33,6 +33,8 @@ def _controlled_by(kind: str, name: str) -> tuple[str, str, dict[str, str]]:
             return "ReplicaSet", f"{name}-{_GENERATED}", {"pod-template-hash": _GENERATED}
         case "Rollout":
             return "ReplicaSet", f"{name}-{_GENERATED}", {ROLLOUT_REVISION: _GENERATED}
+        case "DeploymentConfig":
+            return "ReplicationController", f"{name}-1", {"deployment": f"{name}-1", "deploymentconfig": name}
         case "CronJob":
             return _controlled_by("Job", f"{name}-{_SCHEDULED_MINUTE}")
         case "Job":

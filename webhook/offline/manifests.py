@@ -17,8 +17,9 @@ from msgspec.structs import replace
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import Document
 from webhook.documents.yamltree import Node
+from webhook.kube.autoscaler import autoscaler_made_for
 from webhook.kube.configmap import ConfigMapSettings
-from webhook.kube.facts import FACT_KINDS, Facts, facts_of
+from webhook.kube.facts import Facts, facts_of
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Pod
 from webhook.offline import defaults
@@ -103,10 +104,11 @@ def read_manifests(documents: Sequence[Document], place: Place, facts: Facts | N
     """
     objects = [found for document in documents for found in find_objects(document)]
     if facts is None:
-        surroundings = [found for found in objects if found.kind in FACT_KINDS]
+        surroundings = [found for found in objects if found.is_fact]
         for found in surroundings:
             check_fact(found)
-        facts = facts_of([found.data for found in surroundings], place.namespace or "default")
+        made_facts = filter(None, (autoscaler_made_for(found.data) for found in objects))
+        facts = facts_of([*(found.data for found in surroundings), *made_facts], place.namespace or "default")
     pods: list[ManifestPod] = []
     not_looked_at = []
     for found in objects:
@@ -116,11 +118,12 @@ def read_manifests(documents: Sequence[Document], place: Place, facts: Facts | N
         elif made := made_pods(found, str(found.data["metadata"].get("name", "unnamed"))):
             pods += [_made_site(found, each, place, facts, len(pods)) for each in made]
         elif why := found.why_not_looked_at():
-            not_looked_at.append((_title(found, place), why))
+            not_looked_at.append((title_of(found, place), why))
     return Manifests(pods, facts, not_looked_at)
 
 
-def _title(found: ManifestObject, place: Place) -> str:
+def title_of(found: ManifestObject, place: Place) -> str:
+    """Returns an object's kind, namespace and name, as in `Deployment shop/orders`."""
     metadata = found.data["metadata"]
     name = metadata.get("name") or metadata.get("generateName") or "(unnamed)"
     return f"{found.kind} {metadata.get('namespace') or place.namespace or 'default'}/{name}"
@@ -136,13 +139,12 @@ def _made_site(found: ManifestObject, made: MadePod, place: Place, facts: Facts,
     document = Document(made.pod, found.document.source, Node("", found.document.line(found.path)))
     site = _site(ManifestObject(document, (), made.pod), (), Place(namespace, place.labels), facts, index)
     return replace_fields(
-        site, title=f"{_title(found, place)}, {made.role}", replicas=made.replicas, made=made
+        site, title=f"{title_of(found, place)}, {made.role}", replicas=made.replicas, made=made
     )
 
 
 def _site(found: ManifestObject, path: FieldPath, place: Place, facts: Facts, index: int) -> ManifestPod:
     """Reads the pod at a path in an object, and gives it the defaults that it would get in a cluster."""
-    found.document.refuse_duplicates(found.path)  # We would have to guess which value the owner means.
     metadata = read_metadata(found)
     name = metadata.name or metadata.generate_name or "(unnamed)"
     namespace = metadata.namespace or place.namespace or "default"
@@ -158,7 +160,7 @@ def _site(found: ManifestObject, path: FieldPath, place: Place, facts: Facts, in
     return ManifestPod(
         document=found.document,
         path=(*found.path, *path),
-        title=_title(found, place),
+        title=title_of(found, place),
         pod=msgspec.convert(pod, Pod),
         facts=facts,
         uid=found.review_uid or str(index),

@@ -26,6 +26,7 @@ POD_HOLDERS: dict[str, tuple[paths.Resource, FieldPath]] = {
         (paths.JOBS, _TEMPLATE),
         (paths.CRON_JOBS, ("spec", "jobTemplate", *_TEMPLATE)),
         (paths.ROLLOUTS, _TEMPLATE),
+        (paths.DEPLOYMENT_CONFIGS, _TEMPLATE),
     )
 }
 _NEEDED_FACTS = [name for name, kind in FACT_KINDS.items() if not kind.is_optional]
@@ -55,6 +56,11 @@ class ManifestObject:
     def group(self) -> str:
         return str(self.data.get("apiVersion", "")).rpartition("/")[0]
 
+    @property
+    def is_fact(self) -> bool:
+        """Says whether the object is of `FACT_KINDS`, and is no custom resource of the same name."""
+        return self.kind in FACT_KINDS and ("." not in self.group or self.group.endswith(".k8s.io"))
+
     def pod_path(self) -> FieldPath | None:
         """Returns where the object's pod or pod template is, or None if its kind has neither."""
         if self.kind not in POD_HOLDERS:
@@ -62,11 +68,9 @@ class ManifestObject:
         resource, path = POD_HOLDERS[self.kind]
         group = resource.api_version.rpartition("/")[0]
         given = self.group if "apiVersion" in self.data else group
-        if (
-            given != group and "." in given
-        ):  # It is a custom resource of the same name, such as Volcano's Job.
-            return None
-        if given != group:
+        if given != group and "." in given:
+            return None  # It is a custom resource of the same name, such as Volcano's Job.
+        if given != group and resource != paths.DEPLOYMENT_CONFIGS:  # `oc` still takes that one as plain v1.
             raise self.error(("apiVersion",), f"a {self.kind} has apiVersion {resource.api_version}")
         return None if self._borrows_template() else path
 
@@ -85,6 +89,8 @@ class ManifestObject:
         """Says why an object that leads to pods is passed over, and returns None for any other."""
         if self._borrows_template():
             return "its pods are those of the Deployment in its workloadRef, which counts by its own replicas"
+        if self.kind == "Template" and _holds_pods(self.data.get("objects")):
+            return "it is an OpenShift Template, which `oc process` renders"
         if _holds_pods(self.data.get("spec")) or _holds_pods(self.data.get("template")):
             return "it holds a pod template, but podshaper does not know its kind"
         if self.kind in ("SparkApplication", "SparkCluster", "FlinkCluster"):
@@ -105,6 +111,15 @@ def _holds_pods(value: Any) -> bool:
             return True
         value = list(value.values())
     return isinstance(value, list) and any(map(_holds_pods, value))
+
+
+def texts_in(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """Yields each text in a value, with its path."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from texts_in(item, (*path, step))
 
 
 def find_objects(document: Document) -> Iterator[ManifestObject]:
@@ -139,10 +154,7 @@ def _walk(document: Document, data: Any, path: FieldPath, kind: str = "") -> Ite
         return
     if not isinstance(data, dict):
         raise document.error(path, "expected a Kubernetes object")
-    # With a forgotten `---`, or a second list of items, the last would silently replace all before it.
-    repeated = {each.path[-1] for each in document.duplicates if each.path[:-1] == path}
-    if {"kind", "metadata"} <= repeated or "items" in repeated:
-        document.refuse_duplicates(path)
+    document.refuse_run_together(path)
     kind = _kind(document, data, path, kind)
     if kind.endswith("List") and "items" in data:
         yield from _walk(document, data["items"] or [], (*path, "items"), kind.removesuffix("List"))

@@ -8,6 +8,19 @@ from webhook.kube.resources import Amounts
 from webhook.shaping.memory.record import SizingRecord, read_records
 
 
+def is_stored(data: Json) -> bool:
+    """Says whether an object comes from a cluster, and so has had all of its defaults."""
+    match data:
+        case {"metadata": {"uid": str(mark)} | {"resourceVersion": str(mark)}} if mark:
+            return True
+        case {"kind": "Pod", "status": {"phase": str()}} | {
+            "kind": "Pod",
+            "metadata": {"creationTimestamp": str()},
+        }:
+            return True
+    return False
+
+
 def chose_its_node(data: Json) -> bool:
     """Says whether a pod came with its nodeName.
 
