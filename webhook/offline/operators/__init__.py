@@ -9,11 +9,9 @@ from webhook.kube import engines
 from webhook.offline.objects import ManifestObject
 from webhook.offline.operators.flink import flink_pods
 from webhook.offline.operators.pods import MadePod
-from webhook.offline.operators.spark import spark_memory, spark_pods
+from webhook.offline.operators.spark import spark_pods
 
-__all__ = ["MadePod", "made_pods", "spark_memory"]
-
-_spark_memory = spark_memory
+__all__ = ["MadePod", "made_pods"]
 
 
 def made_pods(found: ManifestObject, name: str) -> list[MadePod] | None:
