@@ -16,21 +16,26 @@ spec:
       expression: request.namespace in ['kube-system', request.userInfo.username.split(':')[2]]
     - name: hasOptedIn
       expression: "!variables.isSystem && namespaceObject.metadata.?labels['podshaper.io/enabled'].orValue('') == 'true'"
+    # The pod's own resources are held to the same terms, as those of a container with no name.
     - name: containers
-      expression: object.spec.?initContainers.orValue([]) + object.spec.containers
+      expression: >-
+        dyn(object.spec.?initContainers.orValue([]) + object.spec.containers) +
+        [{'name': dyn(''), 'resources': dyn(object.spec).?resources.orValue({})}]
     - name: oldContainers
-      expression: oldObject.spec.?initContainers.orValue([]) + oldObject.spec.containers
+      expression: >-
+        dyn(oldObject.spec.?initContainers.orValue([]) + oldObject.spec.containers) +
+        [{'name': dyn(''), 'resources': dyn(oldObject.spec).?resources.orValue({})}]
   validations:
     - message: podshaper may resize pods only in namespaces that have opted in
       reason: Forbidden
       expression: variables.hasOptedIn
-    - message: podshaper may resize only a pod's containers
+    - message: podshaper may change only the resources of a pod and its containers
       reason: Forbidden
       expression: >-
         [dyn(object.spec), dyn(oldObject.spec)].all(fields, fields.all(key,
-        key in ['containers', 'initContainers'] ||
+        key in ['containers', 'initContainers', 'resources'] ||
         dyn(object.spec)[?key] == dyn(oldObject.spec)[?key]))
-    - message: podshaper may only raise a container's memory
+    - message: podshaper may only raise memory
       reason: Forbidden
       expression: |-
         variables.containers.all(new, variables.oldContainers.all(old, old.name != new.name || (
