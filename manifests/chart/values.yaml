@@ -73,9 +73,10 @@ controller:
   repair: false # memory.oom.repair needs this. It may then resize and evict pods.
   measure: false # memory.measure needs this. It may then write the ConfigMap podshaper-sizes in any namespace.
   prometheus: # where measured use comes from. Without it, only Spark's executors are measured.
-    url: ""
+    url: "" # one with a user and a password is kept in the Secret podshaper-prometheus
+    urlSecret: "" # a Secret of your own, whose key `url` takes the place of that
     labels: {} # those that pick this cluster's series, such as {cluster: prod}
-    headers: {} # such as {X-Scope-OrgID: platform}; these show in the pod's arguments
+    headers: {} # such as {X-Scope-OrgID: platform}; any but a tenant's name go into that Secret too
     tokenSecret: "" # a Secret whose key `token` is sent as a bearer token
     caConfigMap: "" # a ConfigMap whose ca.crt signed its certificate
   resources: # each replica keeps a small record of every pod in the cluster

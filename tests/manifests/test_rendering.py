@@ -319,6 +319,48 @@ def test_the_controller_gets_what_it_needs_to_reach_prometheus(render):
     assert mounted[str(options["prometheus_ca"].parent)] == {"configMap": {"name": "ca"}}
 
 
+@pytest.mark.parametrize(
+    "prometheus",
+    [
+        {"url": "http://me:hunter2@prometheus:9090", "headers": {"X-Scope-OrgID": "one"}},
+        {"url": "http://prometheus:9090", "headers": {"X-Api-Key": "hunter2", "X-Scope-OrgID": "one two"}},
+    ],
+)
+def test_a_password_for_prometheus_reaches_the_controller_from_a_secret_alone(
+    render, monkeypatch, prometheus
+):
+    objects = render({"controller": {"prometheus": prometheus}})
+    secret = objects.pop(("Secret", "podshaper-prometheus"))
+    (container,) = pod_of(objects, "podshaper-controller")["containers"]
+    for each in container["env"][1:]:
+        source = each["valueFrom"]["secretKeyRef"]
+        assert source["name"] == secret["metadata"]["name"]
+        monkeypatch.setenv(each["name"], base64.b64decode(secret["data"][source["key"]]).decode())
+    options = controller.make_context("controller", container["args"][1:]).params
+
+    assert "hunter2" not in json.dumps(list(objects.values()))
+    assert (options["prometheus"], dict(options["prometheus_header"])) == (
+        prometheus["url"],
+        prometheus["headers"],
+    )
+
+
+def test_the_url_of_prometheus_may_come_from_a_secret_of_ones_own(render):
+    objects = render({"controller": {"prometheus": {"url": "http://me:hunter2@old", "urlSecret": "mine"}}})
+    (container,) = pod_of(objects, "podshaper-controller")["containers"]
+
+    assert container["env"][1:] == [
+        {"name": "PODSHAPER_PROMETHEUS", "valueFrom": {"secretKeyRef": {"name": "mine", "key": "url"}}}
+    ]
+    assert "hunter2" not in json.dumps(list(objects.values()))
+
+
+def test_a_bad_url_for_prometheus_is_refused_without_its_password(render):
+    with pytest.raises(CommandFailed, match="must start with http") as refusal:
+        render({"controller": {"prometheus": {"url": "me:hunter2@prometheus:9090"}}})
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_an_upgrade_that_reuses_its_values_gets_no_right_to_sizes(render):
     objects = render({"controller": {"enabled": True, "measure": None, "prometheus": None}})
     assert contract.SIZES not in json.dumps(list(objects.values()))

@@ -1,5 +1,36 @@
 {{- if include "podshaper.controller" . }}
 {{- $prometheus := .Values.controller.prometheus | default dict }}
+{{- if and $prometheus.url (not (regexMatch "^https?://" $prometheus.url)) }}
+{{- fail "controller.prometheus.url must start with http:// or https://" }}{{/* The schema's error would quote it. */}}
+{{- end }}
+{{- /* What may hold a password reaches the controller as a variable, from a Secret. A tenant's name is none. */}}
+{{- $secrets := dict }}
+{{- if and (contains "@" (toString $prometheus.url)) (not $prometheus.urlSecret) }}
+{{- $_ := set $secrets "PODSHAPER_PROMETHEUS" $prometheus.url }}
+{{- end }}
+{{- $headers := list }}
+{{- range $name, $value := $prometheus.headers }}
+{{- $headers = append $headers (printf "%s:%s" $name $value) }}
+{{- end }}
+{{- range $name, $_ := $prometheus.headers }}
+{{- if not (has (lower $name) (list "x-scope-orgid" "thanos-tenant")) }}
+{{- $_ = set $secrets "PODSHAPER_PROMETHEUS_HEADER" (join "\n" $headers) }}
+{{- end }}
+{{- end }}
+{{- with $secrets }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: podshaper-prometheus
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "podshaper.labels" $ | nindent 4 }}
+data:
+  {{- range $name, $value := . }}
+  {{ $name }}: {{ b64enc $value }}
+  {{- end }}
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,6 +51,10 @@ spec:
         {{- merge $own .Values.podLabels (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 8 }}
       annotations:
         {{- merge (dict) .Values.podAnnotations (dict "linkerd.io/inject" "disabled") | toYaml | nindent 8 }}
+        {{- if $secrets }}
+        {{- /* Each upgrade restarts it, as a checksum of the Secret would let a password be guessed. */}}
+        podshaper.io/revision: {{ .Release.Revision | quote }}
+        {{- end }}
     spec:
       serviceAccountName: podshaper-controller
       enableServiceLinks: false # or the webhook's Service would set PODSHAPER_PORT
@@ -64,14 +99,16 @@ spec:
             {{- if .Values.readConfigMaps }}
             - --read-configmaps
             {{- end }}
-            {{- with $prometheus.url }}
-            - {{ printf "--prometheus=%s" . | quote }}
+            {{- if and $prometheus.url (not $prometheus.urlSecret) (not $secrets.PODSHAPER_PROMETHEUS) }}
+            - {{ printf "--prometheus=%s" $prometheus.url | quote }}
             {{- end }}
             {{- range $name, $value := $prometheus.labels }}
             - {{ printf "--prometheus-label=%s=%s" $name $value | quote }}
             {{- end }}
-            {{- range $name, $value := $prometheus.headers }}
-            - {{ printf "--prometheus-header=%s:%s" $name $value | quote }}
+            {{- if not $secrets.PODSHAPER_PROMETHEUS_HEADER }}
+            {{- range $headers }}
+            - {{ printf "--prometheus-header=%s" . | quote }}
+            {{- end }}
             {{- end }}
             {{- if $prometheus.tokenSecret }}
             - --prometheus-token-file=/etc/podshaper/prometheus-token/token
@@ -86,6 +123,16 @@ spec:
             - name: PODSHAPER_OWN_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            {{- range $name, $_ := $secrets }}
+            - name: {{ $name }}
+              valueFrom:
+                secretKeyRef: {name: podshaper-prometheus, key: {{ $name }}}
+            {{- end }}
+            {{- with $prometheus.urlSecret }}
+            - name: PODSHAPER_PROMETHEUS
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: url}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
