@@ -15,7 +15,7 @@ IMAGE_PACKAGES := buildah mmdebstrap
 NODE_PACKAGES := $(IMAGE_PACKAGES) default-jdk-headless e2fsprogs git qemu-system-x86 socat
 apt_install = dpkg -s $(1) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: help demo test test-spark test-image test-node image push chart lint format bench lock clean
+.PHONY: help demo test test-jvm test-spark test-image test-node image push chart lint format bench lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -24,7 +24,10 @@ demo: $(VENV)/.runtime ## Shape a real Spark executor over HTTPS
 	@$(BIN)/python -m testbed.demo
 
 test: $(VENV)/.dev ## Run the tests, end-to-end ones on a real kube-apiserver
-	$(BIN)/pytest -n 2 --dist loadfile -m "not (spark or image or node)" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not (jvm or spark or image or node)" $(ARGS)
+
+test-jvm: $(VENV)/.dev ## Size real JVMs from Prometheus, and run them at those sizes (needs 8 GiB; fetches three JDKs)
+	$(BIN)/pytest -m jvm $(ARGS)
 
 test-spark: $(VENV)/.spark ## Run real spark-submit against it (needs Java 17 or 21; downloads 450 MB)
 	$(BIN)/pytest -m spark $(ARGS)

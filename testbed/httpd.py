@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Request(BaseHTTPRequestHandler):
+    body: bytes
+
     def answer(self, body: object, status: int = 200, **headers: str) -> None:
         """Sends bytes as they are, and anything else as JSON."""
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -27,7 +29,7 @@ def http_server(handle: Callable[[Request], None]) -> Iterator[int]:
 
     def respond(request: Request) -> None:
         with suppress(OSError):  # The client may hang up.
-            request.rfile.read(int(request.headers.get("Content-Length", 0)))
+            request.body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
             handle(request)
 
     with ThreadingHTTPServer(

@@ -1,10 +1,12 @@
-"""A real Prometheus on loopback, which holds a past that a test has made up, or scrapes a real target."""
+"""A real Prometheus or VictoriaMetrics on loopback, which holds a given past or scrapes a real target."""
 
 import json
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import requests
 
@@ -20,7 +22,7 @@ _READY = "Server is ready to receive web requests"
 class Series(NamedTuple):
     name: str
     labels: Mapping[str, str]
-    samples: Iterable[tuple[int, float]]  # Each has a time in Unix seconds, and they are in order.
+    samples: Iterable[tuple[float, float]]  # Each has a time in Unix seconds, and they are in order.
 
 
 def container_use(
@@ -75,13 +77,9 @@ class PrometheusServer:
         return self
 
     def query(self, text: str) -> list[Json]:
-        with requests.Session() as session:
-            session.trust_env = False
-            return list(
-                session.get(f"{self.url}/api/v1/query", params={"query": text}, timeout=60).json()["data"][
-                    "result"
-                ]
-            )
+        return list(
+            _request("GET", f"{self.url}/api/v1/query", params={"query": text}).json()["data"]["result"]
+        )
 
     def _fill(self, series: Iterable[Series]) -> None:
         path = self._directory / "series.txt"
@@ -107,3 +105,45 @@ class PrometheusServer:
                 [tool("promtool"), *command], cwd=self._directory, check=True, stdout=subprocess.DEVNULL
             )
         path.unlink()
+
+
+@contextmanager
+def victoria_metrics(directory: Path, series: Iterable[Series]) -> Iterator[str]:
+    """Runs a server that holds `series`, with its default limits on queries, and yields its URL."""
+    directory.mkdir(parents=True, exist_ok=True)
+    address, samples = f"127.0.0.1:{free_port()}", 0
+    with (directory / "series.json").open("w") as file:
+        for name, labels, each in series:
+            times, values = zip(*((round(1000 * at), value) for at, value in each), strict=True)
+            line = {"metric": {"__name__": name, **labels}, "timestamps": times, "values": values}
+            samples += len(times)
+            print(json.dumps(line), file=file)
+    flags = [f"-httpListenAddr={address}", "-storageDataPath=data", "-retentionPeriod=1y"]
+    url, process = (
+        f"http://{address}",
+        Process([tool("victoria-metrics"), *flags], directory / "log", cwd=directory),
+    )
+
+    def has_all() -> bool:
+        _request("GET", f"{url}/internal/force_flush")
+        params = {
+            "query": 'sum(count_over_time({namespace!=""}[1y]) keep_metric_names)',
+            "nocache": 1,
+            "time": time.time() + 3600,
+        }
+        found = _request("GET", f"{url}/api/v1/query", params=params).json()["data"]["result"]
+        return [float(each["value"][1]) for each in found] == [samples]
+
+    try:
+        process.wait_until(lambda: _request("GET", f"{url}/health"), "VictoriaMetrics to be ready")
+        _request("POST", f"{url}/api/v1/import", data=(directory / "series.json").read_bytes())
+        process.wait_until(has_all, "VictoriaMetrics to show every sample")
+        yield url
+    finally:
+        process.stop()
+
+
+def _request(method: str, url: str, **options: Any) -> requests.Response:
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, url, timeout=60, **options)

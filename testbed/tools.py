@@ -23,8 +23,10 @@ PACKAGES = {
     "actionlint": "actionlint==1.7.12",
     "wrk": "wrk==4.2.0",
 }
-# conda-forge's Prometheus comes without promtool, so both come from the system's apt sources.
-FROM_APT = ("prometheus", "promtool")
+JDKS = {8: "openjdk==8.0.472", 17: "openjdk==17.0.18", 25: "openjdk==25.0.2"}
+# conda-forge has no promtool and no VictoriaMetrics, so these come from the system's apt sources.
+_APT_GROUPS = ("prometheus", "promtool"), ("victoria-metrics",)
+FROM_APT = {name: group for group in _APT_GROUPS for name in group}
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 _FETCH_SECONDS = 240
@@ -54,21 +56,28 @@ def tool(name: str) -> Path:
             return path
         if name in CONTROL_PLANE:
             raise ToolUnavailable(f"KUBEBUILDER_ASSETS is set, but {path} does not exist")
-    fetch: Callable[[Path], None]
     if name in FROM_APT:
         if found := shutil.which(name):
             return Path(found)
-        spec, fetch, folder = "prometheus-apt", _fetch_from_apt, "usr/bin"
-    elif name in PACKAGES:
-        spec, fetch, folder = PACKAGES[name], partial(_fetch_from_conda, PACKAGES[name]), "bin"
-    else:
+        group = FROM_APT[name]
+        return _program(f"usr/bin/{name}", f"{group[0]}-apt", partial(_fetch_from_apt, group))
+    if name not in PACKAGES:
         known = ", ".join([*PACKAGES, *FROM_APT])
         raise ToolUnavailable(f"no package is known for {name}; known programs: {known}")
+    return _program(f"bin/{name}", PACKAGES[name], partial(_fetch_from_conda, PACKAGES[name]))
+
+
+def jdk_tool(version: int, name: str = "java") -> Path:
+    """Returns the path of a program of one of the `JDKS`."""
+    return _program(f"bin/{name}", JDKS[version], partial(_fetch_from_conda, JDKS[version]))
+
+
+def _program(name: str, spec: str, fetch: Callable[[Path], None]) -> Path:
     try:
         prefix = _installed(spec, fetch)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolUnavailable(f"cannot install {spec}: {error}") from error
-    path = prefix / folder / name
+    path = prefix / name
     if not path.is_file():
         raise ToolUnavailable(f"{spec} has no {name}; delete {prefix} to fetch it again")
     return path
@@ -104,10 +113,10 @@ def _fetch_from_conda(spec: str, prefix: Path) -> None:
         raise ToolUnavailable(f"cannot fetch {spec} from {CHANNEL}: {cause}")
 
 
-def _fetch_from_apt(prefix: Path) -> None:
-    """Unpacks Prometheus and promtool. Installing them would need root, and would start a service."""
+def _fetch_from_apt(names: tuple[str, ...], prefix: Path) -> None:
+    """Unpacks these packages. Installing them would need root, and would start a service."""
     if not shutil.which("apt-get"):
-        raise ToolUnavailable("there is no apt-get to fetch Prometheus with; put promtool on PATH")
+        raise ToolUnavailable(f"there is no apt-get to fetch with; put {' and '.join(names)} on PATH")
     with tempfile.TemporaryDirectory(prefix="podshaper-apt-") as folder:
         scratch = Path(folder)
         for needed in ("lists/partial", "cache/archives/partial"):
@@ -117,7 +126,7 @@ def _fetch_from_apt(prefix: Path) -> None:
         apt = ["apt-get", "-qq", "--config-file=apt.conf"]
         # This fails if any source is broken, even one that is not needed, so the download is the judge.
         updated = run([*apt, "update"])
-        for name in FROM_APT:
+        for name in names:
             if (prefix / "usr/bin" / name).exists():
                 continue  # up to Debian 12, promtool is in the server's package
             done = run([*apt, "download", name])

@@ -64,7 +64,7 @@ class Measured:
             sizes = {
                 key: value * MIB
                 for key, value in given.items()
-                if key in ("rss", "working_set", "live", "max_heap", "committed")
+                if key not in ("gc_share", "pool_share", "has_spilled", "stalls")
             }
             peaks = found.peaks(Figures(self.day * DAY, **given | sizes))
             entry = self.entry or MeasuredEntry(*found.key)

@@ -12,7 +12,7 @@ from testbed.process import free_port
 from testbed.prometheus import PrometheusServer, Series, container_use
 from tests.builders import NAMESPACE, captured, container, pod
 from tests.cli.running import json_of, run, write_policy
-from webhook.cluster.evidence import prometheus as client
+from webhook.cluster.evidence import queries
 from webhook.kube.quantity import MIB
 from webhook.tls.certificates import issue, make_authority
 
@@ -224,7 +224,7 @@ def test_every_jvm_has_a_row_whatever_the_policy_sizes(recommend, tmp_path):
 
 
 def test_pods_are_asked_for_in_batches(recommend, monkeypatch):
-    monkeypatch.setattr(client, "BATCH", 2)
+    monkeypatch.setattr(queries, "MOST_PODS", 2)
     rows = recommend(*map(replica, ("idle", "jmx", "weekly", "micrometer")))["recommendations"]
     assert sorted(sizes(row)[0] for row in rows) == [1150, 1200, 1400, 2300]
 
@@ -295,7 +295,6 @@ def test_a_gateway_gets_its_path_token_and_headers_and_is_tried_again(tmp_path):
     ("body", "status", "cause"),
     [
         (b"<html>sign in", 200, "sign in"),
-        ({"status": "success", "isPartial": True}, 200, "only a part"),
         (b"no org id", 401, "401"),
     ],
 )

@@ -2,14 +2,18 @@
 
 import math
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from testbed.controller import ended
 from tests.builders import EXACT, NAMESPACE, captured, facts
 from tests.measuring import BOTH, Measured, full, service
 from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.kube.pod import Pod
 from webhook.kube.sizes import Hold
+from webhook.kube.status import ContainerStatus
 from webhook.shaping.memory.stepping import StepKind
 
 OWNERS = (4096, 4505)
@@ -140,7 +144,7 @@ def test_a_percentage_heap_with_too_little_beside_it_is_raised_just_so_far():
     assert 2290 <= measured.size[1] <= 2310
 
 
-@pytest.mark.parametrize("trouble", [{"gc_share": 0.2}, {"has_spilled": True}])
+@pytest.mark.parametrize("trouble", [{"gc_share": 0.2}, {"stalls": 1}, {"has_spilled": True}])
 def test_trouble_undoes_the_last_cut_and_more_trouble_undoes_them_all(trouble):
     measured = Measured(service("-Xmx4g")).live(11, rss=1000)
     assert measured.size[0] == 2098
@@ -149,6 +153,32 @@ def test_trouble_undoes_the_last_cut_and_more_trouble_undoes_them_all(trouble):
     assert measured.live(40, rss=1000).size[0] == 2622
     assert measured.entry.evidence.hold == Hold.FLOOR
     assert measured.live(1, rss=1000, **trouble).live(40, rss=1000).size == OWNERS
+
+
+@pytest.mark.parametrize(("days", "holds"), [(0, []), (9, [Hold.KILLED])])
+def test_a_killed_child_counts_only_against_a_cut(days, holds):
+    measured = Measured(service("-Xmx4g")).live(days, rss=1000)
+    stored = msgspec.convert(measured.next_pod().pod, Pod)
+    status = msgspec.convert({"name": "main", "state": ended("OOMKilled", 0)}, ContainerStatus)
+    assert [each.hold for each in measured.container().peaks_of_ends(stored, [status], 2**31)] == holds
+
+
+def test_a_stale_size_after_gc_is_never_applied():
+    measured = Measured(service("-Xmx2g")).live(30, full(), live=30, used=900, trough=700, brief_trough=720)
+    assert measured.size[0] == 1400
+
+
+def test_a_heap_that_was_cut_grows_back_with_its_troughs_but_only_to_its_owners():
+    measured = Measured(service("-Xmx2g")).live(30, full(), live=30, used=200, trough=200)
+    assert measured.size[0] == 400
+    heap, _ = measured.live(9, lambda found: {"trough": 0.9 * found.heap}, live=30, used=200).size
+    assert 2000 <= heap <= 2048
+
+
+def test_a_zgc_heap_that_was_cut_grows_back_with_its_working_set():
+    measured = Measured(service("-Xmx4g")).live(30, rss=100, working_set=1100)
+    assert measured.size[0] == 1150
+    assert measured.live(1, rss=100, working_set=1250).size[0] == 1323
 
 
 def test_a_cut_heap_grows_back_with_its_use():

@@ -4,23 +4,29 @@ It asks the same recommender as the controller does. `-o json` prints these type
 in bytes, so the names of their fields are public.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.audit.inventory import Inventory, ListedPod
 from webhook.audit.report import SkippedObject
-from webhook.cluster.evidence import EvidenceRefused
+from webhook.cluster.evidence import EvidenceRefused, PartialAnswer
 from webhook.cluster.evidence.history import WorkloadPast, read_history
 from webhook.cluster.evidence.prometheus import Prometheus
 from webhook.jvm import Jvm
 from webhook.jvm.rewrite import least_heap_of
 from webhook.kube.facts import Facts
+from webhook.kube.pod import Pod
+from webhook.kube.podnames import NameForm
 from webhook.kube.quantity import MIB
-from webhook.kube.sizes import Hold, MeasuredSize, MemorySize, Peaks, merge_peaks
+from webhook.kube.sizes import Evidence, Hold, MemorySize, Peaks, merge_peaks
+from webhook.offline.executors import executors_of
 from webhook.offline.jvms import JvmSurvey
 from webhook.policy import Policy
 from webhook.policy.schema import Measure, Memory, Rule
@@ -33,6 +39,8 @@ from webhook.shaping.memory.recommender import Advice, Recommender
 VERSION = 1
 
 _MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()))
+# These holds are the server's doing, so only a report has them.
+_PARTIAL_ANSWER, _SHORT_HISTORY = "partial-answer", "short-history"
 
 
 class HeapAndLimit(Struct, frozen=True, gc=False):
@@ -53,7 +61,7 @@ class PeriodUse(Struct, frozen=True, gc=False):
 
 class UseEvidence(Struct, frozen=True, gc=False):
     summary: str
-    hold: Hold  # This says why the size is not lowered, and is empty if nothing keeps it from that.
+    hold: str  # This says why the size is not lowered, and is empty if nothing keeps it from that.
     runs: int
     rss: int
     working_set: int
@@ -93,9 +101,11 @@ class Recommendations(Struct, kw_only=True):
 class _Row:
     newest: MeasuredContainer
     rank: tuple[bool, str]  # The newest pod is the one that was created last, unless it has finished.
-    pods: int = 0
+    pods: int = 0  # It has none if it stands for the executors of a driver.
     running: int = 0
+    created: int = 0  # that of the oldest pod that runs, if it is known
     ends: tuple[Peaks, ...] = ()  # These stand for the kills and full heaps that its pods show.
+    refusal: EvidenceRefused | None = None
 
 
 @dataclass
@@ -103,6 +113,7 @@ class _Namespace:
     rows: dict[tuple[str, str], _Row] = field(default_factory=dict)
     pods: dict[str, list[MeasuredContainer]] = field(default_factory=dict)
     running: set[str] = field(default_factory=set)  # the pods that have not succeeded
+    executors: dict[tuple[str, NameForm], _Row] = field(default_factory=dict)  # those that drivers imply
 
     def add(self, listed: ListedPod, containers: list[MeasuredContainer], now: int) -> None:
         name, is_running = listed.pod.metadata.name, listed.phase not in ("Succeeded", "Failed")
@@ -115,6 +126,23 @@ class _Namespace:
                 row.newest, row.rank = each, (is_running, listed.created)
             row.pods, row.running = row.pods + 1, row.running + is_running
             row.ends = merge_peaks((*row.ends, *each.peaks_of_ends(listed.pod, listed.statuses, now)))
+            with suppress(ValueError):
+                created = int(datetime.fromisoformat(listed.created).timestamp())
+                row.created = min(row.created or created, created) if is_running else row.created
+
+    def add_executors(self, driver: ListedPod, containers: list[MeasuredContainer]) -> None:
+        """Notes the executors that a driver implies. The newest driver has their size of today."""
+        for each in containers:
+            row = _Row(each, (False, driver.created))
+            if row.rank >= self.executors.setdefault((each.workload, each.form), row).rank:
+                self.executors[each.workload, each.form] = row
+
+    def settle_executors(self) -> None:
+        """Gives a row to the executors of each job that has none to be seen."""
+        seen = {workload for workload, _ in self.rows}
+        self.executors = {key: row for key, row in self.executors.items() if key[0] not in seen}
+        for row in sorted(self.executors.values(), key=lambda each: each.rank):
+            self.rows[row.newest.workload, row.newest.name] = row
 
 
 def recommend_sizes(
@@ -127,25 +155,26 @@ def recommend_sizes(
     progress: Callable[[], object],
 ) -> Recommendations:
     """Returns the recommendations. `price` is that of one GiB for a month."""
-    rows, notes = [], list(inventory.notes)
+    rows, notes, measured = [], list(inventory.notes), []
     for name, namespace in sorted(_read(inventory, facts, policy, now).items()):
         try:
             pasts = _pasts(prometheus, name, namespace, now)
         except EvidenceRefused as error:
             notes.append(f"the namespace {name} is not measured: {error}")
             pasts = [WorkloadPast(row.newest, now) for row in namespace.rows.values()]
-        sizes = facts.measured(name)
-        for row, past in zip(namespace.rows.values(), pasts, strict=True):
-            if row.newest.name in facts.oom_records(
-                name, row.newest.workload
-            ):  # The webhook would not lower it.
-                killed = Peaks(now - now % row.newest.terms.period, row.newest.heap, hold=Hold.KILLED)
-                past.peaks = merge_peaks((*past.peaks, killed))
-            stored = sizes.sizes(row.newest.workload) if sizes else ()
-            advice = _advice(past, next((each for each in stored if each.key == row.newest.key), None), now)
-            rows.append(_recommendation(name, row, past, advice, price))
+            for row in namespace.rows.values():
+                row.refusal = error
+        both = zip(namespace.rows.values(), pasts, strict=True)
+        measured += [(name, row, past) for row, past in both if row.pods or past.past_pods]
         for _ in namespace.pods:
             progress()
+    if kept_since := _kept_since(prometheus, [past for _, _, past in measured], now):
+        notes.append(
+            "Prometheus keeps too little history, or has only just begun: its figures start on "
+            f"{_date(kept_since)}, so any higher peak earlier in the window is missed"
+        )
+    for name, row, past in measured:
+        rows.append(_recommendation(name, row, past, _advice(name, past, facts, now), price, kept_since))
     rows.sort(key=lambda row: (-abs(row.saving), -abs(row.current.limit - row.recommended.limit)))
     saving = sum(row.saving for row in rows)
     return Recommendations(
@@ -164,23 +193,30 @@ def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[
     """Returns the JVMs of each namespace, measured by the policy's rules or else by the defaults."""
     policy = policy.with_rules((*policy.rules, _MEASURES_ALL)).with_teams(policy.teams)
     survey, found = JvmSurvey(policy, facts, (_MEASURES_ALL,)), defaultdict[str, _Namespace](_Namespace)
-    for listed in inventory.listed():
-        pod, metadata = listed.pod, listed.pod.metadata
+
+    def containers_of(pod: Pod) -> list[MeasuredContainer]:
+        """Returns a pod's JVMs, or raises ValueError with the reason why they cannot be told."""
         try:
             decision = decide(pod, policy, facts)
             containers = measured_containers(pod, survey.needs(pod, decision).values(), policy, facts)
-            causes = [
-                each.text
-                for each in decision.warnings
-                if each.reason in (Reason.UNREADABLE, Reason.TOO_LARGE)
-            ]
         except Exception as error:  # The webhook, too, would let this one pod go and carry on.
-            containers, causes = (), [f"cannot be shaped: {type(error).__name__}: {error}"]
-        if containers:
-            named = [replace(each, workload=each.workload or f"Pod/{metadata.name}") for each in containers]
-            found[metadata.namespace].add(listed, named, now)
-        elif causes:
-            inventory.skip(f"Pod {metadata.namespace}/{metadata.name}", causes[0])
+            raise ValueError(f"cannot be shaped: {type(error).__name__}: {error}") from None
+        for each in () if containers else decision.warnings:
+            if each.reason in (Reason.UNREADABLE, Reason.TOO_LARGE):
+                raise ValueError(each.text)
+        return [replace(each, workload=each.workload or f"Pod/{pod.metadata.name}") for each in containers]
+
+    for listed in inventory.listed():
+        namespace = listed.pod.metadata.namespace
+        try:
+            if containers := containers_of(listed.pod):
+                found[namespace].add(listed, containers, now)
+            for executor in executors_of(listed.pod, facts.config_maps(namespace)):
+                found[namespace].add_executors(listed, containers_of(executor))
+        except ValueError as error:
+            inventory.skip(f"Pod {namespace}/{listed.pod.metadata.name}", str(error))
+    for each in found.values():
+        each.settle_executors()
     return found
 
 
@@ -193,6 +229,7 @@ def _pasts(prometheus: Prometheus, name: str, namespace: _Namespace, now: int) -
         for pod, containers in namespace.pods.items()
     }
     known = [each for containers in pods.values() for each in containers]
+    known += [row.newest for row in namespace.executors.values()]
     for period in {each.newest.terms.period for each in pasts}:
         alike = [each for each in pasts if each.newest.terms.period == period]
         for _ in read_history(
@@ -200,6 +237,23 @@ def _pasts(prometheus: Prometheus, name: str, namespace: _Namespace, now: int) -
         ):
             pass
     return pasts
+
+
+def _kept_since(prometheus: Prometheus, pasts: list[WorkloadPast], now: int) -> int:
+    """Returns the start of the first period that the server keeps, if it lacks the window's, or else zero."""
+    first = min((each.start for past in pasts for each in past.peaks if each.has_figures), default=0)
+    since, period = min(((each.since, each.newest.terms.period) for each in pasts), default=(now, 1))
+    starts = range(since - since % period + period, first, period)
+    with suppress(EvidenceRefused):
+        if empty := bisect_left(
+            starts, True, key=lambda each: prometheus.has_figures(each, each + period - 1)
+        ):
+            return starts[empty - 1] + period
+    return 0
+
+
+def _date(time: int) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
 
 
 def _starting_size(container: MeasuredContainer) -> MemorySize:
@@ -210,10 +264,20 @@ def _starting_size(container: MeasuredContainer) -> MemorySize:
     return MemorySize(container.heap if terms.base.heap else 0, container.limit)
 
 
-def _advice(past: WorkloadPast, stored: MeasuredSize | None, now: int) -> Advice:
+def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advice:
     """Returns where the steps would end if any heap could be rewritten, as its owner can do that."""
     container = past.newest
     terms, start = container.terms, _starting_size(container)
+    if container.name in facts.oom_records(namespace, container.workload):  # The webhook would not lower it.
+        past.peaks = merge_peaks(
+            (*past.peaks, Peaks(now - now % terms.period, container.heap, hold=Hold.KILLED))
+        )
+    sizes = facts.measured(namespace)
+    stored = (
+        next((each for each in sizes.sizes(container.workload) if each.key == container.key), None)
+        if sizes
+        else None
+    )
     if (
         stored and stored.evidence.spark_heap
     ):  # The controller has figures from Spark, which Prometheus lacks.
@@ -225,7 +289,7 @@ def _advice(past: WorkloadPast, stored: MeasuredSize | None, now: int) -> Advice
 
 
 def _recommendation(
-    namespace: str, row: _Row, past: WorkloadPast, advice: Advice, price: float | None
+    namespace: str, row: _Row, past: WorkloadPast, advice: Advice, price: float | None, kept_since: int
 ) -> Recommendation:
     container, size, evidence = row.newest, advice.size, advice.evidence
     terms = container.terms
@@ -245,7 +309,6 @@ def _recommendation(
         was = periods.get(each.start, PeriodUse(each.start, 0, 0, 0))
         sizes = (was.rss, each.rss), (was.working_set, each.working_set), (was.live, each.live)
         periods[each.start] = PeriodUse(each.start, *(max(old, new * MIB) for old, new in sizes))
-    summary = evidence_in_words(evidence, terms.period)
     peaks = evidence.rss * MIB, evidence.working_set * MIB, evidence.live * MIB
     return Recommendation(
         namespace,
@@ -255,11 +318,29 @@ def _recommendation(
         row.running,
         current,
         recommended,
-        UseEvidence(summary, evidence.hold, evidence.runs, *peaks, list(periods.values())),
+        UseEvidence(
+            *_summary_and_hold(row, past, evidence, kept_since), evidence.runs, *peaks, list(periods.values())
+        ),
         saving,
         _in_money(saving, price),
         setting,
     )
+
+
+def _summary_and_hold(row: _Row, past: WorkloadPast, evidence: Evidence, kept_since: int) -> tuple[str, str]:
+    """Returns the evidence in words and its hold, which blames the server where the server is the cause."""
+    period = row.newest.terms.period
+    if row.refusal and evidence.hold == Hold.NO_FIGURES:
+        is_partial = isinstance(row.refusal, PartialAnswer)
+        words = "answered with only a part of its data" if is_partial else "refused to give its figures"
+        return f"Prometheus {words}", _PARTIAL_ANSWER if is_partial else evidence.hold
+    is_older = 0 < row.created < evidence.since - period
+    may_be_older = evidence.since <= kept_since and bool(past.past_pods or not row.created)
+    if evidence.hold == Hold.TOO_EARLY and (is_older or may_be_older):
+        figures = evidence_in_words(replace(evidence, hold=Hold.NONE), period)
+        cause = f"Prometheus keeps too little history: it has no figures from before {_date(evidence.since)}"
+        return f"{figures}; it is not lowered, as {cause}", _SHORT_HISTORY
+    return evidence_in_words(evidence, period), evidence.hold
 
 
 def _setting(jvm: Jvm, size: MemorySize) -> str:
@@ -282,7 +363,7 @@ def _notes(rows: list[Recommendation], skipped: int) -> Iterator[str]:
         advice = "; check that it scrapes the kubelets' /metrics/cadvisor, and any --prometheus-label"
         yield text + advice * (blind == len(rows))
     if any(row.evidence.hold == Hold.HEAP_FILLED for row in rows):
-        yield "a heap that fills is lowered only on its size after GC, or on Spark's own figures"
+        yield "a heap that fills is lowered only on the figures of a JVM exporter, or on Spark's own"
     if any(not row.running and row.current != row.recommended for row in rows):
         yield "the saving counts the pods that run now, so a job adds nothing to it between its runs"
     if skipped:

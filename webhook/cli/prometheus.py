@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
@@ -32,17 +31,28 @@ class _Pair(click.ParamType[tuple[str, str]]):
         return found[1], found[2]
 
 
-def _url(text: str) -> str:
-    parts = urlsplit(text)
-    if (
-        parts.scheme not in ("http", "https")
-        or not parts.hostname
-        or parts.port == 0
-        or parts.query
-        or not re.fullmatch(r"[!-~]+", text)
-    ):
-        raise ValueError("expected a URL such as http://prometheus.monitoring:9090, with no query")
-    return text
+class _Url(click.ParamType[str]):
+    """A server's base URL. It may hold a password, so no error quotes any part of it."""
+
+    name = "url"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from urllib3.exceptions import LocationParseError  # It is slow to import.
+        from urllib3.util import Url, parse_url
+
+        text = str(value).strip()
+        if re.search(r"://.*[/?#\\].*@", text):
+            self.fail(
+                "write / ? # and \\ in a password as %2F %3F %23 and %5C, and @ in a path as %40", param, ctx
+            )
+        try:
+            url = parse_url(text)
+        except LocationParseError:
+            url = Url()
+        is_http = url.scheme in ("http", "https") and url.host and url.port != 0
+        if not (is_http and re.fullmatch(r"[!-~]+", text)) or url.query:
+            self.fail("expected a URL such as http://prometheus.monitoring:9090, with no query", param, ctx)
+        return text
 
 
 def prometheus_options(*, is_required: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -50,7 +60,7 @@ def prometheus_options(*, is_required: bool) -> Callable[[Callable[..., None]], 
     options = (
         option(
             "--prometheus",
-            type=_url,
+            type=_Url(),
             required=is_required,
             metavar="URL",
             help="Where measured use comes from.",

@@ -54,6 +54,7 @@ class Hold(StrEnum):
     EXHAUSTED = "heap-exhausted"
     CRASHED = "crashed"
     HEAVY_GC = "heavy-gc"
+    STALLS = "allocation-stalls"
     SPILL = "spill"
     OTHER_HEAP = "other-heap"
     ABSURD = "absurd"
@@ -67,7 +68,18 @@ class Hold(StrEnum):
     @property
     def is_trouble(self) -> bool:
         """Says whether this shows that the container had too little, so that a cut must be undone."""
-        return self in (Hold.KILLED, Hold.EXHAUSTED, Hold.CRASHED, Hold.HEAVY_GC, Hold.SPILL, Hold.OTHER_HEAP)
+        return self in _TROUBLES
+
+
+_TROUBLES = {
+    Hold.KILLED,
+    Hold.EXHAUSTED,
+    Hold.CRASHED,
+    Hold.HEAVY_GC,
+    Hold.STALLS,
+    Hold.SPILL,
+    Hold.OTHER_HEAP,
+}
 
 
 class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
@@ -77,12 +89,13 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     heap: Figure
     rss: Figure = 0
     working_set: Figure = 0
-    live: Figure = 0  # what a collection left of the heap
+    live: Figure = 0  # what was left of the heap after a collection, or in an hour's trough
     max_heap: Figure = 0  # the maximum heap as the JVM itself reports it
     spark_heap: Figure = 0  # the heap at which Spark's memory pool would just have been full
     runs: Annotated[tuple[Seconds, ...], Meta(max_length=ENOUGH_RUNS)] = ()  # hashes of finished runs
     hold: Hold = Hold.NONE
     committed: Figure = 0  # the most of its heap that the JVM says it has taken from the system
+    least_heap: Figure = 0  # the heap that its brief troughs and its time in GC call for
 
     @property
     def has_figures(self) -> bool:
@@ -101,6 +114,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
             tuple(sorted({*self.runs, *other.runs})[:ENOUGH_RUNS]),
             other.hold if other.hold.is_trouble and not self.hold.is_trouble else self.hold or other.hold,
             max(self.committed, other.committed),
+            max(self.least_heap, other.least_heap),
         )
 
 
@@ -124,6 +138,7 @@ class Evidence(View, frozen=True):
     live: Figure = 0
     spark_heap: Figure = 0
     hold: Hold = Hold.NONE
+    least_heap: Figure = 0
 
 
 class MeasuredSize(View, frozen=True):

@@ -26,7 +26,7 @@ from webhook.policy.merge import merge_rules
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.input import knowledge_of
 from webhook.shaping.memory.measured import MeasureTerms
-from webhook.shaping.memory.recommender import SPARK_RESERVED
+from webhook.shaping.memory.recommender import CROWDED, SPARK_RESERVED
 from webhook.shaping.memory.record import read_records
 from webhook.shaping.workload import enforcing_rules, workload_under
 
@@ -36,6 +36,10 @@ _CRASH_SECONDS = 30
 _LEAST_USE = 16 * MIB  # A container that uses less is not running its JVM.
 _MOST_USE = 1 << 42
 _OVER_LIMIT = 1.05  # A cgroup's figures are not all read at one instant, so they may pass its limit a little.
+_FULL = 0.99
+_CEASELESS = 0.8  # A concurrent collector that runs for this share of the time is not keeping up.
+# No cut is made that would take pauses, or concurrent cycles, past these shares of the time.
+_MOST_GC, _MOST_CYCLES = HEAVY_GC / 2, 2 / 3
 _OTHER_HEAP = 1.15  # The maxima of a heap's pools add up to somewhat more than the heap.
 
 
@@ -45,12 +49,24 @@ class Figures(Struct, gc=False):
     start: int
     rss: float = 0
     working_set: float = 0
-    live: float = 0
+    live: float = 0  # what the last collection of the old pool left of it, however long ago that was
     max_heap: float = 0
     committed: float = 0
     gc_share: float = 0  # of the time
     pool_share: float | None = None  # how full Spark's memory pool has been
     has_spilled: bool = False
+    used: float = 0  # of the heap, or of its largest pool
+    trough: float = 0  # the least of its heap that was in use during an hour
+    brief_trough: float = 0  # the same for ten minutes
+    zgc: float = 0  # above zero if its collector is ZGC
+    cycle_share: float = 0  # of the time, for a collector that runs beside the program
+    stalls: float = 0  # above zero if the JVM has counted an allocation stall
+
+    @property
+    def has_stalled(self) -> bool:
+        """Says whether threads have waited for a concurrent collector. Few exporters count that."""
+        has_filled = (self.cycle_share or self.zgc) and self.used >= _FULL * self.max_heap > 0
+        return bool(self.stalls or has_filled or self.cycle_share >= _CEASELESS)
 
 
 class MeasuredContainer(Struct, frozen=True, gc=False):
@@ -91,7 +107,10 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             (figures.live, most_live),
             (figures.max_heap, _MOST_USE),
             (figures.committed, _MOST_USE),
+            (figures.trough, _MOST_USE),
+            (figures.brief_trough, _MOST_USE),
             (figures.gc_share, _MOST_USE),
+            (figures.cycle_share, _MOST_USE),
             (figures.pool_share or 0, 1),
         )
         if not all(0 <= value <= bound for value, bound in bounds):  # NaN fails this too.
@@ -100,6 +119,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             Hold.OTHER_HEAP: is_other_heap,
             Hold.SPILL: figures.has_spilled,
             Hold.HEAVY_GC: figures.gc_share > HEAVY_GC,
+            Hold.STALLS: figures.has_stalled,
         }
         pool, spark_heap = 1 if figures.has_spilled else figures.pool_share, 0
         if pool is not None and self.heap > SPARK_RESERVED:
@@ -107,14 +127,44 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         return Peaks(
             figures.start,
             self.heap,
-            rss=_mebibytes(figures.rss, _LEAST_USE),
+            rss=_mebibytes(figures.rss and figures.rss + self._shared_heap(figures), _LEAST_USE),
             working_set=_mebibytes(figures.working_set, _LEAST_USE),
-            live=_mebibytes(figures.live, MIB),
+            live=_mebibytes(self._live(figures), MIB),
             max_heap=_mebibytes(figures.max_heap, MIB),
             committed=_mebibytes(figures.committed, MIB),
             spark_heap=spark_heap,
             hold=next((hold for hold, is_so in holds.items() if is_so), Hold.NONE),
+            least_heap=_mebibytes(self._least_heap(figures), MIB),
         )
+
+    def _shared_heap(self, figures: Figures) -> float:
+        """Returns how much of the heap is shared memory, which a cgroup counts as cache and not as RSS."""
+        most = min(filter(None, (figures.committed, figures.max_heap, self.heap * MIB)), default=0)
+        return max(0, min(most, figures.working_set - figures.rss)) if figures.zgc else 0
+
+    def _live(self, figures: Figures) -> float:
+        """Returns the live size, or zero if it is not known.
+
+        The size after GC may date from the JVM's start, so where the heap's use is reported it counts only
+        beside a trough. A trough may hold garbage, so it never shows that a heap is crowded.
+        """
+        base = self.terms.base
+        heaps = self.heap * MIB, base.heap * MIB or self.terms.jvm.heap_in(base.limit * MIB)
+        crowded = CROWDED * min(filter(None, heaps), default=_MOST_USE) // MIB * MIB
+        if figures.used and not figures.trough and figures.live <= crowded:
+            return 0
+        return max(figures.live, min(figures.trough, crowded))
+
+    def _least_heap(self, figures: Figures) -> float:
+        """Returns the heap that would not have been crowded, nor have needed too much of the time for GC.
+
+        We take that time to be inversely proportional to the heap's free part.
+        """
+        if not figures.used:
+            return 0
+        heap, live = self.heap * MIB, max(figures.live, figures.trough)
+        free = (heap - live) * min(1, max(figures.gc_share / _MOST_GC, figures.cycle_share / _MOST_CYCLES))
+        return min(heap, max(live + free, max(live, figures.brief_trough) / CROWDED))
 
     def peaks_of_ends(self, pod: Pod, statuses: Iterable[ContainerStatus], now: int) -> Iterator[Peaks]:
         """Yields peaks for each time that the statuses show this container to have run out of memory."""
@@ -128,12 +178,13 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
 
     def _hold_after(self, end: Termination, container: Container) -> Hold:
         jvm = self.terms.jvm
-        if fault := fault_of(end, container, jvm):
+        is_cut = bool(self.step and self.step.is_under(self.terms.base))
+        if fault := fault_of(end, container, jvm, is_limit_ours=is_cut):
             return Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED
         # Java exits with 1 if a hidden -Xms is above the heap, or on an uncaught OutOfMemoryError.
         seconds = unix_time(end.finished_at) - unix_time(end.started_at or end.finished_at)
         is_crash = end.exit_code == 1 and not jvm.is_spark and (seconds <= _CRASH_SECONDS or self.is_job)
-        return Hold.CRASHED if is_crash and self.step and self.step.is_under(self.terms.base) else Hold.NONE
+        return Hold.CRASHED if is_crash and is_cut else Hold.NONE
 
 
 def _mebibytes(size: float, least: int) -> int:

@@ -17,6 +17,10 @@ class EvidenceRefused(EvidenceError):
     """The source works, but not for this request."""
 
 
+class PartialAnswer(EvidenceRefused):
+    """The source has answered without some of its data, which may hold the highest peak."""
+
+
 @dataclass(frozen=True)
 class PrometheusSettings:
     """These say how to reach Prometheus, or any server that has its query API."""

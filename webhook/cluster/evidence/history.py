@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from webhook.cluster.evidence.prometheus import ContainerFigures, Prometheus
 from webhook.kube.podnames import PodNames, run_in
 from webhook.kube.sizes import Peaks, merge_peaks
-from webhook.shaping.measuring import MeasuredContainer, container_named, run_hash
+from webhook.shaping.measuring import MeasuredContainer, run_hash
 
 
 @dataclass
@@ -57,17 +57,16 @@ def read_history(
 
     def take_in(batch: list[ContainerFigures]) -> None:
         found = defaultdict(list)
-        for pod, name, figures in batch:
-            for container in container_named(wanted.get(pod, ()), name):
-                if (past := by_key.get(container.key)) and figures.start + period > past.since:
-                    peaks = container.peaks(figures)
-                    if container.is_job and peaks.has_figures and run_in(pod) not in open_runs:
-                        peaks = replace(peaks, runs=(run_hash(run_in(pod)),))
-                    found[container.key, pod].append(peaks)
+        for pod, container, figures in batch:
+            if (past := by_key.get(container.key)) and figures.start + period > past.since:
+                peaks = container.peaks(figures)
+                if container.is_job and peaks.has_figures and run_in(pod) not in open_runs:
+                    peaks = replace(peaks, runs=(run_hash(run_in(pod)),))
+                found[container.key, pod].append(peaks)
         for (key, pod), each in found.items():
             by_key[key].peaks = merge_peaks((*by_key[key].peaks, *each))
             by_key[key].past_pods += pod not in pods
 
-    for batch in prometheus.figures(namespace, sorted(wanted), since, now, period):
+    for batch in prometheus.figures(namespace, wanted, since, now, period):
         take_in(batch)
         yield

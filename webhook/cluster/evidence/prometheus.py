@@ -1,16 +1,16 @@
-"""This module reads containers' peaks from Prometheus.
+"""Reads containers' peaks from Prometheus, or from any server that has its query API.
 
 Every query takes the maximum over a whole period, so no sample is skipped, and names a bounded batch of pods.
 """
 
-import json
 import math
 import re
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Generic, NamedTuple, TypeVar
-from urllib.parse import unquote, urlencode
+from urllib.parse import unquote, unquote_to_bytes, urlencode
 
 import msgspec
 import urllib3
@@ -18,15 +18,23 @@ from msgspec import Struct
 
 from webhook import __version__
 from webhook.cluster.client import describe_error
-from webhook.cluster.evidence import EvidenceError, EvidenceRefused, PrometheusSettings
+from webhook.cluster.evidence import EvidenceError, EvidenceRefused, PartialAnswer, PrometheusSettings
+from webhook.cluster.evidence.queries import (
+    CONTAINER_SERIES,
+    FIGURE,
+    FIGURES,
+    matchers_of,
+    pod_matchers,
+    queries,
+)
 from webhook.cluster.tokens import TokenFile
 from webhook.kube import paths
 from webhook.kube.names import quoted
-from webhook.shaping.measuring import Figures
+from webhook.shaping.measuring import Figures, MeasuredContainer, container_named
 
 T = TypeVar("T")
+Pods = Mapping[str, Sequence[MeasuredContainer]]  # by name
 
-BATCH = 100
 MOST_BYTES = 32 << 20
 QUERY_SECONDS = 60
 
@@ -40,19 +48,16 @@ _RETRIES = urllib3.Retry(
     raise_on_status=False,
     respect_retry_after_header=False,
 )
-_CONTAINERS = 'container!="",container!="POD"'
-_HEAP = 'area="heap"'
-_OLD_POOLS = 'pool=~".*Old.*|.*Tenured.*|ZHeap|Shenandoah"'
-_GC_SECONDS = 600  # GC time is averaged over at least this long, so that one long pause is not heavy GC.
-_GC_STEP = 300
-_REGEX_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$]")
+_REMARKS = ("PromQL info", "PromQL warning")  # Such warnings are about a query, and not about missing data.
+_USER_IN_URL = re.compile(r"(?<=://)\S+@")
+_LONGEST_CAUSE = 200
 
 
 class ContainerFigures(NamedTuple):
-    """These are one period's figures of a container, whose name is empty if its series has no such label."""
+    """One period's figures of a pod's container."""
 
     pod: str
-    container: str
+    container: MeasuredContainer
     figures: Figures
 
 
@@ -70,11 +75,12 @@ class _Reply(Struct, Generic[T]):
     status: str
     data: T | None = None
     error: str = ""
+    warnings: list[str] | None = None
     is_partial: bool = msgspec.field(default=False, name="isPartial")  # VictoriaMetrics sets this.
 
 
 class Prometheus:
-    """This is a client of one server. It raises EvidenceError for whatever goes wrong."""
+    """A client of one server. It raises EvidenceError for whatever goes wrong."""
 
     def __init__(self, settings: PrometheusSettings) -> None:
         url = urllib3.util.parse_url(settings.url)
@@ -82,13 +88,12 @@ class Prometheus:
         self._labels = settings.labels
         self._token = TokenFile(settings.token_file) if settings.token_file else None
         self._headers = urllib3.HTTPHeaderDict(
-            urllib3.make_headers(
-                accept_encoding="gzip",
-                user_agent=f"podshaper/{__version__}",
-                basic_auth=url.auth and unquote(url.auth),
-            )
+            urllib3.make_headers(accept_encoding="gzip", user_agent=f"podshaper/{__version__}")
         )
+        if url.auth:
+            self._headers["Authorization"] = f"Basic {b64encode(unquote_to_bytes(url.auth)).decode()}"
         self._headers.update(settings.headers)
+        self._password = unquote((url.auth or "").partition(":")[2])
         try:
             context = ssl.create_default_context(cafile=settings.ca)
         except OSError as error:
@@ -99,38 +104,43 @@ class Prometheus:
     def close(self) -> None:
         self._pool.clear()
 
-    def pod_names(self, namespace: str, since: int, until: int) -> list[str]:
+    def pod_names(self, namespace: str, since: int, until: int) -> set[str]:
         """Returns the names of a namespace's pods that have had figures in this time."""
-        series = '__name__=~"container_memory_rss|container_memory_working_set_bytes"'
-        params = {"match[]": f"{{{series},{self._matchers(namespace)}}}", "start": since, "end": until}
-        return self._ask("GET", "label/pod/values", params, list[str]) or []
+        return self._label_values("pod", self._labels | {"namespace": namespace}, since, until)
+
+    def has_figures(self, since: int, until: int) -> bool:
+        """Says whether the server keeps any container's figures from this time."""
+        return bool(self._label_values("namespace", self._labels, since, until))
 
     def figures(
-        self, namespace: str, pods: Sequence[str], since: int, until: int, period: int
+        self, namespace: str, pods: Pods, since: int, until: int, period: int
     ) -> Iterator[list[ContainerFigures]]:
         """Yields the figures of these pods, a batch at a time. Periods start at multiples of `period`."""
         last_start = until - until % period
-        for first in range(0, len(pods), BATCH):
-            names = "|".join(_REGEX_SYNTAX.sub(r"\\\g<0>", each) for each in pods[first : first + BATCH])
-            matchers = f"{self._matchers(namespace)},pod=~{_string(names)}"
-            found: dict[tuple[str, str, int], Figures] = {}
+        for batch in pod_matchers(sorted(pods)):
+            matchers = f"{matchers_of(self._labels | {'namespace': namespace})},{batch}"
+            found = _Found(pods)
             if since < last_start:
                 ends = {"start": since - since % period + period, "end": last_start, "step": period}
-                for series in self._query("query_range", _query(matchers, period), ends):
+                for series in self._query("query_range", queries(matchers, period, period), ends):
                     for end, value in series.values:
-                        _note(found, series.metric, (round(end / period) - 1) * period, value)
+                        found.note(series.metric, (round(end / period) - 1) * period, value)
             if seconds := until - max(since, last_start):
-                for series in self._query("query", _query(matchers, seconds), {"time": until}):
-                    _note(found, series.metric, last_start, series.value[1] if series.value else "NaN")
-            yield [ContainerFigures(pod, container, each) for (pod, container, _), each in found.items()]
+                for series in self._query("query", queries(matchers, seconds, period), {"time": until}):
+                    found.note(series.metric, last_start, series.value[1] if series.value else "NaN")
+            yield list(found.values())
 
-    def _matchers(self, namespace: str) -> str:
-        labels = self._labels | {"namespace": namespace}
-        return ",".join(f"{name}={_string(value)}" for name, value in labels.items())
+    def _label_values(self, label: str, labels: Mapping[str, str], since: int, until: int) -> set[str]:
+        values: set[str] = set()
+        for name in CONTAINER_SERIES.values():
+            params = {"match[]": f"{name}{{{matchers_of(labels)}}}", "start": since, "end": until}
+            values.update(self._ask("GET", f"label/{label}/values", params, list[str]) or ())
+        return values
 
-    def _query(self, route: str, query: str, times: Mapping[str, int]) -> list[_Series]:
-        found = self._ask("POST", route, {"query": query, "timeout": QUERY_SECONDS, **times}, _Result)
-        return found.result if found else []
+    def _query(self, route: str, texts: Iterable[str], times: Mapping[str, int]) -> Iterator[_Series]:
+        for text in texts:
+            if found := self._ask("POST", route, {"query": text, "timeout": QUERY_SECONDS, **times}, _Result):
+                yield from found.result
 
     def _ask(self, method: str, route: str, params: Mapping[str, object], kind: type[T]) -> T | None:
         # A partial answer could lack the very peak, so Thanos and VictoriaMetrics are told to fail instead.
@@ -147,80 +157,48 @@ class Prometheus:
                 status, data = response.status, response.read(MOST_BYTES + 1)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             cause = error.reason if isinstance(error, urllib3.exceptions.MaxRetryError) else None
-            raise EvidenceError(
-                f"cannot reach Prometheus at {self.url}: {describe_error(cause or error)}"
-            ) from None
+            text = self._censored(describe_error(cause or error), headers)
+            raise EvidenceError(f"cannot reach Prometheus at {self.url}: {text}") from None
         if len(data) > MOST_BYTES:
             raise EvidenceRefused(f"Prometheus at {self.url} has answered with over {MOST_BYTES >> 20} MiB")
         try:
             reply = msgspec.json.decode(data, type=_Reply[kind])  # type: ignore[valid-type]
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            reply = _Reply("error", error=data[:200].decode(errors="replace").strip())
-        if status != HTTPStatus.OK or reply.status != "success" or reply.is_partial:
+            reply = _Reply("error", error=data.decode(errors="replace").strip())
+        if status != HTTPStatus.OK or reply.status != "success":
             failure = EvidenceRefused if status == HTTPStatus.UNPROCESSABLE_ENTITY else EvidenceError
-            cause_text = "only a part of its data" if reply.is_partial else quoted(reply.error, 200)
-            raise failure(
-                f"Prometheus at {self.url} answered {status} with {cause_text}, and not with figures"
-            )
+            text = quoted(self._censored(reply.error, headers), _LONGEST_CAUSE)
+            raise failure(f"Prometheus at {self.url} answered {status} with {text}, and not with figures")
+        warning = next((each for each in reply.warnings or () if not each.startswith(_REMARKS)), "")
+        if warning or reply.is_partial:
+            why = warning and f", and warns {quoted(self._censored(warning, headers), _LONGEST_CAUSE)}"
+            raise PartialAnswer(f"Prometheus at {self.url} has answered with only a part of its data{why}")
         return reply.data
 
-
-def _string(text: str) -> str:
-    """Returns a PromQL string, whose escapes include JSON's."""
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _query(matchers: str, seconds: int) -> str:
-    """Returns one query for every figure, in Micrometer's names and then in the JMX exporter's."""
-
-    def peak(name: str, more: str = "", by: str = "") -> str:
-        selector = ",".join(filter(None, (matchers, more)))
-        return f"max by (pod, container{by}) (max_over_time({name}{{{selector}}}[{seconds}s]))"
-
-    def of_all_pools(name: str) -> str:
-        return f"sum by (pod, container) ({peak(name, _HEAP, ', id')} > 0)"  # An unbounded pool gives -1.
-
-    def gc_share(name: str, span: int) -> str:
-        # A collector's concurrent cycles do not stop the program. The maximum merges duplicate scrapes.
-        rate = f'rate({name}{{{matchers},gc!~".*Cycles"}}[{span}s])'
-        return f"sum by (pod, container) (max by (pod, container, gc, action, cause) ({rate}))"
-
-    gc_names = "jvm_gc_pause_seconds_sum", "jvm_gc_collection_seconds_sum"
-    step = min(seconds, _GC_STEP)
-    parts = [
-        ("rss", peak("container_memory_rss", _CONTAINERS)),
-        ("working_set", peak("container_memory_working_set_bytes", _CONTAINERS)),
-        ("live", peak("jvm_gc_live_data_size_bytes")),
-        ("live", peak("jvm_memory_pool_collection_used_bytes", _OLD_POOLS)),
-        ("max_heap", of_all_pools("jvm_memory_max_bytes")),
-        ("max_heap", of_all_pools("jvm_memory_bytes_max")),
-        ("committed", of_all_pools("jvm_memory_committed_bytes")),
-        ("committed", of_all_pools("jvm_memory_bytes_committed")),
-        *(
-            ("gc_share", f"max_over_time(({gc_share(name, _GC_SECONDS)})[{seconds}s:{step}s])")
-            for name in gc_names
-        ),
-        # Where samples are too far apart for that, the whole period's average still shows.
-        *(("gc_share", gc_share(name, max(seconds, _GC_SECONDS))) for name in gc_names),
-    ]
-    return " or ".join(
-        f'label_replace({part}, "figure", "{figure}:{index}", "", "")'
-        for index, (figure, part) in enumerate(parts)
-    )
+    def _censored(self, text: str, headers: Mapping[str, str]) -> str:
+        """Returns the start of a server's words, without any credentials that it has repeated."""
+        for secret in filter(None, (headers.get("Authorization", "").rpartition(" ")[2], self._password)):
+            text = text.replace(secret, "***")
+        return _USER_IN_URL.sub("", text[: 10 * _LONGEST_CAUSE])
 
 
-def _note(
-    found: dict[tuple[str, str, int], Figures], labels: Mapping[str, str], start: int, text: str
-) -> None:
-    """Keeps the highest value of each figure. One that is no size at all is kept as infinity."""
-    figure = labels.get("figure", "").partition(":")[0]
-    if figure not in ("rss", "working_set", "live", "max_heap", "committed", "gc_share"):
-        return
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if math.isnan(value) and figure not in ("rss", "working_set"):
-        return  # Micrometer writes NaN for a gauge that has no value.
-    figures = found.setdefault((labels.get("pod", ""), labels.get("container", ""), start), Figures(start))
-    setattr(figures, figure, max(getattr(figures, figure), value if value >= 0 else math.inf))
+class _Found(dict[tuple[str, str, int], ContainerFigures]):
+    """The figures of one batch, by pod, container and period."""
+
+    def __init__(self, pods: Pods) -> None:
+        self._pods = pods
+
+    def note(self, labels: Mapping[str, str], start: int, text: str) -> None:
+        """Keeps the highest value of each figure. One that is no size at all is kept as infinity."""
+        figure, pod = labels.get(FIGURE, "").partition(":")[0], labels.get("pod", "")
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if figure not in FIGURES or (math.isnan(value) and figure not in CONTAINER_SERIES):
+            return  # Micrometer writes NaN for a gauge that has no value.
+        for each in container_named(self._pods.get(pod, ()), labels.get("container", "")):
+            if (key := (pod, each.name, start)) not in self:
+                self[key] = ContainerFigures(pod, each, Figures(start))
+            figures = self[key].figures
+            setattr(figures, figure, max(getattr(figures, figure), value if value >= 0 else math.inf))

@@ -18,6 +18,7 @@ from webhook.policy.schema import DEFAULT_MARGIN, DEFAULT_WINDOW, Measure, Memor
 from webhook.shaping.memory.formula import Hints, need_of, need_of_share
 
 MOST_GROWTH = 2  # Where no rule gives `memory.max`, a raise stops at this multiple of the unmeasured size.
+LIVE_FACTOR = 2  # A heap is this many times its live size.
 
 _ABSURD_GROWTH = 64
 _PERIODS = 14
@@ -27,6 +28,7 @@ _HOLDS = {
     Hold.EXHAUSTED: "it exhausted its heap",
     Hold.CRASHED: "it crashed",
     Hold.HEAVY_GC: "it spent over a tenth of its time collecting garbage",
+    Hold.STALLS: "its threads stalled while they waited for heap",
     Hold.SPILL: "Spark spilled to disk",
     Hold.OTHER_HEAP: "its JVM reports a larger heap than its pod shows",
     Hold.ABSURD: "some figures are impossible for a container of its size, and are ignored",
@@ -152,7 +154,7 @@ def evidence_in_words(evidence: Evidence, period: int) -> str:
     figures = {
         "of RSS": evidence.rss,
         "of working set": evidence.working_set,
-        "of heap after GC": evidence.live,
+        "of live heap": evidence.live,
         "of heap for Spark's memory pool": evidence.spark_heap,
     }
     peaks = ", ".join(f"{size}Mi {name}" for name, size in figures.items() if size)
@@ -166,5 +168,9 @@ def evidence_in_words(evidence: Evidence, period: int) -> str:
     )
     span = f"{count} {unit}{'s' * (count != 1)}"
     runs = f" and {evidence.runs} run{'s' * (evidence.runs > 1)}" if evidence.runs else ""
+    is_bound = (
+        evidence.least_heap > max(LIVE_FACTOR * evidence.live, evidence.spark_heap) and not evidence.hold
+    )
+    bound = f"; brief loads or its time in GC call for a heap of {evidence.least_heap}Mi" * is_bound
     hold = f"; it is not lowered, as {_HOLDS[evidence.hold]}" if evidence.hold else ""
-    return f"in {span}{runs} it peaked at {peaks}{hold}"
+    return f"in {span}{runs} it peaked at {peaks}{bound}{hold}"

@@ -1,8 +1,8 @@
 """This module works out, from a container's peaks, the size that it should have. Sizes are whole MiB.
 
-A JVM fills whatever heap it is given, so its use alone says little. The heap is therefore sized from what is
-left after a collection, from Spark's own pool, or from RSS only while that stays below the heap. The limit is
-that heap with what the container was seen to need beside it.
+A JVM fills whatever heap it is given, so its use alone says little. The heap is therefore sized from its live
+size, from Spark's own pool, or from RSS only while that stays below the heap. The limit is that heap with
+what the container was seen to need beside it.
 """
 
 import math
@@ -16,13 +16,12 @@ from msgspec.structs import replace
 from webhook.kube.quantity import MIB
 from webhook.kube.sizes import ENOUGH_RUNS, Evidence, Hold, MemorySize, Peaks
 from webhook.shaping.memory.formula import unseen_need
-from webhook.shaping.memory.measured import MeasureTerms, within
+from webhook.shaping.memory.measured import LIVE_FACTOR, MeasureTerms, within
 
 ENOUGH_PERIODS = 9  # Nine calendar days are sure to span a whole week.
 SPARK_RESERVED = 300  # Spark keeps this much of the heap out of its pool.
+CROWDED = 0.75  # A heap is raised beyond its owner's once a collection leaves this much of it.
 
-_LIVE_FACTOR = 2
-_CROWDED = 0.75  # A heap is raised beyond its owner's once a collection leaves this much of it.
 _TOUCHED = 0.9  # RSS cannot show how much of a full heap was touched. We take it to be this much.
 _MOST_HEAP_IN_MARGIN = 4096  # A heap cannot grow past its maximum, so a large one needs no margin of its own.
 _SMALLEST_CUT = 0.1
@@ -71,6 +70,8 @@ class Recommender:
         self._waits = waits
         self._factor = 1 + Fraction(str(terms.margin))
         self._live = max((each.live for each in self._peaks), default=0)
+        self._pool = max((each.spark_heap for each in self._peaks), default=0)
+        self._least_heap = max((each.least_heap for each in self._peaks), default=0)
 
     def advise(self, *, is_falling: bool = False) -> Advice:
         """Returns the advice. A cut of under a tenth is made only to finish a size that `is_falling`."""
@@ -108,7 +109,8 @@ class Recommender:
             rss=max(each.rss for each in seen),
             working_set=max(each.working_set for each in seen),
             live=self._live,
-            spark_heap=max(each.spark_heap for each in seen),
+            spark_heap=self._pool,
+            least_heap=self._least_heap,
             hold=Hold.STALE if not self._is_fresh(seen) else holds[0] if holds else Hold.NONE,
         )
 
@@ -138,15 +140,26 @@ class Recommender:
 
         `heap` is the largest that the container has had, and only a crowded one is raised beyond that.
         """
-        by_gc = _LIVE_FACTOR * self._live
-        if self._live <= _CROWDED * heap:
+        by_gc = LIVE_FACTOR * self._live
+        if self._live <= CROWDED * heap:
             by_gc = min(by_gc, heap)
-        pool = max((each.spark_heap for each in self._peaks), default=0)
-        by_spark = pool and SPARK_RESERVED + self._with_margin(max(0, pool - SPARK_RESERVED))
+        by_spark = self._pool and SPARK_RESERVED + self._with_margin(max(0, self._pool - SPARK_RESERVED))
         is_enough = self._is_enough([each for each in self._peaks if each.live]) or self._is_enough(
             [each for each in self._peaks if each.spark_heap]
         )
-        return max(by_gc, min(by_spark, heap)), is_enough
+        return max(by_gc, min(max(by_spark, self._least_heap), heap)), is_enough
+
+    def _heap_by_use(self) -> int:
+        """Returns the heap that holds all that the container has touched, with the margin on top.
+
+        A heap is in RSS or, under ZGC, in the rest of the working set. The image may pick the collector.
+        """
+        return self._with_margin(
+            max((max(each.rss, each.working_set - each.rss) for each in self._used), default=0)
+        )
+
+    def _hold_without_jvm(self) -> Hold:
+        return Hold.TOO_EARLY if self._live or self._pool else Hold.HEAP_FILLED
 
     def _use_with(self, heap: int, peaks: Peaks, used: int, touched: float) -> int:
         """Returns what a period's use would have been with another heap, with the margin on top.
@@ -187,9 +200,8 @@ class Recommender:
             size = MemorySize(0, self._raised_share())
         else:
             wanted, _ = self._heap_by_jvm(max(current.heap, terms.base.heap))
-            if not wanted:  # Any cut was made on RSS, and is taken back as that grows.
-                rss = max((each.rss for each in self._used), default=0)
-                wanted = min(self._with_margin(rss), terms.base.heap)
+            if not (self._live or self._pool):  # Any cut was made on use, and is taken back as that grows.
+                wanted = max(wanted, min(self._heap_by_use(), terms.base.heap))
             heap = max(current.heap, wanted) if terms.least_heap else current.heap
             size = MemorySize(heap, self._limit_for(heap, may_cut=False))
         is_short = current.heap and current.limit < terms.need(current.heap)
@@ -200,21 +212,22 @@ class Recommender:
         """Returns the least size that the evidence supports, and what keeps its heap from being smaller."""
         terms, current = self._terms, self._current
         heap, is_enough = self._heap_by_jvm(max(current.heap, terms.base.heap))
-        hold = Hold.NONE
+        hold, least_limit = Hold.NONE, 0
         if not is_enough:
             if not self._is_enough(self._used):
                 return self._raised(), Hold.TOO_EARLY
-            by_rss = self._with_margin(max(each.rss or each.working_set for each in self._used))
-            if by_rss > current.heap:
-                hold = Hold.TOO_EARLY if heap else Hold.HEAP_FILLED
-            heap = max(heap, min(by_rss, max(current.heap, self._raised().heap)))
+            if (by_use := self._heap_by_use()) > current.heap:
+                hold = self._hold_without_jvm()
+            heap = max(heap, min(by_use, max(current.heap, self._raised().heap)))
+            if by_use > (rss := self._with_margin(max(each.rss for each in self._used))):
+                least_limit = min(heap + rss, current.limit)  # All of RSS may lie beside the heap.
         if (
             not terms.jvm.direct
         ):  # Direct memory is then capped at the heap's size, and may be all that is beside it.
             beside = max((_beside(each, each.rss, 1) for each in self._used), default=0)
             heap = max(heap, min(current.heap, self._with_margin(beside)))
         heap = max(heap, terms.least_heap) if terms.least_heap else current.heap
-        return MemorySize(heap, self._limit_for(heap, may_cut=True)), hold
+        return MemorySize(heap, max(least_limit, self._limit_for(heap, may_cut=True))), hold
 
     # The rest is for a heap that follows the limit, or may. Use then follows the limit too, so only what lies
     # beside the heap, or is left of it after a collection, may move the limit.
@@ -249,7 +262,7 @@ class Recommender:
             return raised, Hold.UNKNOWN_HEAP
         heap, is_enough = self._heap_by_jvm(self._heap_in(max(raised.limit, terms.base.limit)))
         if not (is_enough and self._is_enough(self._used)) or unseen_need(terms.jvm):
-            return raised, Hold.TOO_EARLY if heap else Hold.HEAP_FILLED
+            return raised, self._hold_without_jvm()
         beside = total = 0
         for each in self._used:
             used = each.rss or each.working_set

@@ -24,7 +24,7 @@ from webhook.controller.pods import LivePod, PodRecord
 from webhook.kube import engines
 from webhook.kube.paths import Key
 from webhook.kube.status import unix_time
-from webhook.shaping.measuring import Figures, container_named
+from webhook.shaping.measuring import Figures
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,8 @@ class PrometheusDuty(_Source):
         late = {name for name in heirs if pods[name].born >= since}
         births = max((pods[name].born + 1 for name in late), default=now)
         for names, start in ((pods.keys() - late, since), (late, min(now, births))):
-            for batch in prometheus.figures(namespace, sorted(names), start, now, period):
+            wanted = {name: pods[name].containers for name in names}
+            for batch in prometheus.figures(namespace, wanted, start, now, period):
                 with self._ledger.lock:
                     for name, container, figures in batch:
                         # A period that has ended is read whole, and so from before an heir's creation.
@@ -153,9 +154,8 @@ class PrometheusDuty(_Source):
                             and figures.start + period <= now
                             and figures.start <= pods[name].born
                         )
-                        if (pod := pods.get(name)) and not is_mixed:
-                            for each in container_named(pod.containers, container):
-                                ledger.add(pod, each, figures)
+                        if not is_mixed:
+                            ledger.add(pods[name], container, figures)
         reading.until, ledger.has_news = now, True
 
     def _read_history(self, prometheus: Prometheus, namespace: str, period: int) -> Iterator[None]:

@@ -1,0 +1,181 @@
+"""The PromQL for each figure, in the names of the kubelet and of each JVM exporter.
+
+Micrometer, the JMX exporter and OpenTelemetry share some names, and differ in their labels. A missing label
+matches as an empty one, so one selector often serves them all. Every selector has an exact name, as Google's
+service refuses any other. Every one has a range, as servers look back over different times without one.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+CONTAINER_SERIES = {"rss": "container_memory_rss", "working_set": "container_memory_working_set_bytes"}
+FIGURE = "figure"  # the label that says which field of `Figures` a result is for
+MOST_PODS = 100
+LONGEST_QUERY = 16_000  # VictoriaMetrics refuses over 16,384 bytes.
+
+_LONGEST_NAMES = 4000  # An expression has up to three selectors, and each repeats the pods' names.
+_REGEX_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$]")
+_POOL = "id, pool, jvm_memory_pool_name"
+_COLLECTION = "action, cause, jvm_gc_action, jvm_gc_cause"
+_COLLECTOR = "gc, jvm_gc_name"
+
+_CONTAINERS = 'container!="",container!="POD"'
+_HEAP = 'area=~"heap|",jvm_memory_type=~"heap|"'
+_OLD = '".*Old.*|.*[Tt]enured.*|balanced-old|ZHeap|Shenandoah|JavaHeap"'
+# These pools share the whole heap with the old one, which reports all of it as its own maximum.
+_SHARING = '"(ZGC|Shenandoah) Young.*|G1 (Eden|Survivor).*|balanced-(eden|survivor|reserved)"'
+_APART = f"{_HEAP},id!~{_SHARING},jvm_memory_pool_name!~{_SHARING}"
+_ZGC = '"ZHeap|ZGC.*"'
+_CYCLES = '".*Cycles"'  # They run beside the program, and do not stop it.
+
+_USED = "jvm_memory_used_bytes", "jvm_memory_bytes_used"
+# For each figure that is a sum over pools, the series that give it and the matchers that pick those pools.
+_POOL_SUMS = {
+    "live": {
+        "jvm_gc_live_data_size_bytes": "",
+        "jvm_memory_pool_collection_used_bytes": f"pool=~{_OLD}",
+        "jvm_memory_used_after_last_gc_bytes": f"jvm_memory_pool_name=~{_OLD}",
+    },
+    "max_heap": dict.fromkeys(
+        ("jvm_memory_max_bytes", "jvm_memory_bytes_max", "jvm_memory_limit_bytes"), _APART
+    ),
+    "committed": dict.fromkeys(("jvm_memory_committed_bytes", "jvm_memory_bytes_committed"), _HEAP),
+    "zgc": {
+        "jvm_memory_max_bytes": f"id=~{_ZGC}",
+        "jvm_memory_pool_max_bytes": f"pool=~{_ZGC}",
+        "jvm_memory_pool_bytes_max": f"pool=~{_ZGC}",
+        "jvm_memory_limit_bytes": f"jvm_memory_pool_name=~{_ZGC}",
+    },
+}
+# For each figure that is a share of the time, its counters of seconds.
+_SHARES = {
+    "gc_share": {
+        "jvm_gc_pause_seconds_sum": f"gc!~{_CYCLES}",
+        "jvm_gc_collection_seconds_sum": f"gc!~{_CYCLES}",
+        "jvm_gc_duration_seconds_sum": f"jvm_gc_name!~{_CYCLES}",
+    },
+    "cycle_share": {
+        "jvm_gc_concurrent_phase_time_seconds_sum": f"gc=~{_CYCLES}",
+        "jvm_gc_collection_seconds_sum": f"gc=~{_CYCLES}",
+        "jvm_gc_duration_seconds_sum": f"jvm_gc_name=~{_CYCLES}",
+    },
+}
+_STALLS = {
+    "jvm_gc_pause_seconds_count": 'cause="Allocation Stall"',
+    "jvm_gc_concurrent_phase_time_seconds_count": 'cause="Allocation Stall"',
+    "jvm_gc_duration_seconds_count": 'jvm_gc_cause="Allocation Stall"',
+}
+
+# A window of minutes has shorter spans than these.
+_GC_SECONDS = 600  # GC time is averaged over this long, so that one long pause is not heavy GC.
+_TROUGH_SECONDS = 3600
+_BRIEF_TROUGH_SECONDS = 600
+_STEP_SECONDS = 300
+
+FIGURES = frozenset({*CONTAINER_SERIES, *_POOL_SUMS, *_SHARES, "used", "trough", "brief_trough", "stalls"})
+
+
+def matchers_of(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={_string(value)}" for name, value in labels.items())
+
+
+def pod_matchers(pods: Iterable[str]) -> Iterator[str]:
+    """Yields a matcher for each batch of these pods."""
+    patterns = (_string(_REGEX_SYNTAX.sub(r"\\\g<0>", each))[1:-1] for each in pods)
+    return (f'pod=~"{each}"' for each in _joined(patterns, "|", _LONGEST_NAMES, MOST_PODS))
+
+
+def queries(matchers: str, seconds: int, period: int) -> Iterator[str]:
+    """Yields the fewest queries that give each container's highest figures of the last `seconds`."""
+    parts = [
+        f'label_replace(max by (pod, container) ({each}), "{FIGURE}", "{figure}:{index}", "", "")'
+        for index, (figure, each) in enumerate(_Expressions(matchers, seconds, period))
+    ]
+    return _joined(parts, " or ", LONGEST_QUERY, len(parts))
+
+
+class _Expressions:
+    """Each figure with each expression that can give it.
+
+    Pools and collectors are summed within one scrape, so a JVM with two exporters is not counted twice.
+    """
+
+    def __init__(self, matchers: str, seconds: int, period: int) -> None:
+        self._matchers, self._seconds, self._period = matchers, seconds, period
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        seconds, period = self._seconds, self._period
+        gc_seconds = min(_GC_SECONDS, 14 * period)
+        for figure, name in CONTAINER_SERIES.items():
+            yield figure, self._over("max", name, _CONTAINERS, seconds)
+        for figure, series in _POOL_SUMS.items():
+            for name, pools in series.items():  # An unbounded pool gives -1.
+                yield figure, f"sum without ({_POOL}) ({self._over('max', name, pools, seconds)} > 0)"
+        for name in _USED:
+            yield "used", self._over("max", name, _HEAP, seconds)
+            yield "trough", self._trough(name, min(_TROUGH_SECONDS, 2 * period))
+            yield "brief_trough", self._trough(name, min(_BRIEF_TROUGH_SECONDS, period))
+        for figure, series in _SHARES.items():
+            # Pauses add up, but the cycles of two generations overlap.
+            summed = f"{_COLLECTION}, {_COLLECTOR}" if figure == "gc_share" else _COLLECTION
+            for name, collectors in series.items():
+                yield figure, self._highest(self._share(name, collectors, summed, gc_seconds), _STEP_SECONDS)
+                # Where samples are too far apart for that, the whole period's average still shows.
+                if seconds > gc_seconds:
+                    yield figure, self._share(name, collectors, summed, seconds)
+        for name, cause in _STALLS.items():
+            yield "stalls", self._growth(name, cause, seconds + gc_seconds)
+
+    def _share(self, name: str, more: str, summed: str, span: int) -> str:
+        return f"sum without ({summed}) ({self._growth(name, more, span)}) / {span}"
+
+    def _growth(self, name: str, more: str, span: int) -> str:
+        """Returns how much a counter has grown. Servers differ in what `rate` makes of a JVM's start."""
+        return f"{self._over('last', name, more, span)} - {self._over('min', name, more, span)}"
+
+    def _trough(self, name: str, span: int) -> str:
+        """Returns the highest of the heap's lows, each over a span of this many seconds.
+
+        A span counts only if the heap was as full just before it, or else its low may be garbage that is
+        piling up. That also leaves out a JVM's start, and the last condition leaves out its end.
+        """
+        step = max(1, min(_STEP_SECONDS, span // 2))
+
+        def heap(function: str, seconds: int, offset: int = 0) -> str:
+            return f"sum without ({_POOL}) ({self._over(function, name, _HEAP, seconds, offset)})"
+
+        return self._highest(
+            f"{heap('min', span)} <= {heap('max', step, span)} and {heap('count', step)}", step
+        )
+
+    def _highest(self, expression: str, step: int) -> str:
+        # Prometheus 2 would take in the last period's last step too, so the range is a millisecond short.
+        return f"max_over_time(({expression})[{self._seconds * 1000 - 1}ms:{min(step, self._seconds)}s])"
+
+    def _over(self, function: str, name: str, more: str, seconds: int, offset: int = 0) -> str:
+        earlier = f" offset {offset}s" if offset else ""
+        return f"{function}_over_time({self._selector(name, more)}[{seconds}s]{earlier})"
+
+    def _selector(self, name: str, more: str) -> str:
+        return f"{name}{{{','.join(filter(None, (self._matchers, more)))}}}"
+
+
+def _joined(texts: Iterable[str], separator: str, most_bytes: int, most: int) -> Iterator[str]:
+    """Yields the texts in runs of at most so many, and of at most so many bytes unless one is longer."""
+    run: list[str] = []
+    size = 0
+    for text in texts:
+        length = len(text.encode(errors="replace")) + len(separator)
+        if run and (size + length > most_bytes or len(run) == most):
+            yield separator.join(run)
+            run, size = [], 0
+        run.append(text)
+        size += length
+    if run:
+        yield separator.join(run)
+
+
+def _string(text: str) -> str:
+    """Returns a PromQL string, whose escapes include JSON's."""
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,56 @@
+"""Works out a Spark job's executors from its driver, as Spark deletes their pods when a run ends."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from webhook.jvm.configuration import ConfigMaps, configuration_of, settings_in
+from webhook.jvm.model import Unknown, WorkBudget
+from webhook.jvm.spark import EXECUTOR_MEMORY
+from webhook.kube import contract, engines
+from webhook.kube.pod import Container, EnvVar, Owner, Pod, PodSpec, Resources
+from webhook.kube.podnames import form_of
+from webhook.offline.operators.spark import spark_memory
+
+_PROPERTIES = "*spark.properties"
+
+
+def executors_of(driver: Pod, config_maps: ConfigMaps) -> Iterator[Pod]:
+    """Yields a stand-in for a driver's executors, under each name that theirs may start with.
+
+    It has no size unless the driver's ConfigMap can be read.
+    """
+    metadata = driver.metadata
+    labels = metadata.labels or {}
+    if engines.spark_role(labels) != engines.DRIVER:
+        return
+    container = Container(name="spark-kubernetes-executor", args=("executor",))
+    with suppress(Unknown, ValueError, ArithmeticError):
+        heap, size = _sizes(driver, config_maps)
+        memory: dict[str, str | float] = {"memory": f"{size}Mi"}
+        container = replace(
+            container, env=(EnvVar(EXECUTOR_MEMORY, f"{heap}m"),), resources=Resources(memory, memory)
+        )
+    theirs = replace(
+        metadata,
+        labels=labels | {engines.SPARK_ROLE: engines.EXECUTOR},
+        annotations={
+            key: each for key, each in (metadata.annotations or {}).items() if key == contract.WORKLOAD
+        },
+        owner_references=(Owner(kind="Pod", name=metadata.name),),
+    )
+    for stem in filter(None, {form_of(metadata).stem, labels.get(engines.SPARK_APP_NAME)}):
+        yield Pod(replace(theirs, name=f"{stem}-exec-0"), PodSpec((container,)))
+
+
+def _sizes(driver: Pod, config_maps: ConfigMaps) -> tuple[int, int]:
+    """Returns the executors' heap and memory in MiB, or raises `Unknown`."""
+    budget = WorkBudget()
+    for container in driver.containers:
+        mounted = configuration_of(container, driver.spec.volumes, config_maps, budget)
+        for _, text in mounted.matching([_PROPERTIES]):
+            # Only sizes are kept of a ConfigMap, so we take one that is given to be in force.
+            settings = {"spark.memory.offHeap.enabled": "true"} | settings_in(text)
+            return spark_memory(settings, engines.EXECUTOR, "Python" if "pyspark" in text else "")
+    raise Unknown("the driver's ConfigMap was not read")
