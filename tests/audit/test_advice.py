@@ -61,6 +61,14 @@ def zgc(name, used, counts_causes):
         )
 
 
+def with_rss(name, rss, committed):
+    """Yields an idle heap's series, but for the times at which `committed` gives None."""
+    yield from container_use(NAMESPACE, name, [(at, rss(at)) for at in TIMES[::3]])
+    times = [at for at in TIMES if committed(at)]
+    yield gauge("jvm_memory_committed_bytes", name, committed, times, area="heap")
+    yield gauge("jvm_memory_used_bytes", name, [210, 490], times, area="heap")
+
+
 def series():
     yield from kubelet("idle", 700)
     yield from g1("stale", [700], 30)
@@ -77,6 +85,35 @@ def series():
         yield from g1(
             f"short-run-{30_000_000 + day}-x2x4z", [20, 700, 700], 30, times=TIMES[-360 * day :][:3]
         )
+    for day in range(1, 7):
+        times = TIMES[-360 * day :][:45]
+        growing = [150] * 40 + [400, 700, 1000, 1300, 1500]
+        yield from g1(f"growing-{30_000_000 + day}-x2x4z", growing, 150, times=times)
+    yield from with_rss("untouched", lambda at: 3200, lambda at: 4096)
+    for name, high, committed in (
+        ("two-peaks", {1: 3800, 13: 3000}, {1: 3500}),
+        ("scrapes-failed", {13: 3300}, {13: None}),
+    ):
+        yield from with_rss(
+            name,
+            lambda at, high=high: high.get(at % DAY // HOUR, 700),
+            lambda at, c=committed: c.get(at % DAY // HOUR, 500),
+        )
+    late = NOW - 9 * DAY - HOUR
+    late -= late % DAY
+    yield from with_rss(
+        "late-exporter", lambda at: 3300 if at < late - HOUR else 700, lambda at: 500 if at > late else None
+    )
+    yield gauge("container_memory_rss", "rss-alone", [64], container="main")
+    yield from zgc("first-stalls", [650, 3000], counts_causes=False)
+    stalls = {"namespace": NAMESPACE, "pod": "first-stalls", "cause": "Allocation Stall"}
+    yield Series("jvm_gc_pause_seconds_count", stalls, [(at, 12) for at in TIMES[-500:]])
+    yield from zgc("unnamed-cycles", [650, 3000], counts_causes=False)
+    yield counter("jvm_gc_concurrent_phase_time_seconds_sum", "unnamed-cycles", 0.95, cause="Allocation Rate")
+    yield from kubelet("filled-generations", 150, cache=4110)
+    for pool, used in (("ZGC Old Generation", [600]), ("ZGC Young Generation", [50, 3496])):
+        yield gauge("jvm_memory_used_bytes", "filled-generations", used, jvm_memory_pool_name=pool)
+        yield gauge("jvm_memory_limit_bytes", "filled-generations", [4096], jvm_memory_pool_name=pool)
     yield from g1("busy", [400], 400)
     yield counter("jvm_gc_pause_seconds_sum", "busy", 0.025, gc="G1 Young Generation")
     yield from kubelet("zgc", 64, cache=1036)
@@ -137,8 +174,8 @@ def distinct(every):
     return {(each.name, *each.labels.items()): each for each in every}.values()
 
 
-def jvm(name, **metadata):
-    obj = pod(container(command=["java", "-Xmx4g", "App"], limit="4608Mi"))
+def jvm(name, *flags, **metadata):
+    obj = pod(container(command=["java", "-Xmx4g", *flags, "App"], limit="4608Mi"))
     obj["metadata"] |= {"name": name, **metadata}
     return obj
 
@@ -196,6 +233,29 @@ def test_a_jvm_that_never_runs_long_enough_for_a_trough_is_not_cut_on_its_size_a
     assert (row["evidence"]["runs"], sizes(row)[0], row["evidence"]["hold"]) == (6, 4096, "heap-filled")
 
 
+def test_a_job_that_grows_until_it_ends_keeps_room_for_that(url):
+    assert sizes(row_of(url, owned("growing-30000000-x2x4z", "Job", "growing-30000000")))[0] == 2000
+
+
+@pytest.mark.parametrize(("name", "beside"), [("untouched", 2710), ("two-peaks", 2500)])
+def test_a_limit_keeps_all_that_lay_beside_the_heap(url, name, beside):
+    heap, limit = sizes(row_of(url, jvm(name, "-XX:MaxDirectMemorySize=64m")))
+    assert heap < 4096
+    assert limit >= heap + beside
+
+
+@pytest.mark.parametrize("name", ["scrapes-failed", "late-exporter"])
+def test_a_peak_that_the_exporter_did_not_see_may_have_been_heap(url, name):
+    assert sizes(row_of(url, jvm(name, "-XX:MaxDirectMemorySize=64m")))[0] >= 3300
+
+
+def test_a_heap_that_is_in_no_figure_is_not_cut(prometheus):
+    huge = jvm("idle")
+    huge["spec"]["containers"][0]["resources"]["limits"]["hugepages-2Mi"] = "4Gi"
+    rows = report_of(prometheus, huge, jvm("rss-alone", "-XX:+UseZGC"))["recommendations"]
+    assert [(sizes(row)[0], row["evidence"]["hold"]) for row in rows] == [(4096, "unseen-heap")] * 2
+
+
 def test_a_cut_leaves_room_for_the_time_that_gc_already_takes(url):
     row = row_of(url, jvm("busy"))
     assert sizes(row)[0] == pytest.approx(410 + (4096 - 410) / 2, abs=20)
@@ -213,6 +273,9 @@ def test_a_heap_is_not_cut_into_what_the_working_set_shows_beyond_rss(url, name,
         ("counted-stalls", "allocation-stalls"),
         ("filled-zgc", "allocation-stalls"),
         ("ceaseless-zgc", "allocation-stalls"),
+        ("first-stalls", "allocation-stalls"),
+        ("unnamed-cycles", "allocation-stalls"),
+        ("filled-generations", "allocation-stalls"),
         ("other-heap", "other-heap"),
     ],
 )
@@ -258,10 +321,10 @@ def test_without_the_drivers_config_map_the_executors_peak_is_shown_and_nothing_
     assert row["current"] == row["recommended"] == {"heap": 0, "limit": 0}
 
 
-def test_a_driver_that_has_had_no_executors_has_the_only_row(prometheus):
-    assert [*rows_by_workload(prometheus, *finished_driver("local-driver", "local"))] == [
-        "spark/local/driver"
-    ]
+def test_executors_that_are_not_found_are_noted(prometheus):
+    report = report_of(prometheus, *finished_driver("local-driver", "local"))
+    assert [row["workload"] for row in report["recommendations"]] == ["spark/local/driver"]
+    assert f"no executors were found for {NAMESPACE}/spark/local/executor/0" in report["notes"][0]
 
 
 def in_front_of(url, change):
@@ -302,6 +365,12 @@ def test_a_partial_answer_cuts_nothing_and_is_said_to_be_one(prometheus, route, 
     (row,), (note,) = report["recommendations"], report["notes"]
     assert (sizes(row)[0], row["evidence"]["hold"]) == (4096, "partial-answer")
     assert words in note
+
+
+def test_a_partial_answer_leaves_a_finished_job_both_its_rows(prometheus):
+    with in_front_of(prometheus, lambda _, answer: (answer | {"isPartial": True}, 200)) as port:
+        rows = rows_by_workload(f"http://127.0.0.1:{port}", *finished_driver())
+    assert [row["evidence"]["hold"] for row in rows.values()] == ["partial-answer"] * 2
 
 
 def test_a_remark_on_a_query_is_no_partial_answer(prometheus):

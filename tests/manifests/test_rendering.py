@@ -355,9 +355,10 @@ def test_the_url_of_prometheus_may_come_from_a_secret_of_ones_own(render):
     assert "hunter2" not in json.dumps(list(objects.values()))
 
 
-def test_a_bad_url_for_prometheus_is_refused_without_its_password(render):
+@pytest.mark.parametrize("url", ["me:hunter2@prometheus:9090", "http://prometheus/?token=hunter2"])
+def test_a_bad_url_for_prometheus_is_refused_without_its_password(render, url):
     with pytest.raises(CommandFailed, match="must start with http") as refusal:
-        render({"controller": {"prometheus": {"url": "me:hunter2@prometheus:9090"}}})
+        render({"controller": {"prometheus": {"url": url}}})
     assert "hunter2" not in str(refusal.value)
 
 

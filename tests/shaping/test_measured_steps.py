@@ -155,12 +155,23 @@ def test_trouble_undoes_the_last_cut_and_more_trouble_undoes_them_all(trouble):
     assert measured.live(1, rss=1000, **trouble).live(40, rss=1000).size == OWNERS
 
 
-@pytest.mark.parametrize(("days", "holds"), [(0, []), (9, [Hold.KILLED])])
-def test_a_killed_child_counts_only_against_a_cut(days, holds):
+@pytest.mark.parametrize(
+    ("days", "field", "end", "found"),
+    [
+        (0, "state", ("OOMKilled", 137), [(Hold.KILLED, 4505)]),
+        (0, "state", ("OOMKilled", 0), [(Hold.KILLED, 0)]),
+        (9, "state", ("OOMKilled", 0), [(Hold.KILLED, 3661)]),
+        (0, "lastState", ("Error", 137), [(Hold.KILLED, 0)]),
+        (9, "state", ("Error", 137), []),  # It may have been deleted.
+    ],
+)
+def test_a_kill_that_may_be_anothers_holds_a_size_and_raises_only_one_that_was_cut(days, field, end, found):
     measured = Measured(service("-Xmx4g")).live(days, rss=1000)
     stored = msgspec.convert(measured.next_pod().pod, Pod)
-    status = msgspec.convert({"name": "main", "state": ended("OOMKilled", 0)}, ContainerStatus)
-    assert [each.hold for each in measured.container().peaks_of_ends(stored, [status], 2**31)] == holds
+    status = msgspec.convert({"name": "main", field: ended(*end)}, ContainerStatus)
+    assert [
+        (each.hold, each.rss) for each in measured.container().peaks_of_ends(stored, [status], 2**31)
+    ] == found
 
 
 def test_a_stale_size_after_gc_is_never_applied():

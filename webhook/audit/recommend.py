@@ -155,7 +155,7 @@ def recommend_sizes(
     progress: Callable[[], object],
 ) -> Recommendations:
     """Returns the recommendations. `price` is that of one GiB for a month."""
-    rows, notes, measured = [], list(inventory.notes), []
+    rows, notes, measured, unfound = [], list(inventory.notes), [], []
     for name, namespace in sorted(_read(inventory, facts, policy, now).items()):
         try:
             pasts = _pasts(prometheus, name, namespace, now)
@@ -164,10 +164,19 @@ def recommend_sizes(
             pasts = [WorkloadPast(row.newest, now) for row in namespace.rows.values()]
             for row in namespace.rows.values():
                 row.refusal = error
-        both = zip(namespace.rows.values(), pasts, strict=True)
-        measured += [(name, row, past) for row, past in both if row.pods or past.past_pods]
+        for row, past in zip(namespace.rows.values(), pasts, strict=True):
+            if row.pods or past.past_pods or row.refusal:
+                measured.append((name, row, past))
+            else:
+                unfound.append(f"{name}/{row.newest.workload}")
         for _ in namespace.pods:
             progress()
+    if unfound:
+        others = f" and {len(unfound) - 1:,} more" * (len(unfound) > 1)
+        notes.append(
+            f"no executors were found for {unfound[0]}{others}; those that are gone are found only if "
+            "they and their containers had Spark's own names"
+        )
     if kept_since := _kept_since(prometheus, [past for _, _, past in measured], now):
         notes.append(
             "Prometheus keeps too little history, or has only just begun: its figures start on "

@@ -33,7 +33,7 @@ def fault_of(
     """
     if end.exit_code == _SPARK_OUT_OF_MEMORY and jvm and jvm.is_spark:
         return Fault.EXHAUSTED
-    if end.exit_code == _JVM_OUT_OF_MEMORY and _mentions(container, "+ExitOnOutOfMemoryError"):
+    if end.exit_code == _JVM_OUT_OF_MEMORY and container.mentions("+ExitOnOutOfMemoryError"):
         return Fault.EXHAUSTED
     if end.reason == OOM_KILLED and (is_limit_ours or _may_be_jvms_death(end.exit_code, container, jvm)):
         return Fault.KILLED
@@ -46,7 +46,7 @@ def is_unexplained_kill(end: Termination, container: Container) -> bool:
         container.liveness_probe,
         container.startup_probe,
         container.lifecycle and container.lifecycle.post_start,  # The kubelet kills it if any of these fails.
-        _mentions(container, "-XX:OnOutOfMemoryError="),  # That is mostly `kill -9`, for a full heap.
+        container.mentions("-XX:OnOutOfMemoryError="),  # That is mostly `kill -9`, for a full heap.
     )
     return (end.reason, end.exit_code) == ("Error", _BY_SIGKILL) and not any(invitations)
 
@@ -56,8 +56,3 @@ def _may_be_jvms_death(exit_code: int, container: Container, jvm: Jvm | None) ->
     program = container.command[0].rpartition("/")[2] if container.command else ""
     passes_code_on = program == "java" or (jvm and (jvm.is_spark or jvm.is_flink))
     return exit_code == _BY_SIGKILL if passes_code_on else exit_code not in _ORDERLY
-
-
-def _mentions(container: Container, option: str) -> bool:
-    texts = (*container.command, *container.args, *(entry.value for entry in container.env))
-    return any(option in text for text in texts)

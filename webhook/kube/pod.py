@@ -101,6 +101,10 @@ class Container(View, frozen=True):
     readiness_probe: Handler | None = None
     lifecycle: Lifecycle | None = None
 
+    def mentions(self, text: str) -> bool:
+        """Says whether its command, its arguments or a variable holds this text."""
+        return any(text in each for each in (*self.command, *self.args, *(one.value for one in self.env)))
+
     @property
     def handler_commands(self) -> list[tuple[str, ...]]:
         """Returns the commands that the kubelet runs in the container for its probes and hooks."""

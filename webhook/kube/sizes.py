@@ -62,6 +62,7 @@ class Hold(StrEnum):
     STALE = "stale"
     TOO_EARLY = "too-early"
     UNKNOWN_HEAP = "unknown-heap"
+    UNSEEN_HEAP = "unseen-heap"
     HEAP_FILLED = "heap-filled"
     FLOOR = "floor"
 
@@ -96,6 +97,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     hold: Hold = Hold.NONE
     committed: Figure = 0  # the most of its heap that the JVM says it has taken from the system
     least_heap: Figure = 0  # the heap that its brief troughs and its time in GC call for
+    beside: Figure = 0  # the most RSS that lay outside the heap at one time
 
     @property
     def has_figures(self) -> bool:
@@ -115,6 +117,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
             other.hold if other.hold.is_trouble and not self.hold.is_trouble else self.hold or other.hold,
             max(self.committed, other.committed),
             max(self.least_heap, other.least_heap),
+            max(self.beside, other.beside),
         )
 
 

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.jvm.faults import Fault, fault_of
+from webhook.jvm.faults import Fault, fault_of, is_unexplained_kill
 from webhook.jvm.rewrite import find_heap_site
 from webhook.kube import contract, engines
 from webhook.kube.facts import Facts
-from webhook.kube.pod import Container, Pod
+from webhook.kube.pod import Pod
 from webhook.kube.podnames import NameForm, form_of
 from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
 from webhook.kube.sizes import EntryKey, Hold, MemorySize, Peaks
-from webhook.kube.status import ContainerStatus, Termination, unix_time
+from webhook.kube.status import OOM_KILLED, ContainerStatus, Termination, unix_time
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
@@ -37,6 +37,7 @@ _LEAST_USE = 16 * MIB  # A container that uses less is not running its JVM.
 _MOST_USE = 1 << 42
 _OVER_LIMIT = 1.05  # A cgroup's figures are not all read at one instant, so they may pass its limit a little.
 _FULL = 0.99
+_UNEXPLAINED = 0.1
 _CEASELESS = 0.8  # A concurrent collector that runs for this share of the time is not keeping up.
 # No cut is made that would take pauses, or concurrent cycles, past these shares of the time.
 _MOST_GC, _MOST_CYCLES = HEAVY_GC / 2, 2 / 3
@@ -55,12 +56,26 @@ class Figures(Struct, gc=False):
     gc_share: float = 0  # of the time
     pool_share: float | None = None  # how full Spark's memory pool has been
     has_spilled: bool = False
-    used: float = 0  # of the heap, or of its largest pool
+    used: float = 0  # of the heap
+    old: float = 0  # what was in use of its old generation
+    beside: float = 0  # RSS less the heap that was committed at that time
     trough: float = 0  # the least of its heap that was in use during an hour
     brief_trough: float = 0  # the same for ten minutes
     zgc: float = 0  # above zero if its collector is ZGC
     cycle_share: float = 0  # of the time, for a collector that runs beside the program
     stalls: float = 0  # above zero if the JVM has counted an allocation stall
+
+    @property
+    def touched(self) -> float:
+        """Returns the heap that is taken to be in memory, which is the committed one if RSS can hold that."""
+        is_untouched = self.used and not self.zgc and 0 < self.rss < self.committed
+        return min(self.used, self.committed) if is_untouched else self.committed
+
+    @property
+    def unexplained(self) -> float:
+        """Returns the RSS that came while the JVM gave no figures, and so may have been heap."""
+        size = self.rss - self.committed - self.beside
+        return size if self.committed and not self.zgc and size > _UNEXPLAINED * self.rss else 0
 
     @property
     def has_stalled(self) -> bool:
@@ -80,6 +95,8 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
     heap: int  # what it runs with, even if that follows its limit
     limit: int
     step: MemorySize | None = None  # the measured size that it was given
+    has_huge_pages: bool = False  # Its heap may be in those, which no figure of a cgroup's memory counts.
+    names_zgc: bool = False
 
     @property
     def key(self) -> EntryKey:
@@ -107,6 +124,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             (figures.live, most_live),
             (figures.max_heap, _MOST_USE),
             (figures.committed, _MOST_USE),
+            (figures.beside, most),
             (figures.trough, _MOST_USE),
             (figures.brief_trough, _MOST_USE),
             (figures.gc_share, _MOST_USE),
@@ -115,11 +133,13 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         )
         if not all(0 <= value <= bound for value, bound in bounds):  # NaN fails this too.
             return Peaks(figures.start, self.heap, hold=Hold.ABSURD)
+        is_unseen = self.has_huge_pages or (self.names_zgc and not figures.working_set)
         holds = {
             Hold.OTHER_HEAP: is_other_heap,
             Hold.SPILL: figures.has_spilled,
             Hold.HEAVY_GC: figures.gc_share > HEAVY_GC,
             Hold.STALLS: figures.has_stalled,
+            Hold.UNSEEN_HEAP: is_unseen and bool(figures.rss or figures.working_set) and not figures.used,
         }
         pool, spark_heap = 1 if figures.has_spilled else figures.pool_share, 0
         if pool is not None and self.heap > SPARK_RESERVED:
@@ -131,10 +151,11 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             working_set=_mebibytes(figures.working_set, _LEAST_USE),
             live=_mebibytes(self._live(figures), MIB),
             max_heap=_mebibytes(figures.max_heap, MIB),
-            committed=_mebibytes(figures.committed, MIB),
+            committed=_mebibytes(figures.touched, MIB),
             spark_heap=spark_heap,
             hold=next((hold for hold, is_so in holds.items() if is_so), Hold.NONE),
             least_heap=_mebibytes(self._least_heap(figures), MIB),
+            beside=_mebibytes(figures.rss if figures.zgc else figures.beside, MIB),
         )
 
     def _shared_heap(self, figures: Figures) -> float:
@@ -158,33 +179,44 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
     def _least_heap(self, figures: Figures) -> float:
         """Returns the heap that would not have been crowded, nor have needed too much of the time for GC.
 
-        We take that time to be inversely proportional to the heap's free part.
+        We take that time to be inversely proportional to the heap's free part. A job may grow until it ends,
+        which no trough shows, so all of its old generation counts.
         """
         if not figures.used:
             return 0
         heap, live = self.heap * MIB, max(figures.live, figures.trough)
         free = (heap - live) * min(1, max(figures.gc_share / _MOST_GC, figures.cycle_share / _MOST_CYCLES))
-        return min(heap, max(live + free, max(live, figures.brief_trough) / CROWDED))
+        unwatched = figures.unexplained and figures.committed + figures.unexplained
+        held = max(live, figures.brief_trough, self.is_job * figures.old, unwatched)
+        return min(heap, max(live + free, held / CROWDED))
 
     def peaks_of_ends(self, pod: Pod, statuses: Iterable[ContainerStatus], now: int) -> Iterator[Peaks]:
         """Yields peaks for each time that the statuses show this container to have run out of memory."""
         container = next(each for each in pod.containers if each.name == self.name)
-        for end in (end for each in statuses if each.name == self.name for end in each.terminations):
-            if hold := self._hold_after(end, container):
-                at = min(now, unix_time(end.finished_at) or now)
-                yield Peaks(
-                    at - at % self.terms.period, self.heap, rss=self.limit * (hold == Hold.KILLED), hold=hold
+        for status in (each for each in statuses if each.name == self.name):
+            for end in status.terminations:
+                fault = fault_of(end, container, self.terms.jvm, is_limit_ours=self._is_cut)
+                # A kill that may have been another's is no ground for a raise, but neither is it for a cut.
+                was_restarted = end is status.last_state.terminated
+                is_killed = end.reason == OOM_KILLED or (
+                    was_restarted and is_unexplained_kill(end, container)
                 )
+                if hold := self._hold_after(end, fault or (Fault.KILLED if is_killed else Fault.NONE)):
+                    at = min(now, unix_time(end.finished_at) or now)
+                    rss = self.limit * (fault == Fault.KILLED)
+                    yield Peaks(at - at % self.terms.period, self.heap, rss=rss, hold=hold)
 
-    def _hold_after(self, end: Termination, container: Container) -> Hold:
-        jvm = self.terms.jvm
-        is_cut = bool(self.step and self.step.is_under(self.terms.base))
-        if fault := fault_of(end, container, jvm, is_limit_ours=is_cut):
+    @property
+    def _is_cut(self) -> bool:
+        return bool(self.step and self.step.is_under(self.terms.base))
+
+    def _hold_after(self, end: Termination, fault: Fault) -> Hold:
+        if fault:
             return Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED
         # Java exits with 1 if a hidden -Xms is above the heap, or on an uncaught OutOfMemoryError.
         seconds = unix_time(end.finished_at) - unix_time(end.started_at or end.finished_at)
-        is_crash = end.exit_code == 1 and not jvm.is_spark and (seconds <= _CRASH_SECONDS or self.is_job)
-        return Hold.CRASHED if is_crash and is_cut else Hold.NONE
+        is_crash = end.exit_code == 1 and (seconds <= _CRASH_SECONDS or self.is_job)
+        return Hold.CRASHED if is_crash and self._is_cut and not self.terms.jvm.is_spark else Hold.NONE
 
 
 def _mebibytes(size: float, least: int) -> int:
@@ -232,7 +264,19 @@ def measured_containers(
         fixed = record.grown if record and is_rewritten else terms.base.heap
         step = MemorySize(fixed, record.measured) if record and record.measured else None
         heap = fixed or terms.jvm.heap_in(limit) // MIB
+        limits = (container.resources and container.resources.limits) or ()
         found.append(
-            MeasuredContainer(workload, container.name, terms, form, is_job, heap, ceil_mib(limit), step)
+            MeasuredContainer(
+                workload,
+                container.name,
+                terms,
+                form,
+                is_job,
+                heap,
+                ceil_mib(limit),
+                step,
+                has_huge_pages=any(each.startswith("hugepages-") for each in limits),
+                names_zgc=container.mentions("+UseZGC"),
+            )
         )
     return tuple(found)

@@ -22,7 +22,9 @@ _COLLECTOR = "gc, jvm_gc_name"
 
 _CONTAINERS = 'container!="",container!="POD"'
 _HEAP = 'area=~"heap|",jvm_memory_type=~"heap|"'
-_OLD = '".*Old.*|.*[Tt]enured.*|balanced-old|ZHeap|Shenandoah|JavaHeap"'
+_GENERATION = ".*Old.*|.*[Tt]enured.*|balanced-old"
+_OLD = f'"{_GENERATION}"'
+_LONG_LIVED = f'"{_GENERATION}|ZHeap|Shenandoah|JavaHeap"'  # The last three are whole heaps.
 # These pools share the whole heap with the old one, which reports all of it as its own maximum.
 _SHARING = '"(ZGC|Shenandoah) Young.*|G1 (Eden|Survivor).*|balanced-(eden|survivor|reserved)"'
 _APART = f"{_HEAP},id!~{_SHARING},jvm_memory_pool_name!~{_SHARING}"
@@ -30,37 +32,34 @@ _ZGC = '"ZHeap|ZGC.*"'
 _CYCLES = '".*Cycles"'  # They run beside the program, and do not stop it.
 
 _USED = "jvm_memory_used_bytes", "jvm_memory_bytes_used"
-# For each figure that is a sum over pools, the series that give it and the matchers that pick those pools.
-_POOL_SUMS = {
-    "live": {
-        "jvm_gc_live_data_size_bytes": "",
-        "jvm_memory_pool_collection_used_bytes": f"pool=~{_OLD}",
-        "jvm_memory_used_after_last_gc_bytes": f"jvm_memory_pool_name=~{_OLD}",
-    },
-    "max_heap": dict.fromkeys(
-        ("jvm_memory_max_bytes", "jvm_memory_bytes_max", "jvm_memory_limit_bytes"), _APART
-    ),
-    "committed": dict.fromkeys(("jvm_memory_committed_bytes", "jvm_memory_bytes_committed"), _HEAP),
-    "zgc": {
-        "jvm_memory_max_bytes": f"id=~{_ZGC}",
-        "jvm_memory_pool_max_bytes": f"pool=~{_ZGC}",
-        "jvm_memory_pool_bytes_max": f"pool=~{_ZGC}",
-        "jvm_memory_limit_bytes": f"jvm_memory_pool_name=~{_ZGC}",
-    },
-}
-# For each figure that is a share of the time, its counters of seconds.
-_SHARES = {
-    "gc_share": {
-        "jvm_gc_pause_seconds_sum": f"gc!~{_CYCLES}",
-        "jvm_gc_collection_seconds_sum": f"gc!~{_CYCLES}",
-        "jvm_gc_duration_seconds_sum": f"jvm_gc_name!~{_CYCLES}",
-    },
-    "cycle_share": {
-        "jvm_gc_concurrent_phase_time_seconds_sum": f"gc=~{_CYCLES}",
-        "jvm_gc_collection_seconds_sum": f"gc=~{_CYCLES}",
-        "jvm_gc_duration_seconds_sum": f"jvm_gc_name=~{_CYCLES}",
-    },
-}
+_COMMITTED = "jvm_memory_committed_bytes", "jvm_memory_bytes_committed"
+# The figures that are sums over pools, each with a series that gives it and the matchers that pick its pools.
+_POOL_SUMS = (
+    ("live", "jvm_gc_live_data_size_bytes", ""),
+    ("live", "jvm_memory_pool_collection_used_bytes", f"pool=~{_LONG_LIVED}"),
+    ("live", "jvm_memory_used_after_last_gc_bytes", f"jvm_memory_pool_name=~{_LONG_LIVED}"),
+    ("old", "jvm_memory_used_bytes", f"id=~{_OLD}"),
+    ("old", "jvm_memory_used_bytes", f"jvm_memory_pool_name=~{_OLD}"),
+    ("old", "jvm_memory_pool_used_bytes", f"pool=~{_OLD}"),
+    ("old", "jvm_memory_pool_bytes_used", f"pool=~{_OLD}"),
+    ("max_heap", "jvm_memory_max_bytes", _APART),
+    ("max_heap", "jvm_memory_bytes_max", _APART),
+    ("max_heap", "jvm_memory_limit_bytes", _APART),
+    *(("committed", name, _HEAP) for name in _COMMITTED),
+    ("zgc", "jvm_memory_max_bytes", f"id=~{_ZGC}"),
+    ("zgc", "jvm_memory_pool_max_bytes", f"pool=~{_ZGC}"),
+    ("zgc", "jvm_memory_pool_bytes_max", f"pool=~{_ZGC}"),
+    ("zgc", "jvm_memory_limit_bytes", f"jvm_memory_pool_name=~{_ZGC}"),
+)
+# The figures that are shares of the time, each with a counter of seconds.
+_SHARES = (
+    ("gc_share", "jvm_gc_pause_seconds_sum", f"gc!~{_CYCLES}"),
+    ("gc_share", "jvm_gc_collection_seconds_sum", f"gc!~{_CYCLES}"),
+    ("gc_share", "jvm_gc_duration_seconds_sum", f"jvm_gc_name!~{_CYCLES}"),
+    ("cycle_share", "jvm_gc_concurrent_phase_time_seconds_sum", 'cause!="No GC"'),
+    ("cycle_share", "jvm_gc_collection_seconds_sum", f"gc=~{_CYCLES}"),
+    ("cycle_share", "jvm_gc_duration_seconds_sum", f"jvm_gc_name=~{_CYCLES}"),
+)
 _STALLS = {
     "jvm_gc_pause_seconds_count": 'cause="Allocation Stall"',
     "jvm_gc_concurrent_phase_time_seconds_count": 'cause="Allocation Stall"',
@@ -73,7 +72,10 @@ _TROUGH_SECONDS = 3600
 _BRIEF_TROUGH_SECONDS = 600
 _STEP_SECONDS = 300
 
-FIGURES = frozenset({*CONTAINER_SERIES, *_POOL_SUMS, *_SHARES, "used", "trough", "brief_trough", "stalls"})
+FIGURES = frozenset(
+    {*CONTAINER_SERIES, "used", "trough", "brief_trough", "beside", "stalls"}
+    | {figure for figure, _, _ in (*_POOL_SUMS, *_SHARES)}
+)
 
 
 def matchers_of(labels: Mapping[str, str]) -> str:
@@ -103,29 +105,40 @@ class _Expressions:
 
     def __init__(self, matchers: str, seconds: int, period: int) -> None:
         self._matchers, self._seconds, self._period = matchers, seconds, period
+        self._step = max(1, min(_STEP_SECONDS, period // 2))
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
-        seconds, period = self._seconds, self._period
+        seconds, period, step = self._seconds, self._period, self._step
         gc_seconds = min(_GC_SECONDS, 14 * period)
         for figure, name in CONTAINER_SERIES.items():
             yield figure, self._over("max", name, _CONTAINERS, seconds)
-        for figure, series in _POOL_SUMS.items():
-            for name, pools in series.items():  # An unbounded pool gives -1.
-                yield figure, f"sum without ({_POOL}) ({self._over('max', name, pools, seconds)} > 0)"
+        for figure, name, pools in _POOL_SUMS:  # An unbounded pool gives -1.
+            yield figure, f"sum without ({_POOL}) ({self._over('max', name, pools, seconds)} > 0)"
         for name in _USED:
-            yield "used", self._over("max", name, _HEAP, seconds)
+            yield "used", self._over("max", name, _HEAP, seconds)  # No sample of the largest pool is skipped.
+            yield "used", self._highest(self._heap("last", name, step))
             yield "trough", self._trough(name, min(_TROUGH_SECONDS, 2 * period))
             yield "brief_trough", self._trough(name, min(_BRIEF_TROUGH_SECONDS, period))
-        for figure, series in _SHARES.items():
+        rss = self._over("max", CONTAINER_SERIES["rss"], _CONTAINERS, step)
+        for name in _COMMITTED:
+            heap = f"max by (pod) ({self._heap('max', name, 2 * step)})"
+            yield "beside", self._highest(f"{rss} - on (pod) group_left () {heap} > 0")
+        for figure, name, collectors in _SHARES:
             # Pauses add up, but the cycles of two generations overlap.
             summed = f"{_COLLECTION}, {_COLLECTOR}" if figure == "gc_share" else _COLLECTION
-            for name, collectors in series.items():
-                yield figure, self._highest(self._share(name, collectors, summed, gc_seconds), _STEP_SECONDS)
-                # Where samples are too far apart for that, the whole period's average still shows.
-                if seconds > gc_seconds:
-                    yield figure, self._share(name, collectors, summed, seconds)
+            yield figure, self._highest(self._share(name, collectors, summed, gc_seconds))
+            # Where samples are too far apart for that, the whole period's average still shows.
+            if seconds > gc_seconds:
+                yield figure, self._share(name, collectors, summed, seconds)
+        was_running = self._over("count", _USED[0], _HEAP, step, 2 * step)
         for name, cause in _STALLS.items():
             yield "stalls", self._growth(name, cause, seconds + gc_seconds)
+            # The counter appears only with the first stall.
+            now, before = (
+                self._over("last", name, cause, step),
+                self._over("last", name, cause, 2 * step, step),
+            )
+            yield "stalls", self._highest(f"({now} unless {before}) and on (pod, container) {was_running}")
 
     def _share(self, name: str, more: str, summed: str, span: int) -> str:
         return f"sum without ({summed}) ({self._growth(name, more, span)}) / {span}"
@@ -140,18 +153,16 @@ class _Expressions:
         A span counts only if the heap was as full just before it, or else its low may be garbage that is
         piling up. That also leaves out a JVM's start, and the last condition leaves out its end.
         """
-        step = max(1, min(_STEP_SECONDS, span // 2))
+        low, earlier = self._heap("min", name, span), self._heap("max", name, self._step, span)
+        return self._highest(f"{low} <= {earlier} and {self._heap('count', name, self._step)}")
 
-        def heap(function: str, seconds: int, offset: int = 0) -> str:
-            return f"sum without ({_POOL}) ({self._over(function, name, _HEAP, seconds, offset)})"
+    def _heap(self, function: str, name: str, seconds: int, offset: int = 0) -> str:
+        return f"sum without ({_POOL}) ({self._over(function, name, _HEAP, seconds, offset)})"
 
-        return self._highest(
-            f"{heap('min', span)} <= {heap('max', step, span)} and {heap('count', step)}", step
-        )
-
-    def _highest(self, expression: str, step: int) -> str:
+    def _highest(self, expression: str) -> str:
         # Prometheus 2 would take in the last period's last step too, so the range is a millisecond short.
-        return f"max_over_time(({expression})[{self._seconds * 1000 - 1}ms:{min(step, self._seconds)}s])"
+        seconds = self._seconds
+        return f"max_over_time(({expression})[{seconds * 1000 - 1}ms:{min(self._step, seconds)}s])"
 
     def _over(self, function: str, name: str, more: str, seconds: int, offset: int = 0) -> str:
         earlier = f" offset {offset}s" if offset else ""

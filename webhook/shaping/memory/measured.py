@@ -36,6 +36,7 @@ _HOLDS = {
     Hold.STALE: "its figures are stale",
     Hold.TOO_EARLY: "it has not been measured for long enough",
     Hold.UNKNOWN_HEAP: "its heap is not known",
+    Hold.UNSEEN_HEAP: "its heap is in none of its figures",
     Hold.HEAP_FILLED: "it fills its heap, and nothing shows how much of that is garbage",
     Hold.FLOOR: "a smaller size has led to trouble",
 }
@@ -171,6 +172,6 @@ def evidence_in_words(evidence: Evidence, period: int) -> str:
     is_bound = (
         evidence.least_heap > max(LIVE_FACTOR * evidence.live, evidence.spark_heap) and not evidence.hold
     )
-    bound = f"; brief loads or its time in GC call for a heap of {evidence.least_heap}Mi" * is_bound
+    bound = f"; its peaks or its time in GC call for a heap of {evidence.least_heap}Mi" * is_bound
     hold = f"; it is not lowered, as {_HOLDS[evidence.hold]}" if evidence.hold else ""
     return f"in {span}{runs} it peaked at {peaks}{bound}{hold}"

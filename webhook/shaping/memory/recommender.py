@@ -24,6 +24,7 @@ CROWDED = 0.75  # A heap is raised beyond its owner's once a collection leaves t
 
 _TOUCHED = 0.9  # RSS cannot show how much of a full heap was touched. We take it to be this much.
 _MOST_HEAP_IN_MARGIN = 4096  # A heap cannot grow past its maximum, so a large one needs no margin of its own.
+_MORE = 1.1
 _SMALLEST_CUT = 0.1
 _SMALLEST_RAISE = 0.02
 _SMALLEST_SHARED = 512  # In a smaller limit, HotSpot goes by other percentages.
@@ -147,16 +148,16 @@ class Recommender:
         is_enough = self._is_enough([each for each in self._peaks if each.live]) or self._is_enough(
             [each for each in self._peaks if each.spark_heap]
         )
-        return max(by_gc, min(max(by_spark, self._least_heap), heap)), is_enough
+        return max(by_gc, min(max(by_spark, self._least_heap, self._heap_unwatched()), heap)), is_enough
+
+    def _heap_unwatched(self) -> int:
+        """Returns the heap for the periods that have no live size, and more use than any that has one."""
+        watched = max((_touched(each) for each in self._used if each.live), default=0)
+        others = (_touched(each) for each in self._used if watched and not each.live)
+        return self._with_margin(max((each for each in others if each > watched * _MORE), default=0))
 
     def _heap_by_use(self) -> int:
-        """Returns the heap that holds all that the container has touched, with the margin on top.
-
-        A heap is in RSS or, under ZGC, in the rest of the working set. The image may pick the collector.
-        """
-        return self._with_margin(
-            max((max(each.rss, each.working_set - each.rss) for each in self._used), default=0)
-        )
+        return self._with_margin(max(map(_touched, self._used), default=0))
 
     def _hold_without_jvm(self) -> Hold:
         return Hold.TOO_EARLY if self._live or self._pool else Hold.HEAP_FILLED
@@ -280,9 +281,17 @@ class Recommender:
         ), Hold.NONE
 
 
+def _touched(peaks: Peaks) -> int:
+    """Returns the most of its heap that a container can have touched.
+
+    A heap is in RSS or, under ZGC, in the rest of the working set. The image may pick the collector.
+    """
+    return max(peaks.rss, peaks.working_set - peaks.rss)
+
+
 def _beside(peaks: Peaks, used: int, touched: float) -> int:
     """Returns how much of a use lay outside the heap, of which at most the share `touched` is in that use."""
-    return max(0, used - min(int(touched * peaks.heap), peaks.committed or peaks.heap))
+    return max(peaks.beside, used - min(int(touched * peaks.heap), peaks.committed or peaks.heap))
 
 
 def _least(lowest: int, highest: int, fits: Callable[[int], bool]) -> int:

@@ -1,7 +1,7 @@
 {{- if include "podshaper.controller" . }}
 {{- $prometheus := .Values.controller.prometheus | default dict }}
-{{- if and $prometheus.url (not (regexMatch "^https?://" $prometheus.url)) }}
-{{- fail "controller.prometheus.url must start with http:// or https://" }}{{/* The schema's error would quote it. */}}
+{{- if and $prometheus.url (not (regexMatch "^https?://[^?]*$" $prometheus.url)) }}
+{{- fail "controller.prometheus.url must start with http:// or https://, and have no query" }}{{/* The schema's error would quote it. */}}
 {{- end }}
 {{- /* What may hold a password reaches the controller as a variable, from a Secret. A tenant's name is none. */}}
 {{- $secrets := dict }}
