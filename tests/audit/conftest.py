@@ -1,8 +1,10 @@
 """Running `podshaper audit` on a saved list."""
 
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.audit.saved import listing, run
 from tests.builders import policy_text
@@ -28,3 +30,18 @@ def audit(tmp_path):
 def _no_inherited_width(monkeypatch):
     """Tables wrap to COLUMNS, which a shell or pytest itself may have set."""
     monkeypatch.delenv("COLUMNS", raising=False)
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """Writes files into the current folder. A list is a file's documents."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(files, under="."):
+        for name, content in files.items():
+            (path := Path(under, name)).parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, dict | list):
+                content = yaml.safe_dump_all(content if isinstance(content, list) else [content])
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    return write

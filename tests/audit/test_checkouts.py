@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import socket
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -15,21 +16,6 @@ from tests.cli import running
 MIB = 1 << 20
 ORDERS = deployment()
 CHART = {"Chart.yaml": "apiVersion: v2\nname: shop\n", "templates/a.yaml": "{{ include `all` . }}\n"}
-
-
-@pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    """Writes files into the current folder. A list is a file's documents."""
-    monkeypatch.chdir(tmp_path)
-
-    def write(files, under="."):
-        for name, content in files.items():
-            (path := Path(under, name)).parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, dict | list):
-                content = yaml.safe_dump_all(content if isinstance(content, list) else [content])
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-
-    return write
 
 
 def counts(tally):
@@ -83,7 +69,7 @@ def test_a_broken_file_is_named_and_fails_the_audit_but_the_rest_is_judged():
 
 
 BAD_FILES = {
-    "syntax": lambda path: path.write_text("a: [1,\n"),
+    "syntax": lambda path: path.write_text("kind: Pod\na: [1,\n"),
     "binary": lambda path: path.write_bytes(b"\x89PNG\xff\xfe\x00"),
     "too large": lambda path: path.write_bytes(b" " * (17 << 20)),
     "custom tag": lambda path: path.write_text("kind: Secret\ndata: !vault x\n"),
@@ -114,7 +100,9 @@ def test_a_bad_document_does_not_hide_the_others_in_its_file(checkout, bad):
 
 
 def test_recommend_reports_past_a_bad_file_too(checkout):
-    checkout({"bad.yaml": "a: [", "pod.yaml": manifest("Pod", containers=[{"name": "a", "image": "nginx"}])})
+    checkout(
+        {"bad.yaml": "kind: [", "pod.yaml": manifest("Pod", containers=[{"name": "a", "image": "nginx"}])}
+    )
     with socket.create_server(("127.0.0.1", 0)) as unasked:
         url = f"http://127.0.0.1:{unasked.getsockname()[1]}"
         result = running.run("recommend", "--prometheus", url, ".", "-o", "json")
@@ -318,3 +306,136 @@ def test_one_environments_limit_range_does_not_bind_anothers_workload(checkout):
     checkout({"prod/a.yaml": unsized, "test/a.yaml": unsized, "test/b.yaml": ranged})
     found = report_of(".")["findings"]
     assert column(found, "file", "risk") == [("test/a.yaml", "critical"), ("prod/a.yaml", "medium")]
+
+
+def options(text):
+    return deployment(
+        container={"command": ["java", "App"], "env": [{"name": "JDK_JAVA_OPTIONS", "value": text}]}
+    )
+
+
+def test_an_optional_parameter_with_no_value_is_empty_within_a_text(checkout):
+    checkout({"t.yaml": template(options("-Xmx1g ${OPTS} -Dkey=${KEY}"), OPTS={}, KEY={"required": True})})
+    checkout({"u.yaml": template(options("-Xmx1g ${OPTS}"), OPTS={})})
+    assert ("u.yaml", "critical") in column(report_of(".")["findings"], "file", "risk")
+    assert report_of(".")["notLookedAt"] == []
+
+
+SOURCED = deployment(container={"command": ["java", "App"], "envFrom": [{"configMapRef": {"name": "a"}}]})
+NEEDING = {
+    "after other options": [options("-Xmx256m ${X}")],
+    "an argument": [deployment(container={"command": ["java", "-Xmx256m"], "args": ["${X}", "App"]})],
+    "a ConfigMap": [manifest("ConfigMap") | {"data": {"JAVA_TOOL_OPTIONS": "-Xmx${X}"}}, SOURCED],
+    "a port": [deployment(container={"ports": [{"containerPort": "${{X}}"}]})],
+}
+
+
+@pytest.mark.parametrize("objects", NEEDING.values(), ids=NEEDING)
+def test_what_rests_on_a_required_parameter_is_named_with_oc_process(checkout, objects):
+    checkout({"t.yaml": template(*objects, X={"required": True})})
+    assert commands(report_of(".", status=1)) == ["oc process --local -f t.yaml -p X=VALUE"] * len(objects)
+
+
+def test_a_count_may_be_a_parameter_that_is_text(checkout):
+    checkout({"t.yaml": template(deployment(replicas="${COUNT}"), COUNT={"value": "3"})})
+    assert report_of(".")["total"]["pods"] == 3
+
+
+def test_each_item_of_a_list_in_a_template_has_its_own_fate(checkout):
+    checkout({"t.yaml": template({"kind": "List", "items": [manifest("Service"), ORDERS]})})
+    assert counts(report_of(".")["objects"]) == {"judged": 1, "noPods": 1}
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+def test_a_typed_list_gives_its_items_their_kind(checkout, dump):
+    item = {key: ORDERS[key] for key in ("metadata", "spec")}
+    checkout({"a.yaml": dump({"apiVersion": "apps/v1", "kind": "DeploymentList", "items": [item]})})
+    assert column(report_of(".")["findings"], "workload") == ["Deployment/orders"]
+
+
+def test_a_link_lends_its_suffix_to_its_file(checkout):
+    checkout({"shared/orders": ORDERS})
+    Path("orders.yaml").symlink_to("shared/orders")
+    assert column(report_of(".")["findings"], "file") == ["orders.yaml"]
+
+
+PLAY = yaml.safe_dump([{"hosts": "all", "tasks": [{"k8s": {"definition": ORDERS}}]}])
+LIBRARY = {"lib/Chart.yaml": "name: lib\ntype: library\n"}
+DEPLOYABLE = {
+    "helmfile.d": (
+        {"helmfile.d/a.yaml": "releases:\n- chart: a/b\n"},
+        "helmfile -f ./helmfile.d/a.yaml template",
+    ),
+    "Fleet": ({"fleet.yaml": "helm: {chart: kafka}\n"}, ""),
+    "Skaffold": (
+        {"skaffold.yaml": "apiVersion: skaffold/v3\nkind: Config\n"},
+        "skaffold render -f skaffold.yaml",
+    ),
+    "a playbook": ({"play.yml": PLAY}, ""),
+    "a playbook after an object": ({"play.yml": f"{yaml.safe_dump(manifest('Service'))}---\n{PLAY}"}, ""),
+    "a script": ({"up.sh": f"kubectl apply -f - <<END\n{yaml.safe_dump(ORDERS)}END\n"}, ""),
+    "no suffix": ({"orders": ORDERS}, "cat orders"),
+    "JSON lines": ({"all.jsonl": json.dumps(ORDERS)}, "cat all.jsonl"),
+    "a policy": ({"a.yaml": manifest("ClusterPolicy", "a", "kyverno.io/v1", generate=ORDERS)}, ""),
+    "a ConfigMap": ({"a.yaml": manifest("ConfigMap") | {"data": {"a": yaml.safe_dump(ORDERS)}}}, ""),
+    "a library": (LIBRARY | {"lib/templates/_a.tpl": ORDERS}, ""),
+    "a library's subchart": (
+        LIBRARY | {f"lib/charts/a/{k}": v for k, v in CHART.items()},
+        "helm template lib/charts/a",
+    ),
+    "old dependencies": (
+        {"c/Chart.yaml": "apiVersion: v1\n", "c/requirements.yaml": "dependencies: [{name: d}]\n"},
+        "helm template c --dependency-update",
+    ),
+    "a file outside its overlay": (
+        {"a.yaml": ORDERS, "p/kustomization.yaml": {"resources": ["../a.yaml"], "namePrefix": "p-"}},
+        "kubectl kustomize p --load-restrictor LoadRestrictionsNone",
+    ),
+    "Flux's default": ({"a.yaml": deployment(limit="${MEM:=512Mi}")}, "flux envsubst < a.yaml"),
+    "below a kustomization": ({"k/kustomization.yaml": "{}", "k/old/a.yaml": ORDERS}, "cat k/old/a.yaml"),
+    "a patch by its name": ({"patches/a.yaml": ORDERS}, ""),
+    "a patch by its namesake": ({"a.yaml": ORDERS, "b.yaml": deployment(limit="3Gi", selector={})}, ""),
+}
+
+
+@pytest.mark.parametrize(("files", "command"), DEPLOYABLE.values(), ids=DEPLOYABLE)
+def test_what_may_be_deployed_is_named_with_a_command_that_fits(checkout, files, command):
+    checkout(files | {"sound.yaml": deployment("sound", limit="3Gi"), "README.md": ORDERS})
+    report = report_of(".")
+    assert (commands(report), report["findings"]) == ([command], [])
+
+
+def test_a_packaged_chart_is_named(checkout):
+    checkout(CHART, "shop")
+    with tarfile.open("shop.tgz", "w:gz") as archive:
+        archive.add("shop")
+    assert "helm template shop.tgz" in commands(report_of(".", status=1))
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (b"info:\n  kind: shop\n  version: @project.version@\n", 0),
+        ("gruss: Grüße\n".encode("latin-1"), 0),
+        ("kind: Pod\nname: Grüße\n".encode("latin-1"), 1),
+        (b'{"apiVersion', 1),
+        (b"    containers:\n  - name: a\n image: [", 1),
+    ],
+)
+def test_a_file_that_cannot_be_parsed_fails_the_audit_only_with_a_sign_of_a_manifest(checkout, text, status):
+    checkout({"a.yml": text, "b.yaml": ORDERS})
+    assert len(report_of(".", status=status)["skipped"]) == status
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("{{- if .on }}\nkind: Pod\n{{- end }}\n", 0),
+        ("kind: Pod\n{% if on %}\nspec: {{ spec }}\n{% endif %}\n", 0),
+        ("kind: ConfigMap\ndata:\n  a: '{{ alert }}'\n  b: [\n", 1),
+    ],
+)
+def test_a_template_saved_as_yaml_passes_only_where_unrendered_ones_may(checkout, text, status):
+    checkout({"a.yaml": text, "b.yaml": deployment(limit="3Gi")})
+    report_of(".", status=1)
+    assert report_of(".", "--fail-on", "high", "--allow-unrendered", status=status)["files"]["skipped"] == 1

@@ -70,7 +70,7 @@ def test_a_saved_cluster_counts_each_pod_once():
     owned = {"uid": "2", "ownerReferences": [{"kind": "Deployment", "name": "web"}]}
     replica_set = workload("ReplicaSet", "web-1", owned, replicas=3)
     running = pod(container(heap="1g"))
-    running["metadata"]["uid"] = "3"
+    running["metadata"] |= {"uid": "3", "ownerReferences": [{"kind": "ReplicaSet", "name": "web-1"}]}
     assert audit(replica_set, deployment, deployment)["total"]["pods"] == 3
     assert audit(deployment, replica_set, running)["total"]["pods"] == 1
 

@@ -3,18 +3,18 @@
 A checkout is untrusted, and is taken as it is. Nothing in it is run, and no file in it can end the audit.
 """
 
-import contextlib
 import os
 import re
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from webhook.audit.ledger import AuditLedger
 from webhook.audit.report import FileCounts
-from webhook.audit.written import WrittenObject
+from webhook.audit.written import WrittenObject, objects_in
 from webhook.documents.errors import FieldPath, render_path
 from webhook.documents.files import (
     STDIN,
@@ -26,10 +26,10 @@ from webhook.documents.files import (
     name_of,
     stream_documents,
 )
-from webhook.documents.text import as_text
 from webhook.kube.pod import Json
-from webhook.offline import kustomize
+from webhook.offline import kustomize, signs
 from webhook.offline.kustomize import Kustomization, Kustomizations, real_path
+from webhook.offline.objects import holds_pods
 from webhook.offline.templates import languages_for, shell_word
 
 _Fate = Literal["read", "no_manifest", "not_looked_at", "skipped"]
@@ -37,12 +37,7 @@ _Fate = Literal["read", "no_manifest", "not_looked_at", "skipped"]
 _CHART = "Chart.yaml"
 _CHART_PARTS = (_CHART, "templates", "charts", "crds")
 _VERSION_CONTROL = (".git", ".hg", ".svn")
-_SAMPLE = 1 << 20  # This many characters of a file tell what it is.
-_OBJECT_KEY = re.compile(r"""(?i)\b(?:apiVersion|kind|items|containers)["']?[ \t]*:""")
-_ANY_KEY = re.compile(r"""(?m)^[ \t{]*["']?[\w$][-\w.]*["']?:""")
-# Other programs' files have tags, comments in JSON, and templates of their own.
-_OTHER_DIALECT = re.compile(r"(?m)[:-] +!\w|(?:^|\s)(?://|/\*)|,\s*[]}]|\{[{%]")
-_TEMPLATE = re.compile(r"\{[{%]")
+_EMBEDDED = "it holds a pod spec within something that is no manifest"
 
 
 class Checkout:
@@ -56,7 +51,8 @@ class Checkout:
         self._is_one_file = len(inputs) == len(self._named) == 1
         self._roots = [real_path(each) for each in inputs if is_folder(each)]
         found = [file for each in inputs for file in (self._walk(each) if is_folder(each) else [each])]
-        for path in sorted(found, key=os.path.islink):
+        # Of a file's names, one with a manifest's suffix is kept, and else the one that is no link.
+        for path in sorted(sorted(found, key=os.path.islink), key=_has_suffix, reverse=True):
             self._files.setdefault(_identity(path), path)
 
     def objects(self) -> Iterator[WrittenObject]:
@@ -70,7 +66,7 @@ class Checkout:
         yield from self._kustomized(Kustomizations(own, self._settings))
         folders = {path.parent for path in own}
         for path in self._undecided():
-            is_unlisted = path.parent in folders and _identity(path) not in self._named
+            is_unlisted = not folders.isdisjoint(path.parents) and _identity(path) not in self._named
             origin = "" if self._is_one_file else name_of(path)
             for document in self._read(path):
                 yield WrittenObject(document, path, origin, is_unlisted=is_unlisted)
@@ -107,9 +103,13 @@ class Checkout:
         self._fates.setdefault(real, fate)
         return is_new
 
-    def _skip(self, path: Path, line: int, cause: str, at: FieldPath = ()) -> None:
+    def _skip(
+        self, path: Path, line: int, cause: str, at: FieldPath = (), *, is_template: bool = False
+    ) -> None:
         if self._fates.get(real := _identity(path)) != "skipped":
-            self._ledger.skip_file(f"{name_of(path)}:{line}", f"{render_path(at)}: {cause}")
+            self._ledger.skip_file(
+                f"{name_of(path)}:{line}", f"{render_path(at)}: {cause}", is_template=is_template
+            )
         self._fates[real] = "skipped"
 
     def _pass_over(self, title: str, cause: str, render: str, paths: Iterable[Path]) -> None:
@@ -119,26 +119,29 @@ class Checkout:
     def _pass_over_charts(self) -> None:
         """Names each Helm chart, which stands for its templates and its subcharts."""
         folders = {path.parent for path in self._files.values() if path.name == _CHART}
+        settings = cache(lambda chart: self._settings(chart / _CHART) or {})
         charts: dict[Path, list[Path]] = {}
         for path in self._files.values():
             parts = (each for each in (*reversed(path.parents), path) if each.name in _CHART_PARTS)
             # Only a part of a chart may have been given.
-            owners = (each.parent for each in parts if each.parent in folders or _is_charts_templates(each))
-            if (chart := next(owners, None)) is not None:
-                charts.setdefault(chart, []).append(path)
+            owners = [each.parent for each in parts if each.parent in folders or _is_charts_templates(each)]
+            if owners:
+                rendered = (each for each in owners if settings(each).get("type") != "library")
+                charts.setdefault(next(rendered, owners[-1]), []).append(path)
         for chart, files in charts.items():
-            settings = self._settings(chart / _CHART) or {}
-            if settings.get("type") == "library":  # It renders nothing by itself.
+            if settings(chart).get("type") != "library":
+                needs_others = settings(chart).get("dependencies") or is_file(chart / "requirements.yaml")
+                render = f"helm template {shell_word(chart)}{' --dependency-update' * bool(needs_others)}"
+                self._pass_over(f"Helm chart {chart}", "its templates are not rendered", render, files)
+            elif any(signs.shows_pod_spec(signs.sample_of(each)) for each in files):
+                self._pass_over(f"Helm library {chart}", "only a chart that uses it renders it", "", files)
+            else:
                 for path in files:
                     self._settle(path, "no_manifest")
-            else:
-                update = " --dependency-update" * bool(settings.get("dependencies"))
-                render = f"helm template {shell_word(chart)}{update}"
-                self._pass_over(f"Helm chart {chart}", "its templates are not rendered", render, files)
 
     def _is_kustomize(self, path: Path) -> bool:
         """Says whether a file is kustomize's own. Flux has an object that people save under that name."""
-        return not re.search(r"(?m)^apiVersion: *[\"']?kustomize\.toolkit\.fluxcd\.io", _sample(path))
+        return not re.search(r"(?m)^apiVersion: *[\"']?kustomize\.toolkit\.fluxcd\.io", signs.sample_of(path))
 
     def _kustomized(self, kustomizations: Kustomizations) -> Iterator[WrittenObject]:
         """Yields the objects of the plain overlays, and names each of the others."""
@@ -155,7 +158,7 @@ class Checkout:
                 route = top.path.parent / os.path.relpath(real, folder)
                 path = self._files.get(real, route)
                 for document in self._read(path, is_listed=True):
-                    yield WrittenObject(document, path, str(route), namespace)
+                    yield WrittenObject(document, path, str(route), namespace, str(top.path))
         for top, used in unrendered:
             self._pass_over_overlay(top, used)
 
@@ -170,6 +173,7 @@ class Checkout:
         first = next(each for each in used if each.obstacle)
         which = "it" if first is top else f"its base {os.path.relpath(first.path.parent, folder)}"
         flag = " --enable-helm" * any(each.needs_helm for each in used)
+        flag += " --load-restrictor LoadRestrictionsNone" * any(each.reaches_out for each in used)
         render = f"kubectl kustomize {shell_word(folder)}{flag}"
         self._pass_over(
             f"kustomization {folder}", f"it must be rendered, as {which} {first.obstacle}", render, files
@@ -193,18 +197,19 @@ class Checkout:
     def _read(self, path: Path, *, is_listed: bool = False) -> Iterator[Document]:
         """Yields the objects in a file, and gives the file its fate."""
         is_named = _identity(path) in self._named
-        is_manifest = is_named or is_listed or path.suffix.lower() in SUFFIXES
+        is_manifest = is_named or is_listed or _has_suffix(path)
         languages = languages_for(path.name)
         if (is_manifest or languages) and not is_named and (cause := _why_unopened(path)):
             self._skip(path, 1, cause)
             return
-        sample = _sample(path) if languages or is_manifest else ""
+        sample = "" if signs.is_documentation(path) else signs.sample_of(path)
         for language in languages:
             if re.search(language.text, sample) and not (language.is_plain and (is_named or is_listed)):
                 render = language.command.format(shell_word(path))
                 self._pass_over(str(path), f"it is {language.title}", render, [path])
                 return
         fate: _Fate = "no_manifest"
+        embeds_pods = False
         try:
             for document in stream_documents(path) if is_manifest else ():
                 if fate != "read" and _is_json_patch(document.data):
@@ -212,22 +217,34 @@ class Checkout:
                         name_of(path), "it is a patch, which no kustomization here uses", "", [path]
                     )
                     return
-                for each in _objects_in(document, is_expected=is_named):
-                    fate = "read"
+                is_object = False
+                for each in objects_in(document, is_expected=is_named):
+                    fate, is_object = "read", True
                     yield each
+                embeds_pods = embeds_pods or (not is_object and holds_pods(document.data))
         except InputError as error:
-            if is_named or is_listed or fate == "read" or not _is_anothers(path, sample):
-                self._skip_for(path, error, is_template=bool(_TEMPLATE.search(sample)))
+            if is_named or is_listed or fate == "read" or signs.may_be_manifest(path, sample):
+                lines = (each.line for each in error.problems)
+                self._skip_for(path, error, is_template=signs.is_template(sample, lines))
+                return
+        if fate == "read":
+            self._settle(path, fate)
+        if embeds_pods or (fate != "read" and signs.shows_pod_spec(sample)):
+            if not is_manifest and signs.starts_as_object(sample):
+                cause = "it is a manifest under another suffix"
+                self._pass_over(str(path), cause, f"cat {shell_word(path)}", [path])
+            else:
+                self._pass_over(name_of(path), _EMBEDDED, "", [path])
         self._settle(path, fate)
 
     def _skip_for(self, path: Path, error: InputError, *, is_template: bool = False) -> None:
         (line, at, cause), *others = error.problems
-        if is_template and "unrendered" not in cause:
-            cause += "; if this is a template, render it first"
+        if is_template:
+            at, cause = (), "it is a Go or Jinja template, and no YAML until it is rendered"
         if others:
             cause += f"; there are more mistakes, on line{'s' * (len(others) > 1)} "
             cause += ", ".join(str(each.line) for each in others)
-        self._skip(path, line, cause, at)
+        self._skip(path, line, cause, at, is_template=is_template)
 
 
 def _identity(path: Path) -> Path:
@@ -249,24 +266,8 @@ def _why_unopened(path: Path) -> str:
         return f"cannot be read: {error.strerror}"
 
 
-def _sample(path: Path) -> str:
-    """Returns the start of a file, or nothing for one that cannot be read twice."""
-    if is_file(path):
-        with contextlib.suppress(OSError), path.open("rb") as file, as_text(file, errors="replace") as text:
-            return text.read(_SAMPLE)
-    return ""
-
-
-def _is_anothers(path: Path, sample: str) -> bool:
-    """Says whether a file that cannot be parsed is plainly some other program's, and so no manifest."""
-    if path.name.startswith("._"):  # macOS keeps a file's attributes in one of these.
-        return True
-    is_whole = len(sample) < _SAMPLE
-    return (
-        is_whole
-        and not _OBJECT_KEY.search(sample)
-        and all(each.search(sample) for each in (_ANY_KEY, _OTHER_DIALECT))
-    )
+def _has_suffix(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def _is_json_patch(data: Any) -> bool:
@@ -275,31 +276,3 @@ def _is_json_patch(data: Any) -> bool:
         case {"op": str(), "path": str()} | [{"op": str(), "path": str()}, *_]:
             return True
     return False
-
-
-def _objects_in(document: Document, *, is_expected: bool) -> Iterator[Document]:
-    """Yields what is meant as an object, also in lists. Where one `is_expected`, so is any stray value."""
-    at: FieldPath = ()
-    match document.data:
-        case list(items):
-            pass
-        case {"items": list(items)} if str(document.data.get("kind", "List")).endswith("List"):
-            document.refuse_run_together()
-            at, is_expected = ("items",), is_expected or "kind" in document.data
-        case data:
-            if _looks_like_object(data) if isinstance(data, dict) else is_expected:
-                yield document
-            return
-    for index, item in enumerate(items):
-        yield from _objects_in(document.part((*at, index), item), is_expected=is_expected)
-
-
-def _looks_like_object(data: Json) -> bool:
-    """Tells an object, however mistyped, from a chart's values or another program's settings."""
-    keys = {key.strip().lower() for key in data}
-    match data:
-        case {"spec": {"containers": _} | {"template": _}}:
-            return True
-    if "kind" in keys:
-        return not keys.isdisjoint(("apiversion", "metadata", "spec", "objects", "request"))
-    return keys >= {"apiversion", "metadata"}

@@ -13,8 +13,9 @@ from typing import IO, TYPE_CHECKING, NamedTuple, Self
 import msgspec
 
 from webhook.audit.checkout import Checkout
+from webhook.audit.exports import Exports, has_none_to_run, role_of
 from webhook.audit.ledger import AuditLedger, ObjectFate
-from webhook.audit.surroundings import Surroundings
+from webhook.audit.surroundings import Source, Surroundings
 from webhook.audit.written import WrittenObject
 from webhook.cluster import ApiError
 from webhook.documents.errors import render_path
@@ -22,6 +23,7 @@ from webhook.documents.files import Document, InputError, name_of
 from webhook.kube import paths
 from webhook.kube.autoscaler import autoscaler_made_for
 from webhook.kube.facts import Facts, FactSet
+from webhook.kube.limitrange import LimitRange
 from webhook.kube.names import printable
 from webhook.kube.objects import TeamConfigMap
 from webhook.kube.pod import Json, Pod, View
@@ -30,9 +32,19 @@ from webhook.kube.quota import ResourceQuota
 from webhook.kube.resources import Amounts, pod_memory
 from webhook.kube.status import ContainerStatus
 from webhook.kube.workload import object_behind
-from webhook.offline.kinds import UnseenPods, may_lead_to_pods, unknown_pods, unrendered_pods
+from webhook.offline.kinds import (
+    EMBEDDED,
+    PATCH,
+    UnseenPods,
+    embeds_pods,
+    is_named_as_patch,
+    lacks_selector,
+    may_lead_to_pods,
+    unknown_pods,
+    unrendered_pods,
+)
 from webhook.offline.manifests import Place, read_manifests, title_of
-from webhook.offline.objects import ManifestObject, find_objects
+from webhook.offline.objects import ManifestObject, find_objects, settings_named_in
 from webhook.offline.reading import check_fact, read_metadata
 from webhook.offline.stored import chose_its_node, is_stored
 from webhook.offline.surge import Surge, surge_of
@@ -67,7 +79,7 @@ class AuditedPod(NamedTuple):
 
 class _Pod(NamedTuple):
     listed: ListedPod
-    origin: str
+    source: Source
     written: bytes  # Unless a cluster has stored it, this is its JSON, as its defaults go by the facts.
 
 
@@ -77,9 +89,11 @@ class _Workload(NamedTuple):
     title: str
     name: str  # as in `Deployment/orders`
     namespace: str
-    origin: str
+    source: Source
     owners: list[str]  # their titles
+    roles: list[str]  # those of the pods that an operator makes for it
     is_stored: bool
+    may_be_patch: bool
     data: bytes  # in JSON
 
 
@@ -112,15 +126,15 @@ class Inventory:
         self.skipped, self.not_looked_at = self.ledger.skipped, self.ledger.not_looked_at
         self.notes: list[str] = []
         self._place = Place()  # With a namespace, pods outside it are left out.
-        self._uids: set[str] = set()
-        self._running_in: set[str] = set()  # the namespaces of the pods that a cluster has stored
+        self._exports = Exports()
         self._facts = FactSet()
         self._surroundings = Surroundings()
         self._progress = progress
         self._keeps_finished = keeps_finished
         self._pods = tempfile.TemporaryFile()  # noqa: SIM115
         self._workloads = tempfile.TemporaryFile() if takes_workloads else None  # noqa: SIM115
-        self._workload_titles: set[str] = set()
+        self._deployable: set[str] = set()  # the names of the workloads that have their selectors
+        self._doubted: set[object] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -162,12 +176,19 @@ class Inventory:
     def objects(self, facts: Facts) -> Iterator[list[AuditedPod]]:
         """Yields each pod, and then those of each workload that is not counted by its pods or its owner."""
         for each in map(_decode_pod, _spooled(self._pods)):
-            yield [self._audited_pod(each, facts)]
+            try:
+                yield [self._audited_pod(each, facts)]
+            except InputError as error:  # It is read strictly only where it needs defaults.
+                self.skip(_pod_title(each.listed.pod), _cause_of(error))
+                self.ledger.count("skipped")
+        self._exports.settle()
         for workload in map(_decode_workload, _spooled(self._workloads) if self._workloads else ()):
-            # A cluster's listing that has its pods has all of them. A checkout may hold a stray export.
-            has_pods = workload.namespace in self._running_in if workload.origin else self._running_in
-            if (workload.is_stored and has_pods) or self._workload_titles.intersection(workload.owners):
+            has_pods = workload.is_stored and self._exports.has_pods(workload.title, workload.roles)
+            if has_pods or self._exports.has_any(workload.owners):
                 self.ledger.count("left_out")
+            elif workload.may_be_patch and workload.name in self._deployable:
+                self.ledger.pass_over(f"{workload.title} in {workload.source.origin}", PATCH.cause)
+                self.ledger.count("not_looked_at")
             else:
                 yield list(self._audited_templates(workload, facts))
 
@@ -177,23 +198,40 @@ class Inventory:
 
     def _audited_pod(self, entry: _Pod, facts: Facts) -> AuditedPod:
         pod, metadata = entry.listed.pod, entry.listed.pod.metadata
-        facts = self._facts_for(_pod_title(pod), entry.origin, metadata.namespace, facts)
-        if entry.written and facts.namespace(metadata.namespace).ranges:
+        origin = entry.source.origin
+        if entry.written and (origin or facts.namespace(metadata.namespace).ranges):
             document = Document(msgspec.json.decode(entry.written), self.source)
-            pod = _as_written(document, metadata.namespace, facts)
+            facts = self._facts_for(_pod_title(pod), metadata.namespace, entry.source, document, facts)
+            if facts.namespace(metadata.namespace).ranges:
+                pod = _as_written(document, metadata.namespace, facts)
         owners = (object_behind(each, metadata.labels or {}) for each in metadata.owner_references)
-        controller = "/".join(next(owners, ("Pod", metadata.name if entry.origin else "")))
-        return AuditedPod(pod, entry.listed.chose_its_node, facts, controller, entry.origin)
+        controller = "/".join(next(owners, ("Pod", metadata.name if origin else "")))
+        return AuditedPod(pod, entry.listed.chose_its_node, facts, controller, origin)
 
     def _audited_templates(self, workload: _Workload, facts: Facts) -> Iterator[AuditedPod]:
-        facts = self._facts_for(workload.title, workload.origin, workload.namespace, facts)
-        document = Document(msgspec.json.decode(workload.data), self.source)
+        document, origin = Document(msgspec.json.decode(workload.data), self.source), workload.source.origin
+        facts = self._facts_for(workload.title, workload.namespace, workload.source, document, facts)
         for site in read_manifests([document], Place(workload.namespace), facts).pods:
             controller = f"{workload.name}, {site.made.role}" if site.made else workload.name
-            yield AuditedPod(site.pod, True, facts, controller, workload.origin, site.replicas, site.title)
+            yield AuditedPod(site.pod, True, facts, controller, origin, site.replicas, site.title)
 
-    def _facts_for(self, title: str, origin: str, namespace: str, facts: Facts) -> Facts:
-        return self._surroundings.facts_for(title, origin, namespace, facts, self._place) if origin else facts
+    def _facts_for(
+        self, title: str, namespace: str, source: Source, document: Document, facts: Facts
+    ) -> Facts:
+        """Returns the facts that bind a workload, and names those that may."""
+        if not source.origin:
+            return facts
+        for fact, where in self._surroundings.doubts(namespace, source, settings_named_in(document.data)):
+            if (fact.kind, fact.key) in self._doubted or (fact.kind is LimitRange and _has_limits(document)):
+                continue
+            self._doubted.add((fact.kind, fact.key))
+            self.ledger.pass_over(
+                f"{fact.kind.resource.kind} {namespace}/{fact.key.name} in {where.origin}",
+                f"the paths do not show whether it binds workloads such as {title} in {source.origin}, "
+                "which are judged without it; audit each environment's files by themselves",
+                is_unrendered=fact.kind is not ResourceQuota,  # A quota puts no JVM at risk.
+            )
+        return self._surroundings.facts_for(namespace, source, facts, self._place)
 
     def _start(self, source: str, namespace: str | None) -> None:
         self._place = Place(namespace)
@@ -219,10 +257,10 @@ class Inventory:
             elif fate := self._add(written):
                 self.ledger.count(fate)
         except (InputError, msgspec.ValidationError, ValueError, ArithmeticError, RecursionError) as error:
-            problem = error.problems[0] if isinstance(error, InputError) else None
-            self.skip(
-                written.title(), f"{render_path(problem.path)}: {problem.cause}" if problem else str(error)
-            )
+            if why := written.excuse():
+                self.ledger.count(self._pass_over(written, why))
+                return
+            self.skip(written.title(), _cause_of(error))
             self.ledger.count("skipped")
 
     def _add(self, written: WrittenObject) -> ObjectFate | None:
@@ -230,58 +268,77 @@ class Inventory:
         written.settle_in()
         data = written.document.data
         # The items of a raw PodList have neither a kind nor a version.
-        if data.get("kind", "" if "apiVersion" in data else "Pod") == "Pod":
+        is_bare = "apiVersion" not in data and not (
+            isinstance(data.get("spec"), dict) and "template" in data["spec"]
+        )
+        if data.get("kind", "Pod" * is_bare) == "Pod":
             return self._add_pod(written)
         if (found := next(find_objects(written.document), None)) is None:
             return "no_pods"  # It is an empty list.
         if not (fact := found.data if found.is_fact else autoscaler_made_for(found.data)):
-            return self._add_workload(found, written) if may_lead_to_pods(found) else "no_pods"
+            if may_lead_to_pods(found):
+                return self._add_workload(found, written)
+            return self._pass_over(written, EMBEDDED) if embeds_pods(found) else "no_pods"
         if why := written.obstacle():
             return self._pass_over(written, why)
         if found.is_fact and not is_stored(data):
             check_fact(found)
-        self._add_fact(fact, self._place.namespace or "default", written.origin)
-        return "facts"
+        self._add_fact(fact, self._place.namespace or "default", written.source)
+        return self._pass_over(written, EMBEDDED) if not is_stored(data) and embeds_pods(found) else "facts"
 
     def _pass_over(self, written: WrittenObject, why: UnseenPods) -> ObjectFate:
         title = written.title(self._place.namespace or "default")
         self.ledger.pass_over(title, why.cause, why.command, is_unrendered=why.is_unrendered)
         return "not_looked_at"
 
-    def _add_fact(self, data: Json, namespace: str, origin: str) -> None:
+    def _add_fact(self, data: Json, namespace: str, source: Source) -> None:
         fact = self._facts.add(data, namespace)
-        if origin:
-            self._surroundings.add_fact(fact, origin)
+        if source.origin:
+            self._surroundings.add_fact(fact, source)
 
     def _add_workload(self, found: ManifestObject, written: WrittenObject) -> ObjectFate | None:
         metadata, title = read_metadata(found), title_of(found, self._place)
         namespace = metadata.namespace or self._place.namespace or "default"
-        if self._is_left_out(namespace, metadata.uid) or _has_finished(found.data) or not self._workloads:
+        if (
+            self._is_left_out(namespace, title, found.data)
+            or has_none_to_run(found.data)
+            or not self._workloads
+        ):
             return "left_out"
         if why := unrendered_pods(found, written.file) or written.obstacle():
             return self._pass_over(written, why)
         if not (sites := read_manifests([found.document], self._place).pods):
             return self._pass_over(written, unknown_pods(found))
+        may_be_patch = bool(written.origin) and not written.overlay and lacks_selector(found)
+        if may_be_patch and is_named_as_patch(written.origin):
+            return self._pass_over(written, PATCH)
         for site in sites:
             if site.made and site.made.config_map:
-                self._add_fact(site.made.config_map, namespace, written.origin)
+                self._add_fact(site.made.config_map, namespace, written.source)
         name, data = f"{found.kind}/{metadata.name or metadata.generate_name}", found.document.data
         surge = self.surges[namespace, name, written.origin] = surge_of(found.data, sites[0].replicas)
         if metadata.uid:  # Its pods may be in another file.
             self.surges[namespace, name, ""] = surge
         owners = [f"{each.kind} {namespace}/{each.name}" for each in metadata.owner_references]
-        entry = _Workload(title, name, namespace, written.origin, owners, bool(metadata.uid), _encode(data))
-        _write(self._workloads, entry)
-        self._workload_titles.add(title)
-        self._surroundings.add_workload(title, written.origin)
+        roles = [role_of(site.pod.metadata) for site in sites if site.made]
+        marks = bool(metadata.uid), may_be_patch
+        _write(
+            self._workloads,
+            _Workload(title, name, namespace, written.source, owners, roles, *marks, _encode(data)),
+        )
+        if not lacks_selector(found):
+            self._deployable.add(name)
+        self._exports.add_workload(title, owners)
+        self._surroundings.add_workload(title, namespace, written.source)
         self.namespaces.add(namespace)
         self.count += len(sites)
         return None
 
     def _add_pod(self, written: WrittenObject) -> ObjectFate | None:
         data, metadata = written.document.data, written.document.data.get("metadata", {})
-        has_finished = _has_finished(data) and not self._keeps_finished  # Such a pod holds no memory.
-        if has_finished or self._is_left_out(metadata.get("namespace"), metadata.get("uid")):
+        has_finished = has_none_to_run(data) and not self._keeps_finished  # Such a pod holds no memory.
+        namespace = metadata.get("namespace")
+        if has_finished or self._is_left_out(namespace, f"Pod {namespace}/{metadata.get('name')}", data):
             return "left_out"
         if why := written.obstacle():
             return self._pass_over(written, why)
@@ -292,24 +349,28 @@ class Inventory:
         listed = ListedPod(pod, chose_its_node(data), status.phase, created, statuses)
         _write(
             self._pods,
-            _Pod(listed, "", b"") if is_stored(data) else _Pod(listed, written.origin, _encode(data)),
+            _Pod(listed, Source(), b"") if is_stored(data) else _Pod(listed, written.source, _encode(data)),
         )
         if pod.metadata.uid:
-            self._running_in.add(pod.metadata.namespace)
+            self._exports.add_pod(pod.metadata)
         elif written.origin:
-            self._surroundings.add_workload(_pod_title(pod), written.origin)
+            self._surroundings.add_workload(_pod_title(pod), pod.metadata.namespace, written.source)
         self.namespaces.add(pod.metadata.namespace)
         self.count += 1
         self._progress()
         return None
 
-    def _is_left_out(self, namespace: object, uid: object) -> bool:
+    def _is_left_out(self, namespace: object, title: str, data: Json) -> bool:
         """Says whether an object is in another namespace, or has been seen, as saved lists may overlap."""
         if namespace and self._place.namespace not in (None, namespace):
             return True
-        is_seen = bool(uid) and str(uid) in self._uids
-        self._uids.add(str(uid))
-        return is_seen
+        return self._exports.is_repeat(title, data)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return f"{render_path(error.problems[0].path)}: {error.problems[0].cause}"
+    return str(error)
 
 
 def _write(spool: IO[bytes], entry: object) -> None:
@@ -323,13 +384,12 @@ def _spooled(spool: IO[bytes]) -> Iterator[bytes]:
         yield spool.read(int.from_bytes(length))
 
 
-def _has_finished(data: Json) -> bool:
-    match data:
-        case {"kind": "Job", "status": {"completionTime": str()}}:
-            return True
-        case {"status": {"phase": "Succeeded" | "Failed"}}:
-            return bool(data.get("kind", "Pod") == "Pod")
-    return False
+def _has_limits(document: Document) -> bool:
+    """Says whether each container has its own memory limit, so that no LimitRange gives it one."""
+    sites = read_manifests(
+        [Document(document.data | {"kind": document.data.get("kind", "Pod")}, "")], Place()
+    ).pods
+    return all(Amounts.of(each.resources).limit for site in sites for each in site.pod.containers)
 
 
 def _as_stored(data: Json) -> Pod | None:

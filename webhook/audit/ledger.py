@@ -20,6 +20,7 @@ class AuditLedger:
     objects: ObjectCounts = field(default_factory=ObjectCounts)
     skipped: list[SkippedObject] = field(default_factory=list)
     unreadable: list[SkippedObject] = field(default_factory=list)  # those of the skipped that are files
+    templates: list[SkippedObject] = field(default_factory=list)  # those files that only lack rendering
     not_looked_at: list[NotLookedAt] = field(default_factory=list)
 
     def count(self, fate: ObjectFate) -> None:
@@ -31,10 +32,12 @@ class AuditLedger:
         """Names something that could not be read or shaped."""
         self.skipped.append(SkippedObject(_shown(title), _shown(cause)))
 
-    def skip_file(self, place: str, cause: str) -> None:
+    def skip_file(self, place: str, cause: str, *, is_template: bool = False) -> None:
         """Names a file that could not be read in full."""
         self.skip(place, cause)
         self.unreadable.append(self.skipped[-1])
+        if is_template:
+            self.templates.append(self.skipped[-1])
 
     def pass_over(
         self,

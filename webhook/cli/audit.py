@@ -1,7 +1,7 @@
 """`podshaper audit` and `recommend` report on a cluster or on saved lists. `webhook.audit` does the work."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -77,9 +77,7 @@ def _inventory_options(command: Callable[..., None]) -> Callable[..., None]:
     type=click.Choice(RISKS),
     help="Exit 1 if a JVM is at this risk or a graver one, or if something is skipped or unrendered.",
 )
-@option(
-    "--allow-unrendered", is_flag=True, help="Let --fail-on pass charts and overlays that are only named."
-)
+@option("--allow-unrendered", is_flag=True, help="Pass charts, overlays and templates that are only named.")
 @_inventory_options
 def audit(
     policy: Paths,
@@ -133,16 +131,17 @@ def audit(
         terminal.print_report(report, top)
     if is_empty:
         _fail_without_pods(found.inventory)
+    allowed = {each.object for each in found.inventory.ledger.templates if allow_unrendered}
     if fail_on:
-        _fail_on(fail_on, report, allow_unrendered=allow_unrendered)
-    _fail_on_unread_files(found.inventory)
+        _fail_on(fail_on, report, allowed, allow_unrendered=allow_unrendered)
+    _fail_on_unread_files(found.inventory, allowed)
 
 
-def _fail_on(risk: str, report: Report, *, allow_unrendered: bool) -> None:
+def _fail_on(risk: str, report: Report, allowed: Collection[str], *, allow_unrendered: bool) -> None:
     graver = RISKS[: [*map(str, RISKS)].index(risk) + 1]
     if count := sum(each.risk in graver for each in report.findings):
         raise Failure(f"failed: {count:,} finding{'s' * (count > 1)} at the risk {risk} or a graver one")
-    if report.skipped:
+    if any(each.object not in allowed for each in report.skipped):
         raise Failure("failed: a risk cannot be ruled out in what was skipped")
     if not allow_unrendered and (count := sum(each.unrendered for each in report.not_looked_at)):
         what = f"{count:,} unrendered item{'s' * (count > 1)}"
@@ -294,8 +293,8 @@ def _fail_without_pods(inventory: "Inventory") -> NoReturn:
     _fail_for(nothing, [*inventory.skipped, *inventory.not_looked_at])
 
 
-def _fail_on_unread_files(inventory: "Inventory") -> None:
-    if files := inventory.ledger.unreadable:
+def _fail_on_unread_files(inventory: "Inventory", allowed: Collection[str] = ()) -> None:
+    if files := [each for each in inventory.ledger.unreadable if each.object not in allowed]:
         _fail_for(f"failed: {len(files):,} file{'s' * (len(files) > 1)} could not be read in full", files)
 
 

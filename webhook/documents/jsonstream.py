@@ -44,6 +44,14 @@ def is_json(text: str) -> bool:
     return bool(_JSON_START.match(text)) and not _DOCUMENT_MARKER.search(text)
 
 
+def as_item_of(listing: dict[str, Any], item: Any) -> Any:
+    """Returns an item with the kind and version that a typed list, such as a DeploymentList, leaves out."""
+    kind = str(listing.get("kind", "")).removesuffix("List")
+    if not (kind and isinstance(item, dict)) or "kind" in item:
+        return item
+    return {key: listing[key] for key in ("apiVersion",) if key in listing} | {"kind": kind} | item
+
+
 def parse_json(text: str, duplicates: list[Problem]) -> list[Node]:
     """Returns a tree for each value at the top level. Duplicate keys are noted in `duplicates`."""
     return list(_TreeBuilder(text, duplicates).documents())
@@ -119,7 +127,7 @@ class JsonStream:
             event, value = next(self._events)
             if key == "items" and event == "start_array" and str(whole.get("kind", "List")).endswith("List"):
                 is_list = True
-                yield from self._elements()
+                yield from (as_item_of(whole, each) for each in self._elements())
             else:
                 whole[key] = self._whole(event, value)
         if not is_list:

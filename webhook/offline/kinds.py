@@ -3,6 +3,7 @@
 A kind that these tables do not know may lead to pods, and is said to.
 """
 
+import re
 import shlex
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from typing import NamedTuple
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import STDIN
 from webhook.kube import paths
-from webhook.offline.objects import POD_HOLDERS, ManifestObject, texts_in
+from webhook.offline.objects import POD_HOLDERS, ManifestObject, holds_pods, texts_in
+from webhook.offline.signs import shows_pod_spec
 from webhook.offline.templates import shell_word
 
 # A line has an API group, with those below it, and the kinds there that lead to no pod. `*` is all of them.
@@ -91,6 +93,7 @@ _JVM_OPERATORS = {
     "k8ssandra.io": "K8ssandra",
     "solr.apache.org": "the Solr operator",
 }
+_PATCH_NAME = re.compile(r"(?:^|/)patches/[^/]*$|(?:^|[-_./])patch(?:es)?[-_.][^/]*$")
 _IMAGE_TRIGGERS = "image.openshift.io/triggers"
 
 
@@ -100,6 +103,25 @@ class UnseenPods(NamedTuple):
     cause: str
     is_unrendered: bool = False  # Manifests would show them, once something has rendered those.
     command: str = ""  # what does that
+
+
+PATCH = UnseenPods("it has no selector, and so seems to be a patch; render what it patches", True)
+EMBEDDED = UnseenPods("it holds a pod spec, of which some other program may make pods")
+
+
+def lacks_selector(found: ManifestObject) -> bool:
+    """Says whether a workload lacks the selector that it needs, as patches and hasty examples do."""
+    return found.group == "apps" and "selector" not in found.data.get("spec", {})
+
+
+def is_named_as_patch(file: str) -> bool:
+    return bool(_PATCH_NAME.search(file))
+
+
+def embeds_pods(found: ManifestObject) -> bool:
+    """Says whether an object has a pod spec anywhere in its body, as data or as text."""
+    body = {key: value for key, value in found.data.items() if key not in ("metadata", "status")}
+    return holds_pods(body) or any(shows_pod_spec(text) for _, text in texts_in(body))
 
 
 def unrendered_pods(found: ManifestObject, file: Path) -> UnseenPods | None:

@@ -39,6 +39,12 @@ class Kustomization:
     files: list[Path] = field(default_factory=list)  # every file that it names, such as its patches
     parts: list["Kustomization"] = field(default_factory=list)  # its bases and components
 
+    @property
+    def reaches_out(self) -> bool:
+        """Says whether it names a file outside its own folder, which kustomize refuses unless told not to."""
+        folder = real_path(self.path.parent)
+        return not all(each.is_relative_to(folder) for each in self.files)
+
 
 class Use(NamedTuple):
     """A kustomization as an overlay takes it in, with the namespace that its objects end up in."""

@@ -33,6 +33,7 @@ _NEEDED_FACTS = [name for name, kind in FACT_KINDS.items() if not kind.is_option
 _KINDS = {kind.lower(): kind for kind in (*POD_HOLDERS, *_NEEDED_FACTS, "List", "AdmissionReview")}
 _KEYS = {key.lower(): key for key in ("apiVersion", "kind", "metadata", "spec", "items")}
 _KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
+_SETTINGS = [(key,) for key in ("configMap", "configMapRef", "configMapKeyRef", "secretRef", "secretKeyRef")]
 _TEXT_MAPS = ("labels", "annotations", "nodeSelector")
 
 
@@ -89,9 +90,9 @@ class ManifestObject:
         """Says why an object that leads to pods is passed over, and returns None for any other."""
         if self._borrows_template():
             return "its pods are those of the Deployment in its workloadRef, which counts by its own replicas"
-        if self.kind == "Template" and _holds_pods(self.data.get("objects")):
+        if self.kind == "Template" and holds_pods(self.data.get("objects")):
             return "it is an OpenShift Template, which `oc process` renders"
-        if _holds_pods(self.data.get("spec")) or _holds_pods(self.data.get("template")):
+        if holds_pods(self.data.get("spec")) or holds_pods(self.data.get("template")):
             return "it holds a pod template, but podshaper does not know its kind"
         if self.kind in ("SparkApplication", "SparkCluster", "FlinkCluster"):
             return f"podshaper does not know the pods that {self.group or 'its operator'} makes"
@@ -104,13 +105,14 @@ class ManifestObject:
         return False
 
 
-def _holds_pods(value: Any) -> bool:
+def holds_pods(value: Any) -> bool:
+    """Says whether a value has a list of containers, at any depth."""
     if isinstance(value, dict):
         containers = value.get("containers")
         if isinstance(containers, list) and any(isinstance(each, dict) for each in containers):
             return True
         value = list(value.values())
-    return isinstance(value, list) and any(map(_holds_pods, value))
+    return isinstance(value, list) and any(map(holds_pods, value))
 
 
 def texts_in(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
@@ -120,6 +122,12 @@ def texts_in(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]
     elif isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from texts_in(item, (*path, step))
+
+
+def settings_named_in(data: Json) -> list[str]:
+    """Returns the names of the ConfigMaps and Secrets that an object's pods may take settings from."""
+    texts = texts_in(data.get("spec"))
+    return [text for path, text in texts if path[-1:] == ("name",) and path[-2:-1] in _SETTINGS]
 
 
 def find_objects(document: Document) -> Iterator[ManifestObject]:

@@ -10,16 +10,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from webhook.documents.errors import FieldPath
 from webhook.documents.files import STDIN, Document
 from webhook.documents.yamltree import MAX_BYTES
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json, View
-from webhook.offline.objects import texts_in
+from webhook.offline.objects import settings_named_in, texts_in
 
 _PLACEHOLDER = re.compile(r"\$\{\{?(?P<name>\w{1,200})[^{}]{0,200}\}\}?|\{\{[^{}]{1,200}\}\}")
 _PARAMETER = re.compile(r"\$\{\{(\w+)\}\}|\$\{(\w+)\}")
 _HEAP_FLAG = re.compile(r"(?:-Xmx|HeapSize=|RAMPercentage=|RAMFraction=)[0-9]{0,20}$")
 _HEAP_VARIABLE = re.compile(r"(?:JAVA|JVM|CATALINA)_\w{0,40}(?:OPTS|OPTIONS|MEM)|HEAP")
+_OPTION_START = re.compile(r"""(?:^|[\s"'])(?:-X{0,2}:?)?$""")
+_JAVA = re.compile(r"\bjava\b|-Xm[sx]|-jar\b")
 _COUNTS = ("replicas", "parallelism", "completions", "instances", "maxSurge", "maxUnavailable")
 
 
@@ -41,6 +44,15 @@ _LANGUAGES = (
         r"(?m)^(releases|helmfiles):",
         "helmfile -f {} template",
     ),
+    Language(
+        "a helmfile",
+        "*.yaml *.yml *.gotmpl",
+        r"(?ms)\A(?=.*^releases:)(?!.*^kind:).*\bchart:",
+        "helmfile -f {} template",
+    ),
+    Language("a bundle of Fleet's", "fleet.y*ml", r"(?m)^(helm|kustomize|targetCustomizations):"),
+    Language("Skaffold's settings", "*.yaml *.yml", r"(?m)^apiVersion: *skaffold/", "skaffold render -f {}"),
+    Language("a packaged Helm chart", "*.tgz", r"/Chart\.yaml\0", "helm template {}"),
     Language(
         "a ytt template", "*.yaml *.yml", r"(?m)^ *#@ ?(load\(|if |for |def |overlay/)|: #@ ", "ytt -f {}"
     ),
@@ -78,19 +90,40 @@ def unfilled(data: Json, parameters: Collection[str] = ()) -> Iterator[str]:
     A container's shell fills in `${NAME}` too, so those in a script or of a declared variable are passed
     over, unless they are among a Template's `parameters`.
     """
-    texts = dict(texts_in(data.get("spec")))
+    texts = dict(texts_in({key: data.get(key) for key in ("spec", "data", "stringData")}))
     declared = {text for path, text in texts.items() if path[-3:-2] == ("env",) and path[-1] == "name"}
+    javas = {path[:-2] for path, text in texts.items() if _is_argument(path) and _JAVA.search(text)}
     for path, text in texts.items():
-        key, is_variable = str(path[-1:] and path[-1]), path[-3:-2] == ("env",)
-        is_size = key.lower().endswith("memory") or key in _COUNTS
+        if path[0] == "spec":
+            variable = texts.get((*path[:-1], "name"), "") if path[-3:-2] == ("env",) else ""
+        else:  # A key with a dot is a file's name.
+            variable = "" if "." in str(path[-1]) else str(path[-1])
+        is_options = _HEAP_VARIABLE.search(variable)
         for found in _PLACEHOLDER.finditer(text):
             name, before = found["name"], text[max(0, found.start() - 40) : found.start()]
-            is_heap = _HEAP_FLAG.search(before) or (
-                is_variable and not before and _HEAP_VARIABLE.search(texts.get((*path[:-1], "name"), ""))
-            )
-            is_shells = name and (name in declared or not (is_variable or text.startswith("-")))
-            if is_size or (is_heap and (name in parameters or not is_shells)):
+            if name in parameters:
+                is_javas = is_options or (_is_argument(path) and path[:-2] in javas)
+                is_heap = _HEAP_FLAG.search(before) or (is_javas and _OPTION_START.search(before))
+            elif name and (name in declared or not (variable or text.startswith("-"))):
+                is_heap = None
+            else:
+                is_heap = _HEAP_FLAG.search(before) or (None if before else is_options)
+            if is_heap or (path[0] == "spec" and _is_size(str(path[-1]))):
                 yield found[0]
+
+
+def _is_size(key: str) -> bool:
+    return key.lower().endswith("memory") or key in _COUNTS
+
+
+def _is_argument(path: FieldPath) -> bool:
+    return path[-2:-1] in (("command",), ("args",))
+
+
+def substitution(data: Json) -> str:
+    """Returns the program that fills in an object's variables. Only Flux's knows `${NAME:=default}`."""
+    has_default = any(re.search(r"\$\{\w{1,200}:?[-=]", text) for _, text in texts_in(data))
+    return "flux envsubst" if has_default else "envsubst"
 
 
 def is_openshift_template(data: object) -> bool:
@@ -114,7 +147,10 @@ class _TemplateView(View, frozen=True):
 
 
 class OpenShiftTemplate:
-    """A Template's objects as `oc process` would give them. A parameter with no value stays as written."""
+    """A Template's objects as `oc process` would give them.
+
+    A parameter with no value stays as written if it must be given, or stands where nothing can be empty.
+    """
 
     def __init__(self, document: Document) -> None:
         """Raises a ValueError or a msgspec.ValidationError if the Template cannot be read."""
@@ -131,6 +167,21 @@ class OpenShiftTemplate:
             document.part(("objects", index), self._filled(each))
             for index, each in enumerate(view.objects or ())
         ]
+        self._blanks_by_name = {
+            name: list(unfilled(each.data, self.missing))
+            for each in self.objects
+            if (name := _settings_name(each.data))
+        }
+
+    def blanks(self, data: Json) -> list[str]:
+        """Returns what an object's memory, heap or count lacks, also by way of the Template's ConfigMaps."""
+        used = (self._blanks_by_name.get(name, ())[:1] for name in settings_named_in(data))
+        return [*unfilled(data, self.missing), *(blank for each in used for blank in each)]
+
+    def left_in(self, data: Any) -> list[str]:
+        """Returns each parameter that is still without a value anywhere in an object."""
+        found = (each for _, text in texts_in(data) for each in _PARAMETER.finditer(text))
+        return [each[0] for each in found if (each[1] or each[2]) in self.missing]
 
     def command(self, file: Path, placeholders: Collection[str]) -> str:
         """Returns what renders the Template's file, with a blank for each parameter that must be given."""
@@ -145,26 +196,35 @@ class OpenShiftTemplate:
             return [self._filled(item) for item in value]
         if not isinstance(value, str):
             return value
-        whole, text = _PARAMETER.fullmatch(value), self._text(value)
-        if whole and key == "value" and (whole[1] or whole[2]) in self._optional:
-            return ""  # A variable may well be empty, which a size cannot be.
-        if whole and whole[1]:
+        whole = _PARAMETER.fullmatch(value)
+        is_typed = bool(whole and whole[1] and key != "value")
+        text = self._text(value, may_be_empty=not (is_typed or _is_size(key)))
+        if is_typed or (whole and key in _COUNTS):
             try:
                 return json.loads(text)
             except ValueError:
                 return text
         return text
 
-    def _text(self, text: str) -> str:
-        return _PARAMETER.sub(self._value, text)
+    def _text(self, text: str, *, may_be_empty: bool = False) -> str:
+        return _PARAMETER.sub(lambda each: self._value(each, may_be_empty=may_be_empty), text)
 
-    def _value(self, reference: re.Match[str]) -> str:
-        name = reference[1] or reference[2]
+    def _value(self, reference: re.Match[str], *, may_be_empty: bool) -> str:
+        name, start = reference[1] or reference[2], reference.start()
+        if may_be_empty and name in self._optional:
+            return reference[0] if _HEAP_FLAG.search(reference.string[max(0, start - 40) : start]) else ""
         value = self._values.get(name, reference[0])
         self._room -= len(value)
         if self._room < 0:
             raise ValueError(f"parameters such as {quoted(name)} expand to over {MAX_BYTES >> 20} MiB")
         return value
+
+
+def _settings_name(data: Any) -> str:
+    match data:
+        case {"kind": "ConfigMap" | "Secret", "metadata": {"name": str(name)}}:
+            return name
+    return ""
 
 
 def _as_text(value: object) -> str:
