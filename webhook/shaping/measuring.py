@@ -36,8 +36,8 @@ _CRASH_SECONDS = 30
 _LEAST_USE = 16 * MIB  # A container that uses less is not running its JVM.
 _MOST_USE = 1 << 42
 _OVER_LIMIT = 1.05  # A cgroup's figures are not all read at one instant, so they may pass its limit a little.
-_FULL = 0.99
-_UNEXPLAINED = 0.1
+_FULL = 0.99  # A concurrent collector starts early, so a heap gets this full only if it falls behind.
+_UNEXPLAINED = 0.1  # A smaller share of RSS may be unexplained just because series are sampled apart.
 _CEASELESS = 0.8  # A concurrent collector that runs for this share of the time is not keeping up.
 # No cut is made that would take pauses, or concurrent cycles, past these shares of the time.
 _MOST_GC, _MOST_CYCLES = HEAVY_GC / 2, 2 / 3

@@ -24,7 +24,7 @@ CROWDED = 0.75  # A heap is raised beyond its owner's once a collection leaves t
 
 _TOUCHED = 0.9  # RSS cannot show how much of a full heap was touched. We take it to be this much.
 _MOST_HEAP_IN_MARGIN = 4096  # A heap cannot grow past its maximum, so a large one needs no margin of its own.
-_MORE = 1.1
+_MORE = 1.1  # Use that is higher by less than this is taken to be the same load.
 _SMALLEST_CUT = 0.1
 _SMALLEST_RAISE = 0.02
 _SMALLEST_SHARED = 512  # In a smaller limit, HotSpot goes by other percentages.
