@@ -348,6 +348,14 @@ def test_a_server_that_refuses_a_regex_on_names_serves(prometheus):
         assert sizes(row_of(f"http://127.0.0.1:{port}", jvm("idle")))[0] == 805
 
 
+def test_a_gateway_that_answers_only_for_one_namespace_serves(prometheus):
+    def refuse(text, answer):
+        return (answer, 200) if f'namespace="{NAMESPACE}"' in text else ("forbidden", 403)
+
+    with in_front_of(prometheus, refuse) as port:
+        assert sizes(row_of(f"http://127.0.0.1:{port}", jvm("idle")))[0] == 805
+
+
 @pytest.mark.parametrize("route", ["/query_range", "/query?", "/label/pod"])
 @pytest.mark.parametrize(
     ("mark", "words"),

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from webhook.audit.inventory import Inventory, ListedPod
 from webhook.audit.report import SkippedObject
-from webhook.cluster.evidence import EvidenceRefused, PartialAnswer
+from webhook.cluster.evidence import EvidenceError, EvidenceRefused, PartialAnswer
 from webhook.cluster.evidence.history import WorkloadPast, read_history
 from webhook.cluster.evidence.prometheus import Prometheus
 from webhook.jvm import Jvm
@@ -25,7 +25,7 @@ from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
 from webhook.kube.podnames import NameForm
 from webhook.kube.quantity import MIB
-from webhook.kube.sizes import Evidence, Hold, MemorySize, Peaks, merge_peaks
+from webhook.kube.sizes import Evidence, Hold, MemorySize, NamespaceSizes, Peaks, merge_peaks
 from webhook.offline.executors import executors_of
 from webhook.offline.jvms import JvmSurvey
 from webhook.policy import Policy
@@ -253,11 +253,9 @@ def _kept_since(prometheus: Prometheus, pasts: list[WorkloadPast], now: int) -> 
     first = min((each.start for past in pasts for each in past.peaks if each.has_figures), default=0)
     since, period = min(((each.since, each.newest.terms.period) for each in pasts), default=(now, 1))
     starts = range(since - since % period + period, first, period)
-    with suppress(EvidenceRefused):
-        if empty := bisect_left(
-            starts, True, key=lambda each: prometheus.has_figures(each, each + period - 1)
-        ):
-            return starts[empty - 1] + period
+    with suppress(EvidenceError):  # A tenant's gateway may refuse a question about all namespaces.
+        empty = bisect_left(starts, True, key=lambda each: prometheus.has_figures(each, each + period - 1))
+        return empty and starts[empty - 1] + period
     return 0
 
 
@@ -278,18 +276,11 @@ def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advic
     container = past.newest
     terms, start = container.terms, _starting_size(container)
     if container.name in facts.oom_records(namespace, container.workload):  # The webhook would not lower it.
-        past.peaks = merge_peaks(
-            (*past.peaks, Peaks(now - now % terms.period, container.heap, hold=Hold.KILLED))
-        )
-    sizes = facts.measured(namespace)
-    stored = (
-        next((each for each in sizes.sizes(container.workload) if each.key == container.key), None)
-        if sizes
-        else None
-    )
-    if (
-        stored and stored.evidence.spark_heap
-    ):  # The controller has figures from Spark, which Prometheus lacks.
+        killed = Peaks(now - now % terms.period, container.heap, hold=Hold.KILLED)
+        past.peaks = merge_peaks((*past.peaks, killed))
+    sizes = (facts.measured(namespace) or NamespaceSizes()).sizes(container.workload)
+    stored = next((each for each in sizes if each.key == container.key), None)
+    if stored and stored.evidence.spark_heap:  # The controller has Spark's figures, which Prometheus lacks.
         return Advice(stored.target or terms.base, stored.evidence)
     if terms.base.heap and terms.least_heap in (0, terms.base.heap):
         terms = replace(terms, least_heap=min(least_heap_of(terms.jvm), terms.base.heap))
