@@ -63,7 +63,7 @@ def zgc(name, used, counts_causes):
 
 def with_rss(name, rss, committed):
     """Yields an idle heap's series, but for the times at which `committed` gives None."""
-    yield from container_use(NAMESPACE, name, [(at, rss(at)) for at in TIMES[::3]])
+    yield from container_use(NAMESPACE, name, [(at, rss(at)) for at in TIMES])
     times = [at for at in TIMES if committed(at)]
     yield gauge("jvm_memory_committed_bytes", name, committed, times, area="heap")
     yield gauge("jvm_memory_used_bytes", name, [210, 490], times, area="heap")

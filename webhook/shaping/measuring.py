@@ -58,7 +58,7 @@ class Figures(Struct, gc=False):
     has_spilled: bool = False
     used: float = 0  # of the heap
     old: float = 0  # what was in use of its old generation
-    beside: float = 0  # RSS less the heap that was committed at that time
+    beside: float = 0  # RSS less the heap that was committed at that time; above zero if it is known
     trough: float = 0  # the least of its heap that was in use during an hour
     brief_trough: float = 0  # the same for ten minutes
     zgc: float = 0  # above zero if its collector is ZGC
@@ -75,7 +75,7 @@ class Figures(Struct, gc=False):
     def unexplained(self) -> float:
         """Returns the RSS that came while the JVM gave no figures, and so may have been heap."""
         size = self.rss - self.committed - self.beside
-        return size if self.committed and not self.zgc and size > _UNEXPLAINED * self.rss else 0
+        return size if self.beside and not self.zgc and size > _UNEXPLAINED * self.rss else 0
 
     @property
     def has_stalled(self) -> bool:

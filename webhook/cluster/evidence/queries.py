@@ -14,7 +14,7 @@ FIGURE = "figure"  # the label that says which field of `Figures` a result is fo
 MOST_PODS = 100
 LONGEST_QUERY = 16_000  # VictoriaMetrics refuses over 16,384 bytes.
 
-_LONGEST_NAMES = 4000  # An expression has up to three selectors, and each repeats the pods' names.
+_LONGEST_NAMES = 3200  # An expression has up to four selectors, and each repeats the pods' names.
 _REGEX_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$]")
 _POOL = "id, pool, jvm_memory_pool_name"
 _COLLECTION = "action, cause, jvm_gc_action, jvm_gc_cause"
@@ -119,10 +119,8 @@ class _Expressions:
             yield "used", self._highest(self._heap("last", name, step))
             yield "trough", self._trough(name, min(_TROUGH_SECONDS, 2 * period))
             yield "brief_trough", self._trough(name, min(_BRIEF_TROUGH_SECONDS, period))
-        rss = self._over("max", CONTAINER_SERIES["rss"], _CONTAINERS, step)
         for name in _COMMITTED:
-            heap = f"max by (pod) ({self._heap('max', name, 2 * step)})"
-            yield "beside", self._highest(f"{rss} - on (pod) group_left () {heap} > 0")
+            yield "beside", self._beside(name)
         for figure, name, collectors in _SHARES:
             # Pauses add up, but the cycles of two generations overlap.
             summed = f"{_COLLECTION}, {_COLLECTOR}" if figure == "gc_share" else _COLLECTION
@@ -155,6 +153,16 @@ class _Expressions:
         """
         low, earlier = self._heap("min", name, span), self._heap("max", name, self._step, span)
         return self._highest(f"{low} <= {earlier} and {self._heap('count', name, self._step)}")
+
+    def _beside(self, name: str) -> str:
+        """Returns the most RSS beyond the committed heap, where that was reported just before and after."""
+        step = self._step
+        rss = self._over("max", CONTAINER_SERIES["rss"], _CONTAINERS, step, step)
+        before, after = (self._over("count", name, _HEAP, step, offset) for offset in (2 * step, 0))
+        heap = (
+            f"max by (pod) ({self._heap('max', name, 3 * step)} and on (pod) {before} and on (pod) {after})"
+        )
+        return self._highest(f"clamp_min({rss} - on (pod) group_left () {heap}, 1)")
 
     def _heap(self, function: str, name: str, seconds: int, offset: int = 0) -> str:
         return f"sum without ({_POOL}) ({self._over(function, name, _HEAP, seconds, offset)})"
