@@ -7,6 +7,7 @@ its Namespaces after its pods, and a cluster's pages are all read before the lis
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Self
 
@@ -221,10 +222,12 @@ class Inventory:
         """Returns the facts that bind a workload, and names those that may."""
         if not source.origin:
             return facts
-        for fact, where in self._surroundings.doubts(namespace, source, settings_named_in(document.data)):
-            if (fact.kind, fact.key) in self._doubted or (fact.kind is LimitRange and _has_limits(document)):
+        has_limits = cache(lambda: _has_limits(document))
+        for version in self._surroundings.doubts(namespace, source, settings_named_in(document.data)):
+            fact, where = version
+            if version.name in self._doubted or (fact.kind is LimitRange and has_limits()):
                 continue
-            self._doubted.add((fact.kind, fact.key))
+            self._doubted.add(version.name)
             self.ledger.pass_over(
                 f"{fact.kind.resource.kind} {namespace}/{fact.key.name} in {where.origin}",
                 f"the paths do not show whether it binds workloads such as {title} in {source.origin}, "

@@ -41,6 +41,10 @@ class Version(NamedTuple):
     fact: Fact
     source: Source
 
+    @property
+    def name(self) -> _Name:
+        return self.fact.kind, self.fact.key
+
 
 class _Candidates:
     """The versions of one fact that have equal claims by their marks."""
@@ -74,7 +78,7 @@ class _NamespaceFiles:
 
     def __init__(self, versions: Collection[Version], namesakes: Collection[set[Source]]) -> None:
         workloads = set[Source]().union(*namesakes)
-        self.names = {_name(each) for each in versions}
+        self.names = {each.name for each in versions}
         self._marks = marks_of(
             {each.parts for each in (*workloads, *(version.source for version in versions))},
             [{each.parts for each in group} for group in namesakes],
@@ -85,7 +89,7 @@ class _NamespaceFiles:
         for each in versions:
             self._by_marks[self._marks[each.source.parts]].append(each)
             if each.source.overlay in self._own:
-                self._own[each.source.overlay][_name(each)] = each
+                self._own[each.source.overlay][each.name] = each
         self._sets = MarkSets(self._by_marks)
         deployed = MarkSets({self._marks[each.parts] for each in workloads})
         self._unused = dict.fromkeys(
@@ -125,7 +129,7 @@ class _NamespaceFiles:
         for each in within:
             for version in self._by_marks[each]:
                 if version.source.overlay not in self._own:
-                    best[_name(version)][len(each)].append(version)
+                    best[version.name][len(each)].append(version)
         found = _Environment({}, {}, defaultdict(dict))
         for name, by_count in best.items():
             if (candidates := _Candidates(by_count[max(by_count)])).is_single:
@@ -136,7 +140,7 @@ class _NamespaceFiles:
         unused = (each for each in self._unused if each & STAGES <= marks)
         for each in (*within, *self._sets.around(marks), *unused):
             for version in self._by_marks[each]:
-                settled = found.settled.get(_name(version))
+                settled = found.settled.get(version.name)
                 # An unused version may be meant to take the place of a more general one.
                 may_replace = (
                     settled and each in self._unused and each > marks and settled.fact != version.fact
@@ -158,7 +162,8 @@ class Surroundings:
 
     def add_fact(self, fact: Fact, source: Source) -> None:
         namespace = fact.key.name if fact.kind is Namespace else fact.key.namespace
-        self._versions[namespace][(fact.kind, fact.key), source] = Version(fact, source)
+        version = Version(fact, source)
+        self._versions[namespace][version.name, source] = version
 
     def add_workload(self, title: str, namespace: str, source: Source) -> None:
         self._namesakes[namespace][title].add(source)
@@ -179,10 +184,6 @@ class Surroundings:
 
     def _arrange(self, namespace: str) -> _NamespaceFiles:
         return _NamespaceFiles(self._versions[namespace].values(), self._namesakes[namespace].values())
-
-
-def _name(version: Version) -> _Name:
-    return version.fact.kind, version.fact.key
 
 
 def _changed(facts: Facts, values: dict[_Name, Any]) -> Facts:

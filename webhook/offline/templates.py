@@ -100,7 +100,7 @@ def unfilled(data: Json, parameters: Collection[str] = ()) -> Iterator[str]:
             variable = "" if "." in str(path[-1]) else str(path[-1])
         is_options = _HEAP_VARIABLE.search(variable)
         for found in _PLACEHOLDER.finditer(text):
-            name, before = found["name"], text[max(0, found.start() - 40) : found.start()]
+            name, before = found["name"], _text_before(found)
             if name in parameters:
                 is_javas = is_options or (_is_argument(path) and path[:-2] in javas)
                 is_heap = _HEAP_FLAG.search(before) or (is_javas and _OPTION_START.search(before))
@@ -110,6 +110,11 @@ def unfilled(data: Json, parameters: Collection[str] = ()) -> Iterator[str]:
                 is_heap = _HEAP_FLAG.search(before) or (None if before else is_options)
             if is_heap or (path[0] == "spec" and _is_size(str(path[-1]))):
                 yield found[0]
+
+
+def _text_before(found: re.Match[str]) -> str:
+    """Returns enough of what precedes a placeholder to hold any flag of the heap."""
+    return found.string[max(0, found.start() - 40) : found.start()]
 
 
 def _is_size(key: str) -> bool:
@@ -210,9 +215,9 @@ class OpenShiftTemplate:
         return _PARAMETER.sub(lambda each: self._value(each, may_be_empty=may_be_empty), text)
 
     def _value(self, reference: re.Match[str], *, may_be_empty: bool) -> str:
-        name, start = reference[1] or reference[2], reference.start()
+        name = reference[1] or reference[2]
         if may_be_empty and name in self._optional:
-            return reference[0] if _HEAP_FLAG.search(reference.string[max(0, start - 40) : start]) else ""
+            return reference[0] if _HEAP_FLAG.search(_text_before(reference)) else ""
         value = self._values.get(name, reference[0])
         self._room -= len(value)
         if self._room < 0:
