@@ -1,6 +1,6 @@
 """Which of a checkout's facts bind which of its workloads, and which exported objects count."""
 
-import time
+import cProfile
 
 import pytest
 
@@ -75,15 +75,17 @@ def test_a_fact_that_may_or_may_not_bind_is_named_and_passes_no_gate(checkout, n
 
 
 def test_many_overlays_cost_no_more_each(checkout):
-    def seconds(count):
+    def calls(count):
         base = [settings("4g"), RANGED, *(SOURCED | {"metadata": {"name": f"w{n}"}} for n in range(3))]
         checkout({"kustomization.yaml": {"resources": ["a.yaml"]}, "a.yaml": base}, f"{count}/base")
         checkout({f"{count}/s{n}/kustomization.yaml": "resources: [../base]" for n in range(count)})
-        start = time.process_time()
-        assert len(report_of(count)["findings"]) == 3 * count
-        return time.process_time() - start
+        with cProfile.Profile() as profile:
+            assert len(report_of(count)["findings"]) == 3 * count
+        return sum(each.callcount for each in profile.getstats())
 
-    assert seconds(320) < 20 * seconds(40)
+    calls(1)  # The first report also loads the catalogue.
+    few, some, many = calls(10), calls(20), calls(160)
+    assert (many - some) / 140 < 1.003 * (some - few) / 10
 
 
 def test_a_stray_pod_does_not_stand_for_an_exported_workload(checkout):
