@@ -79,3 +79,10 @@ def test_unquoted_labels_and_selectors_are_kept_as_typed():
 def test_json_text_is_read_as_the_api_server_reads_it(text, read):
     given = json.dumps(pod(container(heap="1g"), annotations={"note": text})).replace("\\u0085", "\x85")
     assert json_of("mutate", "-", input=given)["metadata"]["annotations"]["note"] == read
+
+
+@pytest.mark.parametrize(("version", "limits"), [("batch/v1", 1), ("batch.volcano.sh/v1alpha1", 0)])
+def test_a_typed_lists_items_have_its_kind_and_its_group(version, limits):
+    job = {"metadata": {"name": "load"}, "spec": {"template": pod(container(heap="1g"))}}
+    listed = json.dumps({"apiVersion": version, "kind": "JobList", "items": [job]})
+    assert run("mutate", "-", input=listed).stdout.count("limits") == limits

@@ -276,8 +276,7 @@ class Inventory:
         )
         if data.get("kind", "Pod" * is_bare) == "Pod":
             return self._add_pod(written)
-        if (found := next(find_objects(written.document), None)) is None:
-            return "no_pods"  # It is an empty list.
+        (found,) = find_objects(written.document)
         if not (fact := found.data if found.is_fact else autoscaler_made_for(found.data)):
             if may_lead_to_pods(found):
                 return self._add_workload(found, written)

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from webhook.audit.surroundings import Source
-from webhook.documents.errors import FieldPath
 from webhook.documents.files import STDIN, Document
-from webhook.documents.jsonstream import as_item_of
 from webhook.kube import paths
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json
 from webhook.offline.kinds import UnseenPods
+from webhook.offline.objects import items_of
 from webhook.offline.stored import is_stored
 from webhook.offline.templates import (
     OpenShiftTemplate,
@@ -92,20 +91,16 @@ class WrittenObject(NamedTuple):
 
 def objects_in(document: Document, *, is_expected: bool) -> Iterator[Document]:
     """Yields what is meant as an object, also in lists. Where one `is_expected`, so is any stray value."""
-    at: FieldPath = ()
-    match document.data:
-        case list(items):
-            pass
-        case {"items": list(items)} if str(document.data.get("kind", "List")).endswith("List"):
-            document.refuse_run_together()
-            at, is_expected = ("items",), is_expected or "kind" in document.data
-            items = [as_item_of(document.data, each) for each in items]
-        case data:
-            if _looks_like_object(data) if isinstance(data, dict) else is_expected:
-                yield document
-            return
-    for index, item in enumerate(items):
-        yield from objects_in(document.part((*at, index), item), is_expected=is_expected)
+    data = document.data
+    if (items := items_of(data)) is None:
+        if _looks_like_object(data) if isinstance(data, dict) else is_expected:
+            yield document
+        return
+    if isinstance(data, dict):
+        document.refuse_run_together()
+        is_expected = is_expected or "kind" in data
+    for at, item in items:
+        yield from objects_in(document.part(at, item), is_expected=is_expected)
 
 
 def _looks_like_object(data: Json) -> bool:

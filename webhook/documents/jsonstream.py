@@ -47,9 +47,9 @@ def is_json(text: str) -> bool:
 def as_item_of(listing: dict[str, Any], item: Any) -> Any:
     """Returns an item with the kind and version that a typed list, such as a DeploymentList, leaves out."""
     kind = str(listing.get("kind", "")).removesuffix("List")
-    if not (kind and isinstance(item, dict)) or "kind" in item:
+    if not (kind and isinstance(item, dict)) or item.get("kind"):
         return item
-    return {key: listing[key] for key in ("apiVersion",) if key in listing} | {"kind": kind} | item
+    return {key: listing[key] for key in ("apiVersion",) if key in listing} | item | {"kind": kind}
 
 
 def parse_json(text: str, duplicates: list[Problem]) -> list[Node]:

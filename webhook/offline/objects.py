@@ -7,6 +7,7 @@ from typing import Any
 
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import Document, InputError
+from webhook.documents.jsonstream import as_item_of
 from webhook.kube import paths
 from webhook.kube.facts import FACT_KINDS
 from webhook.kube.names import quoted
@@ -151,34 +152,41 @@ def _open_review(document: Document) -> str:
     return ""
 
 
-def _walk(document: Document, data: Any, path: FieldPath, kind: str = "") -> Iterator[tuple[FieldPath, Json]]:
-    """Yields each object with its path.
+def items_of(data: Any) -> list[tuple[FieldPath, Any]] | None:
+    """Returns the items of an array or a List, each with its path there, and None for any other value."""
+    match data:
+        case list(items):
+            return [((index,), each) for index, each in enumerate(items)]
+        case {"items": list() | None as items} if str(data.get("kind", "List")).endswith("List"):
+            return [(("items", index), as_item_of(data, each)) for index, each in enumerate(items or ())]
+    return None
 
-    `kind` is that of a typed list's items, which the API server leaves out of each.
-    """
-    if isinstance(data, list):
-        for index, item in enumerate(data):
-            yield from _walk(document, item, (*path, index), kind)
+
+def _walk(document: Document, data: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
+    """Yields each object with its path."""
+    if isinstance(data, dict):
+        document.refuse_run_together(path)
+        _check_kind(document, data, path)
+    if (items := items_of(data)) is not None:
+        for at, item in items:
+            yield from _walk(document, item, (*path, *at))
         return
     if not isinstance(data, dict):
         raise document.error(path, "expected a Kubernetes object")
-    document.refuse_run_together(path)
-    kind = _kind(document, data, path, kind)
-    if kind.endswith("List") and "items" in data:
-        yield from _walk(document, data["items"] or [], (*path, "items"), kind.removesuffix("List"))
-        return
-    found = {"metadata": {}} | _without_nulls(data) | {"kind": kind}
+    if data["kind"].endswith("List") and "items" in data:
+        raise document.error((*path, "items"), "expected a list")
+    found = {"metadata": {}} | _without_nulls(data)
     if not isinstance(found["metadata"], dict):
         raise document.error((*path, "metadata"), "expected a mapping")
     yield path, found
 
 
-def _kind(document: Document, data: Json, path: FieldPath, implied: str) -> str:
-    """Returns an object's kind. It refuses a slip of case, which would leave the object unshaped."""
+def _check_kind(document: Document, data: Json, path: FieldPath) -> None:
+    """Refuses an object with no kind, or with a slip of case that would leave it unshaped."""
     for key in data:
         if (expected := _KEYS.get(key.lower(), key)) != key:
             raise document.error((*path, key), f"unknown key; did you mean {expected!r}?")
-    kind = data.get("kind") or implied
+    kind = data.get("kind")
     if not (kind and isinstance(kind, str)):
         raise document.error((*path, "kind"), "is required in a Kubernetes object")
     if (expected := _KINDS.get(kind.strip().lower(), kind)) != kind:
@@ -187,7 +195,6 @@ def _kind(document: Document, data: Json, path: FieldPath, implied: str) -> str:
         raise document.error(
             (*path, "kind"), f"{quoted(kind)} is not a kind: it takes ASCII letters and digits"
         )
-    return kind
 
 
 def _without_nulls(value: Any, key: str = "") -> Any:
