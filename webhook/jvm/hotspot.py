@@ -61,6 +61,7 @@ _NETTY_CAP = re.compile(r"-Dio\.netty\.maxDirectMemory=([0-9]{1,18})")  # This i
 _ADDRESS_SPACE = 1 << 47
 
 _SHORT_FORMS = {"-Xmx": "MaxHeapSize", "-Xms": "InitialHeapSize", "-Xmn": "NewSize", "-Xss": "StackSize"}
+_OPENJ9_FORMS = ("-Xmxcl", "-Xmso", "-Xmns", "-Xmnx", "-Xssi")  # These only begin as those do.
 _FLOORS = ("InitialHeapSize", "MinHeapSize", "SoftMaxHeapSize")  # None may exceed the maximum.
 _CAPS = ("MaxDirectMemorySize", "MaxMetaspaceSize", "ReservedCodeCacheSize")
 _SIZES = {*_SHORT_FORMS.values(), *_FLOORS, *_CAPS, "MaxRAM"}
@@ -147,7 +148,7 @@ class _Flags:
     def add(self, options: Iterable[str], place: OptionPlace) -> None:
         """Takes the options of one place, which beat all that were added before."""
         for option in options:
-            if name := _SHORT_FORMS.get(option[:4]):
+            if (name := _SHORT_FORMS.get(option[:4])) and not option.startswith(_OPENJ9_FORMS):
                 self._set(name, option[4:], place)
                 if name == "InitialHeapSize":
                     self._set("MinHeapSize", option[4:], place)

@@ -21,9 +21,10 @@ _FLAG = re.compile(rf"(?:-Xmx|-XX:MaxHeapSize=){_SIZE}")
 _FLOOR_NAME = r"-Xms|(?<![\w-])-ms(?=[0-9])|-XX:(?:Initial|Min|SoftMax)HeapSize="
 _FLOOR = re.compile(rf"(?:{_FLOOR_NAME}){_SIZE}")
 _YOUNG = re.compile(rf"(?:-Xmn|-XX:(?:Max)?NewSize=){_SIZE}")
-# These may put such a flag where we cannot rewrite it.
+# These may put such a flag where we cannot rewrite it. The last two are OpenJ9's, which we do not rewrite.
 _HIDDEN_FLOOR = re.compile(
     rf"(?:{_FLOOR_NAME}|-Xmn)(?![0-9]+[kmgtKMGT]?(?!\w))|(?<!\S)@|-XX:(?:VMOptionsFile|Flags)="
+    "|-Xmo|-Xsoftmx"
 )
 # Within a word, such a flag may be meant for another JVM.
 _EMBEDDED_FLOOR = re.compile(rf"""(?<=[^\s"'])(?:{_FLOOR_NAME})""")
