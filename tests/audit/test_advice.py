@@ -72,6 +72,9 @@ def with_rss(name, rss, committed):
 def series():
     yield from kubelet("idle", 700)
     yield from g1("stale", [700], 30)
+    for name, size in (("stale-and-alone", 50), ("alone", 600)):
+        yield from kubelet(name, 4200)
+        yield gauge("jvm_gc_live_data_size_bytes", name, [size])
     yield from g1("never-collected", [700], 0)
     yield from g1("restarted", lambda at: 20 if at % (6 * HOUR) < STEP else 700, 30)
     yield from g1("daily-peak", lambda at: 1500 if at % DAY < 2 * HOUR else 300, 300)
@@ -85,7 +88,6 @@ def series():
         yield from g1(
             f"short-run-{30_000_000 + day}-x2x4z", [20, 700, 700], 30, times=TIMES[-360 * day :][:3]
         )
-    for day in range(1, 7):
         times = TIMES[-360 * day :][:45]
         growing = [150] * 40 + [400, 700, 1000, 1300, 1500]
         yield from g1(f"growing-{30_000_000 + day}-x2x4z", growing, 150, times=times)
@@ -233,6 +235,23 @@ def test_a_jvm_that_never_runs_long_enough_for_a_trough_is_not_cut_on_its_size_a
     assert (row["evidence"]["runs"], sizes(row)[0], row["evidence"]["hold"]) == (6, 4096, "heap-filled")
 
 
+def test_a_size_after_gc_that_nothing_bears_out_is_ignored_if_a_start_leaves_as_much(url):
+    row = row_of(url, jvm("stale-and-alone"))
+    assert (sizes(row)[0], row["evidence"]["hold"]) == (4096, "heap-filled")
+
+
+@pytest.mark.parametrize(("name", "is_noted"), [("alone", True), ("stale", False)])
+def test_a_cut_on_a_size_after_gc_alone_is_noted(prometheus, name, is_noted):
+    report = report_of(prometheus, jvm(name))
+    assert sizes(report["recommendations"][0])[0] < 4096
+    assert any("jvm_memory_used_bytes" in each for each in report["notes"]) == is_noted
+
+
+@pytest.mark.parametrize("flag", ["-Xmn2g", "-Xmns1g", "-Xmos2g", "-Xsoftmx3g"])
+def test_a_heap_that_another_flag_holds_up_is_left_to_its_owner(prometheus, flag):
+    assert "any -Xmn at most half" in row_of(prometheus, jvm("stale", flag))["setting"]
+
+
 def test_a_job_that_grows_until_it_ends_keeps_room_for_that(url):
     assert sizes(row_of(url, owned("growing-30000000-x2x4z", "Job", "growing-30000000")))[0] == 2000
 
@@ -353,7 +372,9 @@ def test_a_gateway_that_answers_only_for_one_namespace_serves(prometheus):
         return (answer, 200) if f'namespace="{NAMESPACE}"' in text else ("forbidden", 403)
 
     with in_front_of(prometheus, refuse) as port:
-        assert sizes(row_of(f"http://127.0.0.1:{port}", jvm("idle")))[0] == 805
+        report = report_of(f"http://127.0.0.1:{port}", jvm("idle"))
+    assert sizes(report["recommendations"][0])[0] == 805
+    assert "may keep too little history" in report["notes"][0]
 
 
 @pytest.mark.parametrize("route", ["/query_range", "/query?", "/label/pod"])
@@ -438,3 +459,21 @@ def test_a_password_is_sent_as_its_bytes_and_not_repeated_from_a_refusal():
         result = run("recommend", "--prometheus", url, "-", input=json.dumps(jvm("idle")))
     assert seen == ["Basic bWU6aHVuL3Tigqxy"]
     assert "401 with 'Basic *** is wrong: ***'" in result.stderr
+
+
+@pytest.mark.parametrize("password", ["hun%22ter", "hun%C3%A9%22ter", "hun%5Cter"])
+@pytest.mark.parametrize("is_ascii", [True, False])
+def test_a_secret_that_a_server_repeats_with_escapes_is_not_shown(password, is_ascii):
+    def handle(request):
+        said = {"message": f"bad {unquote(password)}, {password} and {request.headers['X-Api-Key']}"}
+        request.answer(json.dumps(said, ensure_ascii=is_ascii).encode(), 401)
+
+    with http_server(handle) as port:
+        args = (
+            "--prometheus",
+            f"http://me:{password}@127.0.0.1:{port}",
+            "--prometheus-header",
+            "X-Api-Key:k3y-1",
+        )
+        result = run("recommend", *args, "-", input=json.dumps(jvm("idle")))
+    assert "bad ***, *** and ***" in result.stderr

@@ -177,13 +177,18 @@ def recommend_sizes(
             f"no executors were found for {unfound[0]}{others}; those that are gone are found only if "
             "they and their containers had Spark's own names"
         )
-    if kept_since := _kept_since(prometheus, [past for _, _, past in measured], now):
-        notes.append(
-            "Prometheus keeps too little history, or has only just begun: its figures start on "
-            f"{_date(kept_since)}, so any higher peak earlier in the window is missed"
-        )
+    kept_since, unchecked = _kept_since(prometheus, [past for _, _, past in measured], now, notes), 0
     for name, row, past in measured:
-        rows.append(_recommendation(name, row, past, _advice(name, past, facts, now), price, kept_since))
+        advice = _advice(name, past, facts, now)
+        rows.append(_recommendation(name, row, past, advice, price, kept_since))
+        # Only the heap's use gives a least heap.
+        is_alone = advice.evidence.live > 0 and not advice.evidence.least_heap
+        unchecked += is_alone and rows[-1].recommended.heap < rows[-1].current.heap
+    if unchecked:
+        notes.append(
+            f"{unchecked:,} of the cuts rest on a size after GC alone, which may be out of date; "
+            "scrape jvm_memory_used_bytes too, so that it can be checked"
+        )
     rows.sort(key=lambda row: (-abs(row.saving), -abs(row.current.limit - row.recommended.limit)))
     saving = sum(row.saving for row in rows)
     return Recommendations(
@@ -248,15 +253,26 @@ def _pasts(prometheus: Prometheus, name: str, namespace: _Namespace, now: int) -
     return pasts
 
 
-def _kept_since(prometheus: Prometheus, pasts: list[WorkloadPast], now: int) -> int:
-    """Returns the start of the first period that the server keeps, if it lacks the window's, or else zero."""
+def _kept_since(prometheus: Prometheus, pasts: list[WorkloadPast], now: int, notes: list[str]) -> int:
+    """Notes and returns when the server's history starts, if that is within the window, or else zero."""
     first = min((each.start for past in pasts for each in past.peaks if each.has_figures), default=0)
     since, period = min(((each.since, each.newest.terms.period) for each in pasts), default=(now, 1))
     starts = range(since - since % period + period, first, period)
-    with suppress(EvidenceError):  # A tenant's gateway may refuse a question about all namespaces.
+    missed = "so any higher peak earlier in the window is missed"
+    try:
         empty = bisect_left(starts, True, key=lambda each: prometheus.has_figures(each, each + period - 1))
-        return empty and starts[empty - 1] + period
-    return 0
+    except EvidenceError:  # A tenant's gateway may refuse a question about all namespaces.
+        notes.append(
+            "Prometheus may keep too little history, and would not say: these workloads' figures start on "
+            f"{_date(first)}, {missed}"
+        )
+        return 0
+    if kept_since := empty and starts[empty - 1] + period:
+        notes.append(
+            "Prometheus keeps too little history, or has only just begun: its figures start on "
+            f"{_date(kept_since)}, {missed}"
+        )
+    return kept_since
 
 
 def _date(time: int) -> str:
@@ -349,7 +365,9 @@ def _setting(jvm: Jvm, size: MemorySize) -> str:
         return f"{jvm.kind.removeprefix('flink-')}.memory.process.size: {size.limit}m"
     if jvm.is_spark:
         return f"spark.{jvm.kind.removeprefix('spark-')}.memory={size.heap}m"
-    return f"a heap of {size.heap}m, with any -Xms no larger, in place of {jvm.source}"
+    return (
+        f"a heap of {size.heap}m, with any -Xms no larger and any -Xmn at most half, in place of {jvm.source}"
+    )
 
 
 def _in_money(size: int, price: float | None) -> float | None:

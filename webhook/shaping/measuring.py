@@ -35,6 +35,7 @@ HEAVY_GC = 0.1
 _CRASH_SECONDS = 30
 _LEAST_USE = 16 * MIB  # A container that uses less is not running its JVM.
 _MOST_USE = 1 << 42
+_LEFT_BY_START = 128 * MIB  # A collection during a JVM's start may leave this much.
 _OVER_LIMIT = 1.05  # A cgroup's figures are not all read at one instant, so they may pass its limit a little.
 _FULL = 0.99  # A concurrent collector starts early, so a heap gets this full only if it falls behind.
 _UNEXPLAINED = 0.1  # A smaller share of RSS may be unexplained just because series are sampled apart.
@@ -166,13 +167,15 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
     def _live(self, figures: Figures) -> float:
         """Returns the live size, or zero if it is not known.
 
-        The size after GC may date from the JVM's start, so where the heap's use is reported it counts only
-        beside a trough. A trough may hold garbage, so it never shows that a heap is crowded.
+        The size after GC may date from the JVM's start. So it counts only beside a trough or, where the
+        heap's use is not reported, if it is more than a start leaves. A trough may hold garbage, so it never
+        shows that a heap is crowded.
         """
         base = self.terms.base
         heaps = self.heap * MIB, base.heap * MIB or self.terms.jvm.heap_in(base.limit * MIB)
         crowded = CROWDED * min(filter(None, heaps), default=_MOST_USE) // MIB * MIB
-        if figures.used and not figures.trough and figures.live <= crowded:
+        may_be_stale = not figures.trough if figures.used else figures.live < _LEFT_BY_START
+        if may_be_stale and figures.live <= crowded:
             return 0
         return max(figures.live, min(figures.trough, crowded))
 

@@ -3,6 +3,7 @@
 Every query takes the maximum over a whole period, so no sample is skipped, and names a bounded batch of pods.
 """
 
+import json
 import math
 import re
 import ssl
@@ -51,6 +52,7 @@ _RETRIES = urllib3.Retry(
 _REMARKS = ("PromQL info", "PromQL warning")  # Such warnings are about a query, and not about missing data.
 _USER_IN_URL = re.compile(r"(?<=://)\S+@")
 _LONGEST_CAUSE = 200
+_SHORTEST_KEY = 4  # A header with a shorter value, such as a tenant's number, is no secret.
 
 
 class ContainerFigures(NamedTuple):
@@ -93,7 +95,9 @@ class Prometheus:
         if url.auth:
             self._headers["Authorization"] = f"Basic {b64encode(unquote_to_bytes(url.auth)).decode()}"
         self._headers.update(settings.headers)
-        self._password = unquote((url.auth or "").partition(":")[2])
+        password = (url.auth or "").partition(":")[2]
+        keys = (each for each in dict(settings.headers).values() if len(each) >= _SHORTEST_KEY)
+        self._secrets = password, unquote(password), *keys
         try:
             context = ssl.create_default_context(cafile=settings.ca)
         except OSError as error:
@@ -177,8 +181,9 @@ class Prometheus:
 
     def _censored(self, text: str, headers: Mapping[str, str]) -> str:
         """Returns the start of a server's words, without any credentials that it has repeated."""
-        for secret in filter(None, (headers.get("Authorization", "").rpartition(" ")[2], self._password)):
-            text = text.replace(secret, "***")
+        for secret in filter(None, (headers.get("Authorization", "").rpartition(" ")[2], *self._secrets)):
+            for form in (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], secret):
+                text = text.replace(form, "***")
         return _USER_IN_URL.sub("", text[: 10 * _LONGEST_CAUSE])
 
 
