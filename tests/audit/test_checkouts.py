@@ -439,3 +439,25 @@ def test_a_template_saved_as_yaml_passes_only_where_unrendered_ones_may(checkout
     checkout({"a.yaml": text, "b.yaml": deployment(limit="3Gi")})
     report_of(".", status=1)
     assert report_of(".", "--fail-on", "high", "--allow-unrendered", status=status)["files"]["skipped"] == 1
+
+
+@pytest.mark.parametrize(
+    "text", ['{{ include "lib.deployment" . }}', '{{- template "app" . -}}', '{% include "a.j2" %}']
+)
+def test_a_template_that_only_includes_another_is_no_mere_file(checkout, text):
+    checkout({"a.yaml": f"{text}\n", "b.yaml": deployment(limit="3Gi")})
+    assert "Go or Jinja template" in report_of(".", status=1)["skipped"][0]["cause"]
+
+
+@pytest.mark.parametrize("separator", ["---\n", "---\n\n"])
+def test_files_that_were_joined_with_their_byte_order_marks_are_read(checkout, separator):
+    checkout({"all.yaml": separator.join(f"\ufeff{yaml.safe_dump(deployment(name))}" for name in "ab")})
+    assert column(report_of(".")["workloads"], "workload") == ["Deployment/a", "Deployment/b"]
+
+
+def test_templates_whose_names_have_no_value_each_count_against_a_quota(checkout):
+    template = manifest("Template", version="template.openshift.io/v1")
+    template |= {"objects": [deployment("${NAME}", "1g")], "parameters": [{"name": "NAME", "required": True}]}
+    quota = manifest("ResourceQuota", hard={"limits.memory": "5Gi"})
+    checkout({"orders.yaml": template, "billing.yaml": template, "quota.yaml": quota})
+    assert column(report_of(".")["exhaustedQuotas"], "after") == [4 * 1408 << 20]

@@ -172,3 +172,17 @@ def test_only_an_autoscaler_that_goes_by_the_request_is_named_and_keeps_it(audit
     assert (len(report["autoscaled"]), report["total"]["after"] == 2048 * MIB) == (is_misled, is_misled)
     explained = running.run("explain", "-", input=yaml.safe_dump_all([deployment(), scaler])).stdout
     assert ("keeps its memory request" in explained) == is_misled
+
+
+@pytest.mark.parametrize("resource", ["memory", "requests.memory", "limits.memory"])
+def test_a_quota_with_a_bad_quantity_is_skipped_with_its_field(checkout, resource):
+    checkout({"all.yaml": [deployment(limit="3Gi"), manifest("ResourceQuota", hard={resource: "5GB"})]})
+    (row,) = report_of(".", "--fail-on", "high", status=1)["skipped"]
+    assert resource in row["cause"]
+    assert "5GB" in row["cause"]
+
+
+@pytest.mark.parametrize("flag", ["-Xmns256m", "-Xmnx1g", "-Xmso512k", "-Xmxcl100", "-Xssi16k"])
+def test_openj9s_own_flags_do_not_hide_a_heap(checkout, flag):
+    checkout({"a.yaml": deployment(container={"command": ["java", "-Xmx2g", flag, "App"]})})
+    assert column(report_of(".")["findings"], "risk", "heap") == [("critical", 2048 * MIB)]

@@ -47,7 +47,8 @@ class _Budget:
     def totals(self) -> tuple[int, int]:
         """Returns the use before and after. Of one workload in several environments, the largest counts."""
         ranked = sorted(self.uses.items(), key=lambda each: each[1].after)
-        uses = {workload.name: use for workload, use in ranked}.values()
+        # A name that a Template's parameter has yet to give may be another in each file.
+        uses = {each if "${" in each.name else each.name: use for each, use in ranked}.values()
         # The status also counts pods that a saved list leaves out, and RuntimeClass overhead.
         unseen = max(0, self.quota.used.get(self.resource, 0) - sum(each.now for each in uses))
         return unseen + sum(each.before for each in uses), unseen + sum(each.after for each in uses)

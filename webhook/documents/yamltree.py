@@ -59,6 +59,7 @@ def parse_documents(text: str, duplicates: list[Problem]) -> list[Node]:
 
     Duplicate keys are noted in `duplicates`, and the last one counts.
     """
+    text = text.replace("\n\ufeff", "\n")  # Files that were joined keep their byte order marks.
     try:
         builder = _Builder(yaml.parse(text, Loader=_Loader), duplicates)
         return [document for document in builder.documents() if not document.is_null]

@@ -128,6 +128,9 @@ def check_fact(found: ManifestObject) -> None:
         for index, limit in enumerate(found.data.get("spec", {}).get("limits", ())):
             for bound in _RANGE_BOUNDS:
                 _check_memory(found, ("spec", "limits", index, bound), limit.get(bound, {}))
+    elif found.kind == "ResourceQuota":
+        for key in ("memory", "requests.memory", "limits.memory"):
+            _check_memory(found, ("spec", "hard"), found.data.get("spec", {}).get("hard", {}), key)
 
 
 def _read(found: ManifestObject, at: FieldPath, data: Json, view: type[ViewT]) -> ViewT:
@@ -149,12 +152,12 @@ def _resource_holders(spec: Json) -> Iterator[tuple[FieldPath, Json]]:
             yield (name, index), container
 
 
-def _check_memory(found: ManifestObject, at: FieldPath, amounts: Json) -> None:
-    _refuse_miscased(found, at, amounts, "memory")
+def _check_memory(found: ManifestObject, at: FieldPath, amounts: Json, key: str = "memory") -> None:
+    _refuse_miscased(found, at, amounts, key)
     try:
-        parse_quantity(str(amounts.get("memory", 0)))
+        parse_quantity(str(amounts.get(key, 0)))
     except QuantityError as error:
-        raise found.error((*at, "memory"), f"{error}; write one like 512Mi or 4Gi") from None
+        raise found.error((*at, key), f"{error}; write one like 512Mi or 4Gi") from None
 
 
 def _check_case(found: ManifestObject, at: FieldPath, data: object, annotation: Any) -> None:

@@ -19,6 +19,7 @@ _OBJECT_START = re.compile(r"""\A(?:[\s{\[]|---)*+["']?(?:apiVersion|kind|metada
 _OBJECT_SIGN = re.compile(
     r"""(?m)\A[\s{\[]*+"(?i:apiV|kind|metadata|items)|^(?i:apiVersion|kind|metadata|spec|items)\b"""
     r"""|\b(?:apiVersion["']?:[ "']*+(?:[-\w.]{1,253}/)?v\d|kind["']?:[ "']*+[A-Z][a-z]|containers["']?:)"""
+    r"|^\{[{%]-? *+(?:include|template)\b"  # Whole objects may come from another template.
 )
 # In quotes or in a text, the same braces are some other program's.
 _ACTION = re.compile(r"""^[^"'#]*?\{[{%]|^[^"'#]*+(["']).*\{\{[^}]{0,200}\1""")
