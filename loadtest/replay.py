@@ -132,13 +132,12 @@ def replay_collections(rows: Rows) -> dict[str, HeapScore]:
         heap = math.ceil(max(int(each["committed_kib"]) for each in collections) / 1024)
         middle, lives = int(float(collections[-1]["uptime_s"]) / 2), list(_live_sizes(collections))
         container = _container(heap, heap + max(384, heap // 10))
-        peaks = merge_peaks(
-            container.peaks(Figures(at - at % DAY, live=live)) for at, live in lives if at <= middle
-        )
+        first = [(at, live) for at, live in lives if at <= middle]
         # A gauge keeps its last reading, so Prometheus would show that on each later day too.
-        last = [live for at, live in lives if at <= middle][-1:]
+        first += [(middle, live) for _, live in first[-1:]]
+        # What a major collection leaves is also a trough of the heap's use.
         peaks = merge_peaks(
-            (*peaks, *(container.peaks(Figures(middle - middle % DAY, live=each)) for each in last))
+            container.peaks(Figures(at - at % DAY, live=live, used=live, trough=live)) for at, live in first
         )
         size: MemorySize = (
             Recommender(container.terms, peaks, container.terms.base, middle, waits=False).advise().size
