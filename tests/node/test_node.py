@@ -243,7 +243,9 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
                 448,
             ]
 
-            roomy, cramped = replaced("roomy"), replaced("cramped")
+            roomy = replaced("roomy")
+            # For a few seconds its grant counts once for each replica, which leaves this node no room.
+            cramped = slowly(lambda: limit_of(new := replaced("cramped")) and new, "a pod that is sized")
             in_container(chart, cramped, "touch", "/tmp/go")
             slowly(lambda: all(map(team.has_done_its_steps, (roomy, cramped))), "both to do their work")
             assert roomy["spec"]["containers"][0]["command"][1] == "-Xmx820m"
