@@ -83,13 +83,31 @@ class Scene:
         return [each["message"] for each in found]
 
     def remove(self):
-        for path in (*reversed(self.paths), *map(pod_path, self.api.pods(self.namespace))):
-            if "/deployments/" in path:
-                self.api.request("DELETE", paths.REPLICA_SETS.path(self.namespace))
+        """Leaves no pod behind, as it would be bound to the next scene's nodes and take their room."""
+        self._scale_to_zero()
+        for path in reversed(self.paths):
             self.api.delete(path)
-        self.api.request("DELETE", paths.REPLICA_SETS.path(self.namespace))
-        self.api.request("DELETE", paths.PODS.path(self.namespace), params={"gracePeriodSeconds": "0"})
+        for kind in (paths.REPLICA_SETS, paths.PODS):
+            self.api.delete(kind.path(self.namespace))
         self.await_room()
+
+    def _scale_to_zero(self):
+        """Waits until the controllers want no pods. Until then they replace those that are deleted."""
+
+        def listed(kind):
+            return self.api.get(kind.path(self.namespace))["items"]
+
+        def wants_none(owner):
+            is_observed = owner["status"].get("observedGeneration") == owner["metadata"]["generation"]
+            return is_observed and owner["spec"]["replicas"] == 0
+
+        for each in listed(paths.DEPLOYMENTS):
+            path = paths.DEPLOYMENTS.path(self.namespace, each["metadata"]["name"])
+            self.api.patch(path, {"spec": {"replicas": 0}})
+        eventually(
+            lambda: all(map(wants_none, listed(paths.DEPLOYMENTS) + listed(paths.REPLICA_SETS))),
+            "the controllers to want no pods",
+        )
 
 
 @pytest.fixture
