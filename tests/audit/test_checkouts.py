@@ -461,3 +461,11 @@ def test_templates_whose_names_have_no_value_each_count_against_a_quota(checkout
     quota = manifest("ResourceQuota", hard={"limits.memory": "5Gi"})
     checkout({"orders.yaml": template, "billing.yaml": template, "quota.yaml": quota})
     assert column(report_of(".")["exhaustedQuotas"], "after") == [4 * 1408 << 20]
+
+
+@pytest.mark.parametrize("name", ["{{ name }}", "$(NAME)-api", "$NAME", "__NAME__", "<name>"])
+def test_so_do_workloads_whose_names_any_other_tool_has_yet_to_give(checkout, name):
+    quota = manifest("ResourceQuota", hard={"limits.memory": "5Gi"})
+    unnamed = deployment(name, "1g")
+    checkout({"orders.yaml": unnamed, "billing.yaml": unnamed, "quota.yaml": quota})
+    assert column(report_of(".")["exhaustedQuotas"], "after") == [4 * 1408 << 20]

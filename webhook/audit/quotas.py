@@ -9,6 +9,7 @@ from webhook.audit.inventory import AuditedPod
 from webhook.audit.pod import PodAudit
 from webhook.audit.report import QuotaUse, RolloutQuota
 from webhook.kube import paths
+from webhook.kube.names import is_subdomain
 from webhook.kube.quota import QuotaInUse, ResourceQuota
 from webhook.kube.resources import Amounts
 from webhook.offline.surge import Surge, assumed_surge
@@ -17,8 +18,13 @@ _RESOURCES = ("requests.memory", "limits.memory")
 
 
 class _Workload(NamedTuple):
-    name: str  # as in `Deployment/orders`
+    name: str  # as in `Deployment/orders`, or `SparkApplication/etl, driver`
     file: str
+
+    @property
+    def is_named(self) -> bool:
+        """Whether Kubernetes would take the name. If not, a tool has yet to give it, anew in each file."""
+        return is_subdomain(self.name.partition("/")[2].partition(",")[0])
 
 
 @dataclass
@@ -47,8 +53,7 @@ class _Budget:
     def totals(self) -> tuple[int, int]:
         """Returns the use before and after. Of one workload in several environments, the largest counts."""
         ranked = sorted(self.uses.items(), key=lambda each: each[1].after)
-        # A name that a Template's parameter has yet to give may be another in each file.
-        uses = {each if "${" in each.name else each.name: use for each, use in ranked}.values()
+        uses = {each.name if each.is_named else each: use for each, use in ranked}.values()
         # The status also counts pods that a saved list leaves out, and RuntimeClass overhead.
         unseen = max(0, self.quota.used.get(self.resource, 0) - sum(each.now for each in uses))
         return unseen + sum(each.before for each in uses), unseen + sum(each.after for each in uses)

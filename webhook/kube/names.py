@@ -40,13 +40,13 @@ def _is_name(text: str) -> bool:
     return len(text) <= 63 and _NAME.fullmatch(text) is not None
 
 
-def _is_subdomain(text: str) -> bool:
+def is_subdomain(text: str) -> bool:
     return len(text) <= 253 and all(_DNS_LABEL.fullmatch(part) for part in text.split("."))
 
 
 def label_key(text: str) -> str:
     prefix, slash, name = text.rpartition("/")
-    if slash and not _is_subdomain(prefix):
+    if slash and not is_subdomain(prefix):
         raise ValueError(f"{quoted(text)} is not a valid key: before the '/' comes a lower-case DNS name")
     if not _is_name(name):
         raise ValueError(f"{quoted(text)} is not a valid key: its name takes {_NAME_RULE}")
@@ -71,7 +71,7 @@ def plain_name(text: str) -> str:
 
 
 def object_name(text: str, kind: str) -> str:
-    if not _is_subdomain(text):
+    if not is_subdomain(text):
         raise ValueError(f"{quoted(text)} is not a valid {kind} name: it takes dot-separated {_DNS_RULE}")
     return text
 
