@@ -15,7 +15,7 @@ import requests
 from testbed.httpd import http_server
 from testbed.prometheus import PrometheusServer, Series, container_use, victoria_metrics
 from tests.builders import NAMESPACE, captured, container, pod
-from tests.cli.running import json_of, run, write_policy
+from tests.cli.running import json_of, run, stop_clock, write_policy
 from webhook.kube.quantity import MIB
 
 DAY, HOUR, STEP = 86400, 3600, 240
@@ -106,6 +106,8 @@ def series():
     yield from with_rss(
         "late-exporter", lambda at: 3300 if at < late - HOUR else 700, lambda at: 500 if at > late else None
     )
+    # Generational Shenandoah gives its regions in use as committed, so that figure falls while RSS stays.
+    yield from with_rss("sawtooth", lambda at: 4200, lambda at: (500, 2200, 4000)[at // STEP % 3])
     yield gauge("container_memory_rss", "rss-alone", [64], container="main")
     yield from zgc("first-stalls", [650, 3000], counts_causes=False)
     stalls = {"namespace": NAMESPACE, "pod": "first-stalls", "cause": "Allocation Stall"}
@@ -266,6 +268,18 @@ def test_a_limit_keeps_all_that_lay_beside_the_heap(url, name, beside):
 @pytest.mark.parametrize("name", ["scrapes-failed", "late-exporter"])
 def test_a_peak_that_the_exporter_did_not_see_may_have_been_heap(url, name):
     assert sizes(row_of(url, jvm(name, "-XX:MaxDirectMemorySize=64m")))[0] >= 3300
+
+
+@pytest.mark.parametrize("samples", [1, 2, 3])
+def test_advice_is_the_same_however_little_of_the_last_period_has_passed(url, samples, monkeypatch):
+    def advice_at(now):
+        stop_clock(monkeypatch, now)
+        return sizes(row_of(url, jvm("sawtooth")))
+
+    midnight = NOW - NOW % DAY - DAY
+    heap, limit = advice_at(midnight + samples * STEP)
+    assert (heap, limit) == advice_at(midnight + 12 * HOUR)
+    assert heap < 1000
 
 
 def test_a_heap_that_is_in_no_figure_is_not_cut(prometheus):

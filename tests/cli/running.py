@@ -1,6 +1,8 @@
 """Running the command in this process. An exception that would be a traceback fails the test."""
 
 import json
+from importlib import import_module
+from types import SimpleNamespace
 
 from click.testing import CliRunner
 
@@ -25,3 +27,8 @@ def write_policy(folder, *rules):
     path = folder / "policy.yaml"
     path.write_text(policy_text(*rules))
     return path
+
+
+def stop_clock(monkeypatch, now):
+    """Makes `recommend` run as if at this Unix time."""
+    monkeypatch.setattr(import_module("webhook.cli.audit"), "time", SimpleNamespace(time=lambda: now))

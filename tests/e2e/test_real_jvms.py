@@ -3,7 +3,6 @@
 import json
 import time
 from contextlib import ExitStack
-from importlib import import_module
 from operator import sub
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ from testbed.jvms import EXPORTERS, Service
 from testbed.prometheus import PrometheusServer, Series, victoria_metrics
 from testbed.waiting import eventually
 from tests.builders import NAMESPACE, container, pod
-from tests.cli.running import json_of, write_policy
+from tests.cli.running import json_of, stop_clock, write_policy
 from webhook.kube.quantity import MIB
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]
@@ -166,7 +165,7 @@ def test_prometheus_and_victoria_metrics_give_the_same_rows_for_500_pods(measure
         for name, original in pods.items()
         if each["metric"]["pod"] == original
     ]
-    monkeypatch.setattr(import_module("webhook.cli.audit"), "time", SimpleNamespace(time=lambda: now))
+    stop_clock(monkeypatch, now)
     with PrometheusServer(tmp_path / "prometheus", series) as prometheus:
         expected = advice(tmp_path, prometheus.url, pods)
     with victoria_metrics(tmp_path / "victoria", series) as url:

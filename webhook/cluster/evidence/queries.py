@@ -45,7 +45,6 @@ _POOL_SUMS = (
     ("max_heap", "jvm_memory_max_bytes", _APART),
     ("max_heap", "jvm_memory_bytes_max", _APART),
     ("max_heap", "jvm_memory_limit_bytes", _APART),
-    *(("committed", name, _HEAP) for name in _COMMITTED),
     ("zgc", "jvm_memory_max_bytes", f"id=~{_ZGC}"),
     ("zgc", "jvm_memory_pool_max_bytes", f"pool=~{_ZGC}"),
     ("zgc", "jvm_memory_pool_bytes_max", f"pool=~{_ZGC}"),
@@ -73,7 +72,7 @@ _BRIEF_TROUGH_SECONDS = 600
 _STEP_SECONDS = 300
 
 FIGURES = frozenset(
-    {*CONTAINER_SERIES, "used", "trough", "brief_trough", "beside", "stalls"}
+    {*CONTAINER_SERIES, "used", "trough", "brief_trough", "committed", "beside", "stalls"}
     | {figure for figure, _, _ in (*_POOL_SUMS, *_SHARES)}
 )
 
@@ -112,14 +111,17 @@ class _Expressions:
         gc_seconds = min(_GC_SECONDS, 14 * period)
         for figure, name in CONTAINER_SERIES.items():
             yield figure, self._over("max", name, _CONTAINERS, seconds)
-        for figure, name, pools in _POOL_SUMS:  # An unbounded pool gives -1.
-            yield figure, f"sum without ({_POOL}) ({self._over('max', name, pools, seconds)} > 0)"
+        for figure, name, pools in _POOL_SUMS:
+            yield figure, self._pool_sum(name, pools, seconds)
         for name in _USED:
             yield "used", self._over("max", name, _HEAP, seconds)  # No sample of the largest pool is skipped.
             yield "used", self._highest(self._heap("last", name, step))
             yield "trough", self._trough(name, min(_TROUGH_SECONDS, 2 * period))
             yield "brief_trough", self._trough(name, min(_BRIEF_TROUGH_SECONDS, period))
         for name in _COMMITTED:
+            # It may fall while RSS stays, as under generational Shenandoah. So that a short read does not
+            # take the gap for a need, it looks as far back as `beside` does.
+            yield "committed", self._pool_sum(name, _HEAP, seconds + 3 * step)
             yield "beside", self._beside(name)
         for figure, name, collectors in _SHARES:
             # Pauses add up, but the cycles of two generations overlap.
@@ -137,6 +139,10 @@ class _Expressions:
                 self._over("last", name, cause, 2 * step, step),
             )
             yield "stalls", self._highest(f"({now} unless {before}) and on (pod, container) {was_running}")
+
+    def _pool_sum(self, name: str, pools: str, span: int) -> str:
+        """Returns the sum of the pools' highest figures. An unbounded pool gives -1, and is left out."""
+        return f"sum without ({_POOL}) ({self._over('max', name, pools, span)} > 0)"
 
     def _share(self, name: str, more: str, summed: str, span: int) -> str:
         return f"sum without ({summed}) ({self._growth(name, more, span)}) / {span}"
