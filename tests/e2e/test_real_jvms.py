@@ -78,7 +78,7 @@ def measured(tmp_path_factory):
     with ExitStack() as stack:
         services = {name: stack.enter_context(start(folder, name, HEAP)) for name in JVMS}
         prometheus = stack.enter_context(scraping(folder, services))
-        scraped_for(prometheus, 125)
+        scraped_for(prometheus, 135)  # The window starts after the first cycles, which leave more garbage.
         rows = advice(folder, prometheus.url, [f"{name}.{view}" for name in JVMS for view in VIEWS])
         samples = prometheus.query(f"{NEEDED}[1h]")
     return SimpleNamespace(folder=folder, rows=rows, samples=samples)
