@@ -106,6 +106,11 @@ def series():
     yield from with_rss(
         "late-exporter", lambda at: 3300 if at < late - HOUR else 700, lambda at: 500 if at > late else None
     )
+    yield from with_rss(
+        "blind-successor",
+        lambda at: 4200 if at < late else 3300 if at < late + 2 * HOUR else 700,
+        lambda at: 4000 if at < late else None if at < late + 2 * HOUR else 500,
+    )
     # Generational Shenandoah gives its regions in use as committed, so that figure falls while RSS stays.
     yield from with_rss("sawtooth", lambda at: 4200, lambda at: (500, 2200, 4000)[at // STEP % 3])
     yield gauge("container_memory_rss", "rss-alone", [64], container="main")
@@ -265,7 +270,7 @@ def test_a_limit_keeps_all_that_lay_beside_the_heap(url, name, beside):
     assert limit >= heap + beside
 
 
-@pytest.mark.parametrize("name", ["scrapes-failed", "late-exporter"])
+@pytest.mark.parametrize("name", ["scrapes-failed", "late-exporter", "blind-successor"])
 def test_a_peak_that_the_exporter_did_not_see_may_have_been_heap(url, name):
     assert sizes(row_of(url, jvm(name, "-XX:MaxDirectMemorySize=64m")))[0] >= 3300
 

@@ -120,8 +120,8 @@ class _Expressions:
             yield "brief_trough", self._trough(name, min(_BRIEF_TROUGH_SECONDS, period))
         for name in _COMMITTED:
             # It may fall while RSS stays, as under generational Shenandoah. So that a short read does not
-            # take the gap for a need, it looks as far back as `beside` does.
-            yield "committed", self._pool_sum(name, _HEAP, seconds + 3 * step)
+            # take the gap for a need, it spans at least as much as it does in `beside`.
+            yield "committed", self._pool_sum(name, _HEAP, max(seconds, 3 * step))
             yield "beside", self._beside(name)
         for figure, name, collectors in _SHARES:
             # Pauses add up, but the cycles of two generations overlap.
