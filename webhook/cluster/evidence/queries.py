@@ -105,6 +105,7 @@ class _Expressions:
     def __init__(self, matchers: str, seconds: int, period: int) -> None:
         self._matchers, self._seconds, self._period = matchers, seconds, period
         self._step = max(1, min(_STEP_SECONDS, period // 2))
+        self._around = 3 * self._step  # a step, with those before and after it
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         seconds, period, step = self._seconds, self._period, self._step
@@ -121,7 +122,7 @@ class _Expressions:
         for name in _COMMITTED:
             # It may fall while RSS stays, as under generational Shenandoah. So that a short read does not
             # take the gap for a need, it spans at least as much as it does in `beside`.
-            yield "committed", self._pool_sum(name, _HEAP, max(seconds, 3 * step))
+            yield "committed", self._pool_sum(name, _HEAP, max(seconds, self._around))
             yield "beside", self._beside(name)
         for figure, name, collectors in _SHARES:
             # Pauses add up, but the cycles of two generations overlap.
@@ -165,9 +166,8 @@ class _Expressions:
         step = self._step
         rss = self._over("max", CONTAINER_SERIES["rss"], _CONTAINERS, step, step)
         before, after = (self._over("count", name, _HEAP, step, offset) for offset in (2 * step, 0))
-        heap = (
-            f"max by (pod) ({self._heap('max', name, 3 * step)} and on (pod) {before} and on (pod) {after})"
-        )
+        committed = self._heap("max", name, self._around)
+        heap = f"max by (pod) ({committed} and on (pod) {before} and on (pod) {after})"
         return self._highest(f"clamp_min({rss} - on (pod) group_left () {heap}, 1)")
 
     def _heap(self, function: str, name: str, seconds: int, offset: int = 0) -> str:
