@@ -21,6 +21,8 @@ _PROBE = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "main"
 class StallingWebhook(ThreadingHTTPServer):
     """While this context manager is open, every update of a pod in these namespaces hangs.
 
+    With `config_maps`, every write of a ConfigMap does instead.
+
     The API server gives up on each after `timeout` seconds, and then goes by `failure_policy`.
     """
 
@@ -34,12 +36,14 @@ class StallingWebhook(ThreadingHTTPServer):
         *,
         timeout: int = 30,
         failure_policy: str = "Fail",
+        config_maps: bool = False,
     ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.stalled: list[str] = []  # the namespace of each update that has been made to hang
         self.is_called = False
         self.closing = threading.Event()
         self._api = api
+        self._config_maps = config_maps
         self._namespaces = list(namespaces)
         self._name = f"{secrets.token_hex(4)}.tenant.example"
         self._terms = {"timeoutSeconds": timeout, "failurePolicy": failure_policy}
@@ -68,6 +72,11 @@ class StallingWebhook(ThreadingHTTPServer):
         """It is called for new pods too, which it admits at once, so that a probe can tell it is live."""
         names = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": self._namespaces}
         pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        stalled = (
+            {"resources": ["configmaps"], "operations": ["*"]}
+            if self._config_maps
+            else {"operations": ["UPDATE"]}
+        )
         return self._terms | {
             "name": self._name,
             "admissionReviewVersions": ["v1"],
@@ -75,7 +84,7 @@ class StallingWebhook(ThreadingHTTPServer):
                 "url": f"https://127.0.0.1:{self.server_port}",
                 "caBundle": base64.b64encode(self._authority).decode(),
             },
-            "rules": [pods | {"operations": ["CREATE", "UPDATE"]}],
+            "rules": [pods | {"operations": ["CREATE"]}, pods | stalled],
             "namespaceSelector": {"matchExpressions": [names]},
             "sideEffects": "None",
         }
@@ -86,7 +95,7 @@ class _Handler(ReviewHandler):
 
     def admit(self, request: Json) -> Json:
         self.server.is_called = True
-        if request["operation"] == "UPDATE":
+        if (request["operation"], request["kind"]["kind"]) != ("CREATE", "Pod"):
             self.server.stalled.append(request["namespace"])
             self.server.closing.wait()
         return {}

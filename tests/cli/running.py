@@ -1,4 +1,4 @@
-"""Running the command in this process. An exception that would be a traceback fails the test."""
+"""Running the command in this process. An exception that no command expects fails the test."""
 
 import json
 from importlib import import_module
@@ -14,7 +14,9 @@ MANIFESTS = DATA / "manifests"
 
 
 def run(*args, **options):
-    return CliRunner().invoke(main, [*map(str, args)], catch_exceptions=False, **options)
+    result = CliRunner().invoke(main, [*map(str, args)], catch_exceptions=False, **options)
+    assert "podshaper hit an internal error:" not in result.stderr
+    return result
 
 
 def json_of(*args, **options):

@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
+from click.testing import CliRunner
 
 from tests.builders import ROOT, pod
 from tests.cli.running import EXECUTOR, run
 from webhook import __version__
+from webhook.cli import main
 
 
 def test_the_version_is_printed():
@@ -68,3 +71,11 @@ def test_starting_imports_no_heavy_library():
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     heavy = {"cryptography", "flask", "gunicorn", "jinja2", "kubernetes", "rich", "urllib3"}
     assert heavy & set(modules) == set()
+
+
+def test_an_error_that_no_command_expects_is_one_line_that_quotes_nothing(monkeypatch):
+    monkeypatch.setattr(import_module("webhook.cli.explain"), "open_policy", lambda _: {}["secret"])
+    result = CliRunner().invoke(main, ["explain", "-"], catch_exceptions=False)
+    assert result.exit_code == 1
+    assert result.stderr.startswith("podshaper hit an internal error: KeyError at test_conventions.py:")
+    assert (result.stderr.count("\n"), "secret" in result.stderr) == (1, False)

@@ -5,6 +5,8 @@ import pytest
 from testbed.waiting import eventually
 from webhook.cluster.client import PAGE_SIZE
 from webhook.cluster.facts import FactsWatcher
+from webhook.kube import paths
+from webhook.kube.facts import facts_of
 from webhook.kube.limitrange import MemoryRange
 
 GIB = 1 << 30
@@ -119,3 +121,26 @@ def test_more_namespaces_than_fit_a_page_are_all_known(api, watcher):
     with ThreadPoolExecutor(4) as pool:
         names = set(pool.map(lambda _: api.create_namespace(), range(PAGE_SIZE + 1)))
     assert names <= synced(watcher).namespaces.keys()
+
+
+def test_no_more_than_a_name_is_kept_of_what_a_claim_or_an_autoscaler_refers_to(api, namespace):
+    long, metadata = "a" * 500_000, {"name": "long"}
+    claim = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1"}},
+        "volumeName": long,
+    }
+    metric = {
+        "type": "Resource",
+        "resource": {"name": "memory", "target": {"type": "Utilization", "averageUtilization": 1}},
+    }
+    scaler = {
+        "scaleTargetRef": {"apiVersion": "a/v1", "kind": long, "name": long},
+        "maxReplicas": 1,
+        "metrics": [metric],
+    }
+    stored = [
+        api.create(kind.path(namespace), {"metadata": metadata, "spec": spec})
+        for kind, spec in ((paths.VOLUME_CLAIMS, claim), (paths.AUTOSCALERS, scaler))
+    ]
+    assert 750 < len(repr(facts_of(stored).objects)) < 1500

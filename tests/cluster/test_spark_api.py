@@ -76,7 +76,7 @@ def test_gc_time_counts_only_after_some_work():
         b"[" * 99_999,
         b'[{"id": "1", "maxMemory": -1}]',
         b'[{"id": "\xff"}]',
-        b"[]" + b" " * spark.MOST_BYTES,
+        b"[]" + b" " * spark.POLL_BYTES,
     ],
     ids=["html", "object", "deep", "negative", "not UTF-8", "large"],
 )

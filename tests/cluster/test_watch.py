@@ -3,6 +3,7 @@ import threading
 from contextlib import ExitStack
 from unittest.mock import Mock
 
+import msgspec
 import pytest
 from msgspec import Struct
 
@@ -240,3 +241,21 @@ def test_a_restore_is_noticed_even_if_the_revision_has_caught_up(
         put("later", str(number))
     proxy.mend()
     assert mirror.reaches(kept="1", missed="1", later="99")
+
+
+def test_objects_are_delivered_again_but_none_over_a_later_version_or_after_its_deletion():
+    def item(name, version, value):
+        metadata = {"namespace": "a", "name": name, "resourceVersion": str(version)}
+        return msgspec.Raw(msgspec.json.encode({"metadata": metadata, "data": {"value": value}}))
+
+    def pages(*_, **__):
+        """The watch moves on between the taking of the list and its reading."""
+        watch._apply(watch_module._Event("MODIFIED", item("changed", 11, "new")))
+        watch._apply(watch_module._Event("DELETED", item("gone", 12, "old")))
+        listed = ("same", 5, "old"), ("changed", 6, "old"), ("gone", 7, "old"), ("ahead", 13, "new")
+        yield Mock(items=[item(*each) for each in listed])
+
+    mirror = Mirror()
+    watch = Watch(Mock(pages=pages), "all", ConfigMap, mirror)
+    watch._version = "10"
+    assert (watch.redeliver("one"), mirror.values) == (True, {"same": "old", "changed": "new"})

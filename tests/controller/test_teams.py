@@ -14,35 +14,32 @@ CENTRAL = parse_policy(
 )
 
 
-def test_statuses_take_turns_even_if_their_writes_never_succeed(monkeypatch):
+def test_only_namespaces_that_have_opted_in_and_may_add_rules_get_a_status(monkeypatch):
     teams = {f"team-{number}" for number in range(60)}
     enabled = dict.fromkeys({*teams, "other"}, NamespaceFacts({"podshaper.io/enabled": "true"}))
-    bench = Bench(policy=CENTRAL, facts=Facts(enabled | {"team-not-opted-in": NamespaceFacts({})}))
-    duty, passes = TeamsDuty(bench.context), []
-    monkeypatch.setattr(bench.context.writes, "want", lambda _, writes: passes.append(set(writes)))
-    for _ in range(3):
-        bench.clock.elapsed += 1
-        duty.reconcile()
-    assert [len(each) for each in passes] == [25] * 3
-    assert {key.namespace for each in passes for key in each} == teams
-
-
-def test_a_teams_edits_have_the_pods_listed_again_only_if_they_bear_on_history_and_once_a_minute():
-    bench = Bench(policy=CENTRAL)
-    duty = TeamsDuty(bench.context)
-    bench.context.records.relist_pods = relist = Mock()
-
-    def lists_after(seconds, *rules):
-        if rules:
-            entries = {"policy.yaml": policy_text(*rules).encode()}
-            bench.policy = CENTRAL.with_teams({"team-a": TeamPolicy("team-a").edited(entries, CENTRAL)})
-        bench.clock.elapsed += seconds
-        duty.reconcile()
-        return relist.call_count
-
-    assert (lists_after(1), lists_after(1, {"capacity": {}})) == (0, 0)
-    assert (lists_after(1, {"memory": {"oom": {}}}), lists_after(1, {"workload": {"ignore": "ids"}})) == (
-        1,
-        1,
+    bench, wanted = (
+        Bench(policy=CENTRAL, facts=Facts(enabled | {"team-not-opted-in": NamespaceFacts({})})),
+        {},
     )
-    assert (lists_after(60), lists_after(60)) == (2, 2)
+    monkeypatch.setattr(bench.context.writes, "want", wanted.__setitem__)
+    TeamsDuty(bench.context).reconcile()
+    assert {key.namespace for key in wanted["status"]} == teams
+
+
+def test_a_teams_edit_has_its_own_pods_listed_again_if_it_bears_on_history():
+    bench = Bench(policy=CENTRAL)
+    duty, records = TeamsDuty(bench.context), bench.context.records
+    records.relist_pods, records.relist_namespace = Mock(), Mock()
+
+    def listed_after(*rules):
+        entries = {"policy.yaml": policy_text(*rules).encode()}
+        bench.policy = CENTRAL.with_teams({"team-a": TeamPolicy("team-a").edited(entries, CENTRAL)})
+        records.relist_namespace.reset_mock()
+        duty.reconcile()
+        return [each.args[0] for each in records.relist_namespace.call_args_list]
+
+    assert (listed_after(), listed_after({"capacity": {}})) == ([], [])
+    assert (
+        listed_after({"memory": {"oom": {}}}) == listed_after({"workload": {"ignore": "ids"}}) == ["team-a"]
+    )
+    assert (listed_after({"workload": {"ignore": "ids"}}), records.relist_pods.called) == ([], False)

@@ -6,8 +6,12 @@ from testbed.waiting import eventually
 from tests.controller.bench import Bench
 from webhook.cluster import ApiError, ClusterError
 from webhook.controller import writes
+from webhook.controller.writes import Priority
+from webhook.kube import paths
 from webhook.kube.paths import Key
 from webhook.process.supervisor import Supervisor
+
+WORKERS = Priority.URGENT.workers
 
 
 class Queue:
@@ -16,7 +20,11 @@ class Queue:
     def __init__(self):
         self.bench, self.sent, self.failing = Bench(), [], {}
         self.queue = self.bench.context.writes
-        self.queue.declare("act")
+        self.reported = []
+        self.queue.report_refusal = lambda _, key, cause: self.reported.append((str(key), cause))
+        for action in ("act", "other", "create"):
+            self.queue.declare(action, paths.PODS, Priority.URGENT)
+        self.queue.declare("routine", paths.CONFIG_MAPS, Priority.ROUTINE)
 
     def write(self, name):
         def send():
@@ -27,8 +35,8 @@ class Queue:
 
         return send
 
-    def want(self, *names):
-        self.queue.want("act", {Key(*name.split("/")): self.write(name) for name in names})
+    def want(self, *names, action="act"):
+        self.queue.want(action, {Key(*name.split("/")): self.write(name) for name in names})
 
     def drain(self, after=0):
         self.bench.clock.elapsed += after
@@ -39,7 +47,11 @@ class Queue:
 
     def results(self):
         (family,) = self.queue.metrics()
-        return {sample.labels["result"]: sample.value for sample in family.samples}
+        return {
+            sample.labels["result"]: sample.value
+            for sample in family.samples
+            if sample.labels["action"] == "act"
+        }
 
 
 @pytest.fixture
@@ -124,9 +136,9 @@ def test_an_action_that_fails_holds_up_no_other_in_its_namespace(queue):
 def test_events_that_hang_leave_workers_for_the_wanted_writes(queue):
     release, hanging = threading.Event(), []
     queue.queue.start(Supervisor())
-    for number in range(2 * writes.WORKERS):
+    for number in range(2 * WORKERS):
         queue.queue.send_once("event", str(number), lambda: hanging.append(1) or release.wait())
-    eventually(lambda: len(hanging) >= writes.WORKERS / 4)
+    eventually(lambda: len(hanging) >= writes._MOST_FRESH)
     queue.want("0/1")
     eventually(lambda: queue.sent == ["0/1"])
     release.set()
@@ -134,7 +146,7 @@ def test_events_that_hang_leave_workers_for_the_wanted_writes(queue):
 
 def test_namespaces_that_were_slow_without_failing_leave_workers_for_the_others(queue):
     """A hanging webhook that fails open does this."""
-    release, hanging, slow = threading.Event(), [], [str(number) for number in range(2 * writes.WORKERS)]
+    release, hanging, slow = threading.Event(), [], [str(number) for number in range(2 * WORKERS)]
 
     def crawl():
         queue.bench.clock.elapsed += 10
@@ -146,7 +158,7 @@ def test_namespaces_that_were_slow_without_failing_leave_workers_for_the_others(
     for _ in slow:
         queue.queue.send_next()
     queue.queue.start(Supervisor())
-    eventually(lambda: len(hanging) >= writes.WORKERS / 2)
+    eventually(lambda: len(hanging) >= WORKERS / 2)
     queue.want("b/1")
     queue.queue.send_once("event", "b", queue.write("b/event"))
     eventually(lambda: sorted(queue.sent) == ["b/1", "b/event"])
@@ -161,7 +173,7 @@ def test_a_namespace_whose_writes_hang_takes_one_worker(queue):
         return release.wait()
 
     queue.queue.start(Supervisor())
-    queue.queue.want("other", {Key("slow", str(number)): hang for number in range(3 * writes.WORKERS)})
+    queue.queue.want("other", {Key("slow", str(number)): hang for number in range(3 * WORKERS)})
     eventually(lambda: hanging)
     queue.want("b/1", "b/2")
     eventually(lambda: queue.sent == ["b/1", "b/2"])
@@ -183,7 +195,7 @@ def test_one_offs_are_bounded_and_are_given_up_on(queue):
 def test_a_wide_lane_starts_with_one_write_and_widens_only_after_a_prompt_one(seconds, most):
     bench, depths, out = Bench(), [], []
     queue = bench.context.writes
-    queue.declare("wide", width=3)
+    queue.declare("wide", paths.PODS, Priority.URGENT, width=3)
 
     def send():
         """Stays in flight while it sends whatever another worker could."""
@@ -198,3 +210,51 @@ def test_a_wide_lane_starts_with_one_write_and_widens_only_after_a_prompt_one(se
     while queue.send_next():
         pass
     assert (depths[:2], max(depths), len(depths)) == ([1, 1], most, 7)
+
+
+def test_routine_writes_go_a_few_at_a_time_and_however_many_hang_an_urgent_one_goes_at_once(queue):
+    release, hanging = threading.Event(), []
+    queue.queue.start(Supervisor())
+    hang = lambda: hanging.append(1) or release.wait()  # noqa: E731
+    queue.queue.want("routine", {Key(str(number), "sizes"): hang for number in range(2000)})
+    for count in range(writes._MOST_FRESH, Priority.ROUTINE.workers + 1, writes._MOST_FRESH):
+        eventually(lambda count=count: len(hanging) >= count)
+        queue.want(f"b/{count}")
+        eventually(lambda count=count: f"b/{count}" in queue.sent)
+        assert len(hanging) == count
+        queue.bench.clock.elapsed += 1
+    release.set()
+
+
+def test_a_429_for_a_routine_write_holds_back_no_urgent_one(queue):
+    queue.failing["a/sizes"] = ApiError(429, "later", retry_after=30)
+    queue.want("a/sizes", "b/sizes", action="routine")
+    assert queue.drain() == ["a/sizes"]
+    queue.want("c/1")
+    assert queue.drain(1) == ["c/1"]
+
+
+@pytest.mark.parametrize(
+    ("error", "is_tenants"),
+    [
+        (ApiError(403, "exceeded quota"), True),
+        (ApiError(400, 'admission webhook "tenant.example" denied the request'), True),
+        (ApiError(500, 'Internal error occurred: failed calling webhook "tenant.example"'), True),
+        (ApiError(409, "the object has been modified"), False),
+        (ApiError(500, "etcd is away"), False),
+    ],
+)
+def test_a_write_that_a_namespace_keeps_refusing_is_reported_once_and_seldom_tried(queue, error, is_tenants):
+    queue.failing["a/sizes"] = error
+    queue.want("a/sizes", action="routine")
+    tries = sum(len(queue.drain(1)) for _ in range(3600))
+    assert (tries < 25, tries > 300) == (is_tenants, not is_tenants)
+    assert queue.reported == [("a/sizes", error.message)] * is_tenants
+
+
+def test_a_namespace_with_many_events_loses_its_own_and_not_a_quiet_ones(queue):
+    for number in range(writes.MOST_ONE_OFFS + 10):
+        queue.queue.send_once("event", f"loud-{number % 6}", queue.write("loud"))
+    queue.queue.send_once("event", "quiet", queue.write("quiet"))
+    sent = queue.drain()
+    assert (len(sent), "quiet" in sent) == (writes.MOST_ONE_OFFS, True)

@@ -112,3 +112,7 @@ def test_a_stream_bounds_each_object_but_not_the_list(monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_every_unicode_encoding_is_read(encoding, mark):
     assert decode_text(f"{mark}a: größe\r\n".encode(encoding)) == "a: größe\n"
+
+
+def test_a_number_that_the_parser_takes_for_two_is_no_crash():
+    assert [each.value for each in parse_json("{}00", [])] == [{}, "00", "0"]

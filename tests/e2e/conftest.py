@@ -81,6 +81,7 @@ def command(control_plane):
         line = [sys.executable, "-m", "webhook", *args, "--kubeconfig", control_plane.kubeconfig]
         done = subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=60)
         assert done.returncode == 0 or not check, done.stderr
+        assert "internal error" not in done.stderr
         return done
 
     return run

@@ -1,7 +1,9 @@
 """Teams on the shipped manifests, each with a token that has rights in its own namespace alone."""
 
 import json
+import re
 import time
+from contextlib import closing
 
 import pytest
 
@@ -10,9 +12,12 @@ from testbed.install import BASE, CommandFailed, Install
 from testbed.install import run as run_tool
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
-from tests.builders import memory, policy_text
+from tests.builders import ROOT, container, memory, policy_text
 from tests.cli.running import run
 from tests.e2e.teams import executor
+from webhook.cluster.client import Client
+from webhook.cluster.install import Install as Installed
+from webhook.cluster.teamcopies import find_copy
 from webhook.kube import contract, paths
 
 CENTRAL = (
@@ -37,12 +42,12 @@ def install(own_control_plane):
 
 
 class Tenant:
-    def __init__(self, install, name):
+    def __init__(self, install, name, verbs=("*",)):
         self.install, self.api, self.name = install, install.api, name
         self.api.create(paths.NAMESPACES.path(), {"metadata": {"name": name, "labels": OPT_IN}})
         self.kubeconfig = install.plane.service_account_kubeconfig(name, "developer")
         rules = [
-            {"apiGroups": ["", "apps"], "resources": ["pods", "configmaps", "deployments"], "verbs": ["*"]}
+            {"apiGroups": ["", "apps"], "resources": ["pods", "configmaps", "deployments"], "verbs": verbs}
         ]
         self.api.create(
             f"/apis/{RBAC}/v1/namespaces/{name}/roles", {"metadata": {"name": "own"}, "rules": rules}
@@ -230,6 +235,86 @@ def test_a_spoilt_status_is_written_again_and_a_bad_request_is_dropped(tenants):
     assert "Nothing has been learned" in ours.command("oom", "list")
     ours.api.delete(ours.status)
     eventually(lambda: ours.api.request("GET", ours.status).ok, "the status to come back")
+
+
+def test_a_replica_that_starts_on_a_teams_broken_policy_has_its_last_good_one(tenants, install):
+    ours, theirs = tenants
+    paths_of = [paths.CONFIG_MAPS.path(each.name, contract.POLICY_CONFIG_MAP) for each in tenants]
+    with closing(Client.connect(install.plane.kubeconfig)) as client:
+        for each in tenants:
+            each.apply({"memory": {"headroom": 0.2}})
+            eventually(lambda each=each: find_copy(Installed(client), each.name), "the copy")
+    ours.api.create_pod(ours.name, executor())
+    install.webhook.stop(), install.controller.stop()
+    broken = {"data": {contract.POLICY_KEY: "rules: !%C0%80 []"}}
+    ours.api.patch(paths_of[0], broken)
+    theirs.api.delete(paths_of[1])  # What is made anew has no past.
+    theirs.api.create(
+        paths.CONFIG_MAPS.path(theirs.name), broken | {"metadata": {"name": "podshaper-policy"}}
+    )
+    replicas = install.webhook.start(1) + install.controller.start(1)
+    install.wait_until_live()
+
+    assert (ours.size(), "its last good rules stay" in ours.api.warnings) == (5406, True)
+    assert (theirs.size(), "only the central rules apply" in ours.api.warnings) == (4505, True)
+    eventually(lambda: "last good rules stay" in json.dumps(ours.api.get(ours.status)), "the status")
+    (name,) = (each["metadata"]["name"] for each in ours.api.pods(ours.name))
+    as_admin = run("explain", name, "-n", ours.name, "--kubeconfig", install.plane.kubeconfig).stdout
+    assert ("gets 5406Mi" in ours.command("explain", name), "gets 5406Mi" in as_admin) == (True, True)
+    assert not [each for each in replicas if "forbidden" in each.output()]
+    ours.api.delete(paths_of[0])
+    with closing(Client.connect(install.plane.kubeconfig)) as client:
+        eventually(lambda: not find_copy(Installed(client), ours.name), "the copy to go")
+
+
+def test_explain_with_the_fewest_rights_says_what_the_webhook_does(install):
+    ours = Tenant(install, "team-few-rights", verbs=["get"])
+    maximum = {"type": "Container", "max": {"memory": "6Gi"}, "default": {"memory": "1Gi"}}
+    ours.api.create(
+        paths.LIMIT_RANGES.path(ours.name), {"metadata": {"name": "a"}, "spec": {"limits": [maximum]}}
+    )
+    data = {contract.POLICY_KEY: policy_text({"memory": {"headroom": 1}})}
+    ours.api.create(
+        paths.CONFIG_MAPS.path(ours.name), {"metadata": {"name": "podshaper-policy"}, "data": data}
+    )
+    ours.reaches(6144)
+    name = ours.api.create_pod(ours.name, executor())["metadata"]["name"]
+    eventually(lambda: "gets 6144Mi" in ours.command("explain", name), "the status")
+    assert "LimitRange objects" not in ours.command("explain", name)
+
+
+def test_explain_reads_no_heap_from_a_config_map_that_the_webhook_does_not_read(tenants):
+    ours, _ = tenants
+    ours.api.create(
+        paths.CONFIG_MAPS.path(ours.name), {"metadata": {"name": "m"}, "data": {"_JAVA_OPTIONS": "-Xmx2g"}}
+    )
+    main = container(command=["java", "App"], limit="1Gi", envFrom=[{"configMapRef": {"name": "m"}}])
+    stored = ours.api.create_pod(ours.name, {"metadata": {"name": "app"}, "spec": {"containers": [main]}})
+    assert memory(stored["spec"]["containers"][0]) == (1024, 1024)
+    assert "stays at 1024Mi" in ours.command("explain", "pod/app")
+
+
+def test_the_guide_as_it_is_written_leaves_the_doctor_passing(install):
+    central, own = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)
+    ours = Tenant(install, "team-a")
+    try:
+        install.apply_policy(central)
+        run_tool("kubectl", "apply", "-f", "-", kubeconfig=ours.kubeconfig, stdin=own)
+        eventually(
+            lambda: (
+                memory(
+                    ours.api.create_pod(ours.name, executor(language="python"), dry_run=True)["spec"][
+                        "containers"
+                    ][0]
+                )[1]
+                == 6144
+            )
+        )
+        for kubeconfig in (install.plane.kubeconfig, ours.kubeconfig):
+            result = run("doctor", "-n", ours.name, "--kubeconfig", kubeconfig)
+            assert (result.exit_code, "warn" in result.stdout.lower()) == (0, False), result.output
+    finally:
+        install.apply_policy(CENTRAL)
 
 
 def test_doctor_names_the_missing_right(tenants, install):

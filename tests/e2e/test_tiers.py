@@ -1,5 +1,6 @@
 """Tiers and zones with the real scheduler, on nodes that are only objects."""
 
+import json
 import time
 from collections import Counter
 from datetime import datetime
@@ -8,6 +9,7 @@ import pytest
 
 from testbed.controller import executor_pod, is_gated, pod_path, run_podshaper
 from testbed.controlplane import ControlPlane
+from testbed.registration import OPT_IN
 from testbed.waiting import eventually
 from tests.builders import policy_text
 from tests.shaping.test_tiers import BURST, ON_DEMAND, SPOT, VIRTUAL
@@ -148,9 +150,35 @@ def test_with_no_controller_new_pods_get_every_tier_and_release_gates_opens_the_
         eventually(lambda: podshaper.server.metrics().value("podshaper_controller_live") == 0)
         api.create_pod(namespace, executor_pod("etl", 6))
         assert placed(6, bound=5)[4:] == [None, "virtual"]
-    assert command("release-gates").stdout == "released 1 pod\n"
+    blind = command("release-gates")
+    assert (blind.stdout, "run this again with --policy FILE" in blind.stderr) == ("released 0 pods\n", True)
+    assert command("release-gates", "--policy", podshaper.policy).stdout == "released 1 pod\n"
     assert placed(6, bound=6)[4] == "virtual"
-    assert command("release-gates").stdout == "released 0 pods\n"
+    assert command("release-gates", "--policy", podshaper.policy).stdout == "released 0 pods\n"
+
+
+def test_release_gates_adds_only_what_the_policy_gives_each_pod(api, command):
+    ours, other, stranger = (api.create_namespace(labels) for labels in (OPT_IN, OPT_IN, None))
+    tiers = [{"name": "burst", "after": "1h", "tolerations": [VIRTUAL]}]
+    text = policy_text({"match": {"namespaces": [ours, stranger]}, "placement": {"tiers": tiers}})
+    api.create("/api/v1/namespaces", {"metadata": {"name": "elsewhere"}})
+    copy = {"metadata": {"name": "podshaper-policy-last-good"}, "data": {"policy.yaml": text}}
+    api.create("/api/v1/namespaces/elsewhere/configmaps", copy)
+    claims = [{"name": "burst", "after": 1, "tolerations": [VIRTUAL, {"key": "gpu", "operator": "Exists"}]}]
+    forged = executor_pod("etl", 1)
+    forged["metadata"]["annotations"] = {"podshaper.io/tiers": json.dumps({"version": 1, "tiers": claims})}
+    pods = [api.create_pod(each, forged) for each in (ours, other, stranger)]
+
+    def added():
+        found = (api.get(pod_path(each))["spec"]["tolerations"] for each in pods)
+        return [[each["key"] for each in some if "node.k" not in each["key"]] for some in found]
+
+    done = command("release-gates", "--own-namespace", "elsewhere")
+    assert added() == [[VIRTUAL["key"]], [], []]
+    assert f"{other}/etl-exec-1: the policy does not give it that" in done.stderr
+    assert f"{stranger}/etl-exec-1: its namespace has not opted in" in done.stderr
+    command("release-gates", "--own-namespace", "elsewhere", "-n", stranger)
+    assert added() == [[VIRTUAL["key"]], [], [VIRTUAL["key"]]]
 
 
 @pytest.mark.parametrize("how", ["required", "preferred"])

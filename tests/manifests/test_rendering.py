@@ -395,8 +395,11 @@ def test_only_an_install_with_the_controller_releases_gates_when_it_is_deleted(r
 
     assert hooks_of(render({})) == {}
     assert hooks_of(objects) == {(kind, name): "post-delete" for kind in kinds}
-    assert objects["ClusterRole", name]["rules"] == [
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "patch"]}
+    rules = objects["ClusterRole", name]["rules"]
+    assert [(each["resources"], each.get("resourceNames"), each["verbs"]) for each in rules] == [
+        (["pods"], None, ["list", "patch"]),
+        (["namespaces"], None, ["get"]),
+        (["configmaps"], ["podshaper-policy", "podshaper-policy-last-good"], ["get"]),
     ]
 
 

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from tests.builders import NAMESPACE, container, facts, nodes, pod, policy_text, pool, shape_once
-from webhook.kube.teamstatus import TeamStatus
+from tests.builders import DATA, NAMESPACE, container, facts, nodes, pod, policy_text, pool, shape_once
+from webhook.kube.teamstatus import TeamStatus, read_status
 from webhook.kube.usage import UsageReport
 from webhook.policy import parse_policy
 from webhook.policy.excerpt import excerpt_for, policy_in
@@ -241,13 +241,6 @@ def test_one_teams_edit_compiles_neither_the_centre_nor_another_team_again():
     assert after.for_namespace("team-b").matchers[0] is centre.matchers[0]
 
 
-def test_a_pod_with_very_long_names_meets_only_the_central_rules():
-    long = pod(container(heap="1g", image="a" * 5000))
-    assert shaped(central({"memory": {}}), {"memory": {"headroom": 1}}, obj=long).decision.rules == (
-        "rule-0",
-    )
-
-
 def test_an_excerpt_decides_as_the_policy_does_and_names_no_other_namespace():
     centre = central(
         {"name": "secret", "match": {"namespaces": ["team-secret"]}, "memory": {"headroom": 2}},
@@ -275,3 +268,32 @@ def test_an_excerpt_decides_as_the_policy_does_and_names_no_other_namespace():
     ours, theirs = (shape_once(JVM, each, facts()) for each in (loaded, excerpt))
     assert (theirs.spec, theirs.decision.rules) == (ours.spec, ("shared", "jobs/rule-0"))
     assert policy_in(status).hash == own.hash
+
+
+def test_a_team_may_not_wait_for_the_tolerations_of_another_namespaces_tier():
+    for block in ({"match": {"namespaces": ["team-b"]}}, {"exclude": [{"namespaces": [NAMESPACE]}]}):
+        assert "this namespace's central tiers" in team(central(TIERS | block), TIERS).error
+
+
+def test_a_process_that_starts_on_a_broken_policy_takes_the_last_good_one_that_it_is_given():
+    good = {"policy.yaml": policy_text({"memory": {}}).encode()}
+    restored = TeamPolicy(NAMESPACE).edited({"policy.yaml": b"["}, central(), lambda: good)
+    assert (len(restored.rules), "its last good rules stay" in restored.error) == (1, True)
+
+
+def test_a_fault_of_ours_in_reading_a_policy_refuses_only_that(monkeypatch):
+    centre = central()
+    monkeypatch.setattr("webhook.policy.teams.combine", lambda _: 1 / 0)
+    assert "failed to read this, with ZeroDivisionError" in team(centre, {"memory": {}}).error
+
+
+def test_a_text_that_aliases_repeat_counts_each_time():
+    rule = "{name: r%d, metadata: {annotations: {a: *t}}}"
+    rules = [rule.replace("*t", "&t " + "x" * 30_000) % 0, *(rule % number for number in range(1, 99))]
+    text = f"{{apiVersion: podshaper.io/v1, kind: Policy, rules: [{', '.join(rules)}]}}"
+    assert "keys and values at most" in team(central(), text=text).error
+
+
+def test_a_status_that_the_last_release_wrote_is_read():
+    status = read_status({"status.json": (DATA / "status-0.2.0.json").read_text()})
+    assert (status.known, shape_once(JVM, policy_in(status)).memory()) == (None, (8192, 8192))

@@ -114,6 +114,17 @@ def test_a_trailer_is_not_taken_for_a_header():
     assert read(head, b"0\r\n", *[b"Expect: 100-continue\r\nA: b\r\n"] * 3) == [CONTINUE]
 
 
+@pytest.mark.parametrize(
+    ("start", "more"),
+    [(b"0\r\nA: ", b"a"), (b"0\r\n", b"A: b\r\n"), (b"1;a=", b"b")],
+    ids=["one trailer", "many", "an extension"],
+)
+def test_trailers_are_refused_at_the_size_that_headers_are(start, more):
+    head, record = POST + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n" + start, more * (16384 // len(more))
+    assert read(head, *[record] * 3) == []
+    assert [each.status for each in read(head, *[record] * 5)] == [431]
+
+
 def test_a_length_may_start_with_any_number_of_zeros():
     head = POST + b"Content-Length: " + b"0" * 5000
     assert read(head + b"2\r\n\r\na", b"b") == [HttpRequest(b"POST", b"/mutate", b"ab", False)]

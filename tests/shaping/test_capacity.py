@@ -144,8 +144,7 @@ def test_a_pod_that_we_pin_is_held_against_its_node_whatever_would_keep_the_sche
 def test_a_pod_too_intricate_to_hold_against_many_nodes_is_neither_denied_nor_pinned(spec):
     named = {f"n{index}": pool(16, taints=TAINTED * 3) for index in range(200)}
     shaped = held(facts(nodes=nodes(*named.values(), **named)), placement={"nodeName": list(named)}, **spec)
-    assert (shaped.decision.denial, shaped.warnings) == ("", ["too-large", "too-large"])
-    assert "nodeName" not in shaped.spec
+    assert (shaped.decision.denial, shaped.decision.patch, shaped.warnings) == ("", (), ["too-large"])
 
 
 @pytest.mark.parametrize(

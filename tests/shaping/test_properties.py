@@ -118,13 +118,12 @@ def test_a_remembered_decision_equals_a_fresh_one(obj, other, rules, known, othe
 
 TERM = {"matchExpressions": [strategies.requirement("pool", "Exists")]}
 OVERSIZED = {
-    "containers": pod(*[container()] * 257),
-    "image": pod(container(image="a" * 100_000)),
-    "service account": pod(serviceAccountName="a" * 100_000),
+    "containers": pod(*[container()] * 600),
+    "text": pod(container(image="a" * 5_000_000)),
     "annotations": pod(annotations={contract.LIMIT_RANGER: " memory," * 100_000}),
-    "tolerations": pod(tolerations=[{}] * 2000),
-    "spread constraints": pod(topologySpreadConstraints=[{}] * 2000),
-    "pod affinity": pod(affinity={"podAffinity": {REQUIRED: [{"topologyKey": "zone"}] * 2000}}),
+    "tolerations": pod(tolerations=[{}] * 50_000),
+    "spread constraints": pod(topologySpreadConstraints=[{"topologyKey": "zone"}] * 40_000),
+    "pod affinity": pod(affinity={"podAffinity": {REQUIRED: [{"topologyKey": "zone"}] * 20_000}}),
     "affinity": pod(affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [TERM] * 10_000}}}),
 }
 

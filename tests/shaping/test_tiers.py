@@ -12,7 +12,6 @@ from tests.cli.running import run, write_policy
 from webhook.kube import contract
 from webhook.kube.pod import PodSpec
 from webhook.kube.selectors import PREFERRED, REQUIRED, required_terms, unmet
-from webhook.kube.tiers import read_tiers
 from webhook.shaping.placement.zone import ZONE
 
 VIRTUAL = {"key": "virtual-kubelet.io/provider", "operator": "Exists"}
@@ -138,21 +137,6 @@ def test_a_later_webhook_that_picks_one_of_the_tiers_changes_nothing():
 
 def test_a_wait_that_another_rule_cancels_draws_a_warning():
     assert shape(pod(), TIERS, {"placement": {"tolerations": [VIRTUAL]}}, known=LIVE).warnings == ["tier"]
-
-
-@pytest.mark.parametrize(
-    "toleration",
-    [
-        {"operator": "Exists"},
-        {"key": "a", "operator": "Bogus"},
-        {"key": "a b"},
-        {"key": "a", "tolerationSeconds": 1},
-    ],
-)
-def test_an_annotation_with_a_toleration_that_no_policy_gives_is_not_read(toleration):
-    assert (
-        read_tiers(json.dumps({"version": 1, "tiers": [{"name": "a", "tolerations": [toleration]}]})) is None
-    )
 
 
 def not_in(*values, key="pool"):

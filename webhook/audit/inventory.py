@@ -32,6 +32,7 @@ from webhook.kube.quantity import QuantityError
 from webhook.kube.quota import ResourceQuota
 from webhook.kube.resources import Amounts, pod_memory
 from webhook.kube.status import ContainerStatus
+from webhook.kube.teamstatus import TeamStatus
 from webhook.kube.workload import object_behind
 from webhook.offline.kinds import (
     EMBEDDED,
@@ -151,13 +152,13 @@ class Inventory:
         for each in Checkout(inputs, self.ledger).objects():
             self._add_or_skip(each._replace(origin=printable(each.origin)))
 
-    def read_cluster(self, client: "Client", namespace: str | None, *, knows_labels: bool = False) -> None:
+    def read_cluster(self, client: "Client", namespace: str | None, status: TeamStatus | None = None) -> None:
         """Adds the objects of one namespace of a cluster or, without a namespace, of all."""
         from webhook.cluster.facts import list_fact_objects
 
         self._start(client.host, namespace)
         pods = client.list(paths.PODS.path(namespace))
-        for listing in (list_fact_objects(client, namespace, self.notes, knows_labels=knows_labels), pods):
+        for listing in (list_fact_objects(client, namespace, self.notes, status), pods):
             for each in listing:
                 self._add_or_skip(WrittenObject(Document(each, self.source)))
         if self._workloads:

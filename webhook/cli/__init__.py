@@ -4,6 +4,8 @@ Each one imports the heavy libraries that it needs only when it runs, so that al
 command's docstring is its `--help` text.
 """
 
+import traceback
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +13,6 @@ from click.shell_completion import get_completion_class
 
 from webhook import __version__
 from webhook.cli.audit import audit, recommend
-from webhook.cli.batch import release_gates, usage
 from webhook.cli.check import check, schema, test
 from webhook.cli.common import Failure
 from webhook.cli.controller import controller
@@ -19,8 +20,10 @@ from webhook.cli.doctor import doctor
 from webhook.cli.explain import explain_command
 from webhook.cli.mutate import mutate
 from webhook.cli.oom import oom
+from webhook.cli.release import release_gates
 from webhook.cli.serve import serve
 from webhook.cli.streams import guarded_streams
+from webhook.cli.usage import usage
 from webhook.cluster import ClusterError
 from webhook.policy import PolicyError
 
@@ -28,7 +31,7 @@ _EXIT_CODES = "Exit codes: 0, success; 1, bad input, a denied pod, or a failed c
 
 
 class _Commands(click.Group):
-    """This group reports a bad policy, a cluster's error or a full disk as a message, in any command."""
+    """A group that reports whatever goes wrong in a command as a message, and never as a traceback."""
 
     def main(self, *args: Any, **options: Any) -> Any:
         with guarded_streams():
@@ -39,6 +42,12 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (PolicyError, ClusterError) as error:
             raise Failure(str(error)) from None
+        except (click.ClickException, click.Abort, click.exceptions.Exit, OSError):
+            raise
+        except Exception as error:  # Its message is left out, as it could quote a pod's environment.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}:{place.lineno}"
+            raise Failure(f"podshaper hit an internal error: {type(error).__name__} at {where}") from error
 
 
 @click.command()

@@ -25,9 +25,16 @@ from webhook.cli.common import (
     policy_option,
     print_json,
     with_digest,
-    with_labels_of,
+    with_status,
 )
-from webhook.cli.policies import Paths, installed_policy, open_policy, team_policy_option, with_team_files
+from webhook.cli.policies import (
+    Paths,
+    installed_policy,
+    last_good_teams,
+    open_policy,
+    team_policy_option,
+    with_team_files,
+)
 from webhook.cli.prometheus import prometheus_options
 from webhook.cluster.evidence import PrometheusSettings
 from webhook.kube.facts import Facts
@@ -251,14 +258,14 @@ def _read_cluster(
     from webhook.cluster.install import Install
     from webhook.cluster.teamstatus import find_status
 
-    status = find_status(client, namespace, inventory.notes) if namespace else None
-    inventory.read_cluster(client, namespace, knows_labels=status is not None)
     install, installed, central_hash = Install.find_or_assume(client), None, None
+    status = find_status(install, namespace, inventory.notes) if namespace else None
+    inventory.read_cluster(client, namespace, status)
     inventory.leave_out_central_policy(install.namespace)
-    facts = with_labels_of(status, namespace or "", inventory.facts(labels))
+    facts = with_status(status, namespace or "", inventory.facts(labels))
     try:
         if isinstance(stored := installed_policy(install), Policy):
-            installed, central_hash = stored, stored.hash
+            installed, central_hash = with_teams_in(facts, stored, last_good_teams(install)), stored.hash
         elif status:
             installed, central_hash = policy_in(status), status.central_hash
     except PolicyError as error:

@@ -52,6 +52,7 @@ def _parse_teams(central: Policy | None, files: Sequence[PolicyFile]) -> ParsedP
     parsed = parse_team_files(files, central)
     if central and (namespace := parsed.parts[0][0].namespace):
         refuse_unless_team(central, files[0], namespace)
+        return parse_team_files(files, central, namespace)
     return parsed
 
 

@@ -12,9 +12,11 @@ from msgspec.structs import replace
 
 from webhook.cluster import ClusterError
 from webhook.kube import contract
-from webhook.kube.digest import arranged
-from webhook.kube.facts import Facts
+from webhook.kube.autoscaler import HorizontalPodAutoscaler
+from webhook.kube.digest import EMPTY
+from webhook.kube.facts import UNKNOWN_NAMESPACE, Facts, NamespaceFacts
 from webhook.kube.names import label_key, label_value, namespace_name, printable, printable_json
+from webhook.kube.paths import Key
 from webhook.kube.teamstatus import TeamStatus
 from webhook.policy import Policy
 
@@ -194,17 +196,31 @@ def with_digest(
     failures: list[str] = []
     facts = install.add_digest_to(facts, failures)
     if failures and status:
-        if any(rule.capacity or (rule.placement and rule.placement.node_name) for rule in rules):
-            notes.append("nodes are not taken into account, as they are not in the namespace's status")
-        return replace(facts, lessons=arranged(status.history), controller_is_live=True)
+        if any(
+            rule.memory or rule.capacity or (rule.placement and rule.placement.node_name) for rule in rules
+        ):
+            notes.append(
+                "nodes and their free room are not taken into account, as a status does not have them"
+            )
+        digest = status.known.digest if status.known else EMPTY
+        return replace(facts.with_digest(replace(digest, history=status.history)), controller_is_live=True)
     if any(rule.capacity or (rule.memory and rule.memory.oom) for rule in rules):
         notes += failures
     return facts
 
 
-def with_labels_of(status: TeamStatus | None, namespace: str, facts: Facts) -> Facts:
-    """Returns the facts with the labels in a namespace's status, if the namespace itself may not be read."""
-    known = facts.namespace(namespace)
-    if status is None or known.labels is not None:
+def with_status(status: TeamStatus | None, namespace: str, facts: Facts) -> Facts:
+    """Returns the facts with what a namespace's status has of those that the user may not read."""
+    if status is None:
         return facts
-    return replace(facts, namespaces={**facts.namespaces, namespace: replace(known, labels=status.labels)})
+    read, told = facts.namespace(namespace), status.known.namespace if status.known else UNKNOWN_NAMESPACE
+    whole = NamespaceFacts(
+        status.labels if read.labels is None else read.labels,
+        read.ranges or told.ranges,
+        read.node_selector or told.node_selector,
+        read.quotas or told.quotas,
+    )
+    if status.known and not facts.of(HorizontalPodAutoscaler, namespace):
+        scaled = {Key(namespace, name): target for name, target in status.known.autoscalers.items()}
+        facts = facts.with_objects(HorizontalPodAutoscaler, scaled)
+    return replace(facts, namespaces={**facts.namespaces, namespace: whole})

@@ -21,12 +21,13 @@ from webhook.cli.common import (
     policy_option,
     say,
     with_digest,
-    with_labels_of,
+    with_status,
 )
 from webhook.cli.policies import (
     Paths,
-    installed_policy,
+    last_good_teams,
     open_policy,
+    policy_in_force,
     team_policy_option,
     warn_of_unseen,
     with_team_files,
@@ -203,10 +204,10 @@ def _read_cluster(
     from webhook.cluster.teamstatus import find_status
 
     namespace, install = str(place.namespace), Install.find_or_assume(client)
-    status = find_status(client, namespace, caveats)
-    facts = read_facts(client, namespace, caveats, knows_labels=status is not None)
-    facts = place.apply(with_labels_of(status, namespace, facts), [namespace])
-    policy = open_policy(files) if files else installed_policy(install)
+    status = find_status(install, namespace, caveats)
+    facts = with_status(status, namespace, read_facts(client, namespace, caveats, status))
+    facts = place.apply(status.known.as_read(facts) if status and status.known else facts, [namespace])
+    policy = open_policy(files) if files else policy_in_force(install)
     excerpt = isinstance(policy, str) and status and policy_in(status, with_own_rules=not team_files)
     policy = excerpt or policy
     if excerpt and team_files:
@@ -217,7 +218,7 @@ def _read_cluster(
         caveats.append(f"the packaged policy was used, as the installed one cannot be read: {policy}")
         policy = open_policy(())
     policy = with_team_files(policy, team_files, namespace, is_excerpt=bool(excerpt))
-    policy = with_teams_in(facts, policy).for_namespace(namespace)
+    policy = with_teams_in(facts, policy, last_good_teams(install)).for_namespace(namespace)
     return policy, with_digest(install, facts, [policy], caveats, status)
 
 

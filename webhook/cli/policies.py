@@ -1,7 +1,9 @@
 """This module finds the policy that a command goes by: in files, or in a cluster."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +11,7 @@ from webhook.cli.common import PATH, Failure, option, say
 from webhook.cluster import ApiError
 from webhook.kube import contract, paths
 from webhook.offline.manifests import Manifests
-from webhook.policy import DEFAULT_POLICY, Policy
+from webhook.policy import DEFAULT_POLICY, Policy, PolicyError
 from webhook.policy.load import PolicyFile, files_in, parse_files, read_files, read_trees
 from webhook.policy.teams import TeamPolicy, parse_team_files, refused_teams, unread_teams, with_teams_in
 
@@ -49,7 +51,7 @@ def with_team_files(
         refuse_unless_team(policy, file, name)
         by_namespace[name].append(file)
     teams = {
-        name: TeamPolicy(name, parse_team_files(each, None if is_excerpt else policy).document.rules)
+        name: TeamPolicy(name, parse_team_files(each, None if is_excerpt else policy, name).document.rules)
         for name, each in by_namespace.items()
     }
     return policy.with_teams({**policy.teams, **teams})
@@ -71,9 +73,34 @@ def warn_of_unseen(found: Manifests, policy: Policy) -> None:
         say(f"warning: {text}", err=True, colour="yellow")
 
 
-def installed_policy(install: "Install") -> Policy | str:
+def last_good_teams(install: "Install") -> Callable[[str], Mapping[str, bytes] | None]:
+    """Returns the way to a team's last good policy, which gives none to a user who may not read those."""
+    from webhook.cluster.teamcopies import find_copy
+
+    @cache
+    def entries_of(namespace: str) -> Mapping[str, bytes] | None:
+        with suppress(ApiError):
+            return copy.entries if (copy := find_copy(install, namespace)) else None
+        return None
+
+    return entries_of
+
+
+def policy_in_force(install: "Install") -> Policy | str:
+    """Returns the installed policy or, if that is broken or gone, its last good copy, or why neither is."""
+    causes = []
+    for name in (contract.POLICY_CONFIG_MAP, f"{contract.POLICY_CONFIG_MAP}-last-good"):
+        try:
+            if isinstance(found := installed_policy(install, name), Policy):
+                return found
+        except PolicyError as error:
+            found = error.lines[0]
+        causes.append(found)
+    return causes[0]
+
+
+def installed_policy(install: "Install", name: str = contract.POLICY_CONFIG_MAP) -> Policy | str:
     """Returns the central policy in the install's ConfigMap, or why that cannot be read."""
-    name = contract.POLICY_CONFIG_MAP
     try:
         found = install.config_map(name)
     except ApiError as error:

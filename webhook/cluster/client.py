@@ -45,7 +45,7 @@ LONGEST_RETRY_AFTER = (
 )
 
 _JSON = "application/json"
-_CONNECTIONS = 96  # Each watch holds one, and so does each write that is in flight.
+_CONNECTIONS = 160  # Each watch holds one, and so does each write that is in flight.
 # A pooled connection may have been closed while idle. urllib3 repeats only idempotent requests for that.
 _RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from webhook.kube.facts import FACT_KINDS, NO_FACTS, Facts, FactSet
 from webhook.kube.objects import ConfigMap, FactKind, Lease
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
+from webhook.kube.teamstatus import TeamStatus
 
 log = logging.getLogger(__name__)
 
@@ -127,13 +129,18 @@ class FactsWatcher:
 
 
 def list_fact_objects(
-    client: Client, namespace: str | None, notes: list[str], *, knows_labels: bool = False
+    client: Client, namespace: str | None, notes: list[str], status: TeamStatus | None = None
 ) -> Iterator[Json]:
     """Yields the objects of `FACT_KINDS` that bear on the pods of one namespace, or of all.
 
-    People run commands with whatever rights they have, so a kind that is forbidden is only added to `notes`.
-    The Namespace is not, if the caller `knows_labels` from elsewhere.
+    People run commands with whatever rights they have, so a kind that is forbidden is only added to `notes`,
+    unless the namespace's `status` stands in for it.
     """
+    told = {paths.NAMESPACES} if status else set()
+    if status and status.known:
+        told |= {paths.LIMIT_RANGES, paths.AUTOSCALERS}
+        told |= set() if status.known.namespace.quotas else {paths.RESOURCE_QUOTAS}
+        told |= set() if status.known.reads_config_maps else {paths.CONFIG_MAPS}
     for name, kind in FACT_KINDS.items():
         try:
             if namespace and kind.resource == paths.NAMESPACES:
@@ -144,14 +151,23 @@ def list_fact_objects(
         except ApiError as error:
             if error.status != 403:
                 raise
-            if not (knows_labels and kind.resource == paths.NAMESPACES):
+            if kind.resource not in told:
                 notes.append(f"you may not read {name} objects, so they are not taken into account")
+            if namespace and kind.resource == paths.CONFIG_MAPS:
+                yield from _own_config_maps(client, namespace)
 
 
-def read_facts(client: Client, namespace: str, notes: list[str], *, knows_labels: bool = False) -> Facts:
+def _own_config_maps(client: Client, namespace: str) -> Iterator[Json]:
+    """Yields podshaper's ConfigMaps in a namespace, for a user who may get them but not list any."""
+    for name in (contract.POLICY_CONFIG_MAP, contract.SIZES):
+        with suppress(ApiError):
+            yield client.get(paths.CONFIG_MAPS.path(namespace, name))
+
+
+def read_facts(client: Client, namespace: str, notes: list[str], status: TeamStatus | None = None) -> Facts:
     """Returns the facts that bear on one namespace's pods. An unreadable object is only added to `notes`."""
     found = FactSet()
-    for each in list_fact_objects(client, namespace, notes, knows_labels=knows_labels):
+    for each in list_fact_objects(client, namespace, notes, status):
         try:
             found.add(each, namespace)
         except (ValueError, ArithmeticError) as error:

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
 
-import msgspec
-
 from webhook.cluster import ApiError, ClusterError
 from webhook.cluster.client import JSON_PATCH, STRATEGIC_MERGE_PATCH, Client
 from webhook.kube import contract, paths
@@ -16,7 +14,6 @@ from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Pod, Toleration
 from webhook.kube.quantity import format_bytes
 from webhook.kube.resources import Amounts
-from webhook.kube.tiers import read_tiers
 
 _NAMESPACES_AT_ONCE = 16
 _WEBHOOK_DENIAL = "admission webhook "  # The API server starts every webhook's denial with these words.
@@ -53,24 +50,26 @@ def _is_held(pod: Json) -> bool:
     return {"name": contract.GATE} in pod["spec"].get("schedulingGates", ())
 
 
-def _closed_tiers_tolerations(pod: Json) -> list[Toleration]:
-    record = read_tiers(pod["metadata"].get("annotations", {}).get(contract.TIERS))
-    own = msgspec.convert(pod["spec"].get("tolerations", []), list[Toleration])
-    return list(
-        dict.fromkeys(each for tier in (record.tiers if record else ()) for each in tier.lacking(own))
-    )
-
-
 def add_tolerations(
-    client: Client, key: Key, tolerations: Iterable[Toleration], version: str, *, has_some: bool
+    client: Client,
+    key: Key,
+    tolerations: Iterable[Toleration],
+    version: str = "",
+    *,
+    uid: str = "",
+    has_some: bool,
 ) -> bool:
     """Adds tolerations to a pod that `has_some` already, or has none.
 
-    It returns False if the pod is gone, or no longer has the resourceVersion that was given.
+    It returns False if the pod is gone, or no longer has the resourceVersion that was given. With a `uid`,
+    the API server refuses the patch for another pod of that name.
     """
-    ops: list[Json] = (
-        [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}] if version else []
-    )
+    conditions = {"resourceVersion": version, "uid": uid}
+    ops: list[Json] = [
+        {"op": "replace", "path": f"/metadata/{field}", "value": value}
+        for field, value in conditions.items()
+        if value
+    ]
     ops += [] if has_some else [{"op": "add", "path": "/spec/tolerations", "value": []}]
     ops += [{"op": "add", "path": "/spec/tolerations/-", "value": each} for each in tolerations]
     try:
@@ -159,8 +158,10 @@ def evict_pod(client: Client, key: Key, uid: str) -> bool:
     return True
 
 
-def release_all(client: Client, namespace: str | None) -> tuple[int, dict[Key, ClusterError]]:
-    """Takes the gate off every held pod, and opens every tier that a pod still waits for.
+def release_all(
+    client: Client, namespace: str | None, tolerations_for: Callable[[Json], list[Toleration]]
+) -> tuple[int, dict[Key, ClusterError]]:
+    """Takes the gate off every held pod, and adds the tolerations that open its tiers.
 
     It returns how many pods were released, and why the others were not. A tenant's own webhook can make each
     patch hang, so namespaces are worked on side by side.
@@ -168,10 +169,12 @@ def release_all(client: Client, namespace: str | None) -> tuple[int, dict[Key, C
     stopping, failures = threading.Event(), dict[Key, ClusterError]()
     by_namespace: dict[str, dict[Key, list[Callable[[], bool]]]] = defaultdict(lambda: defaultdict(list))
     for key, pod in _unbound_pods(client, namespace):
-        if tolerations := _closed_tiers_tolerations(pod):
+        if tolerations := tolerations_for(pod):
             has_some = bool(pod["spec"].get("tolerations"))
             by_namespace[key.namespace][key].append(
-                partial(add_tolerations, client, key, tolerations, "", has_some=has_some)
+                partial(
+                    add_tolerations, client, key, tolerations, uid=pod["metadata"]["uid"], has_some=has_some
+                )
             )
         if _is_held(pod):
             by_namespace[key.namespace][key].append(partial(remove_gate, client, key, pod["metadata"]["uid"]))

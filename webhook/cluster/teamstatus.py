@@ -6,19 +6,40 @@ from collections.abc import Iterable
 from http import HTTPStatus
 
 import msgspec
+from msgspec.structs import replace
 
 from webhook.cluster import ApiError, ClusterError
 from webhook.cluster.client import Client
+from webhook.cluster.install import Install
 from webhook.kube import contract, paths
-from webhook.kube.teamstatus import FORGET_PREFIX, REFRESH_SECONDS, ForgetRequest, TeamStatus, read_status
+from webhook.kube.teamstatus import (
+    FORGET_PREFIX,
+    MOST_A_REQUEST,
+    REFRESH_SECONDS,
+    ForgetRequest,
+    TeamStatus,
+    read_status,
+)
 
 _PATIENCE_SECONDS = 15
 _POLL_SECONDS = 0.2
-_MOST_A_REQUEST = 200  # workloads
 
 
-def find_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus | None:
-    """Returns a namespace's status, if it has one that the user may read. An old one is added to `notes`."""
+def find_status(install: Install, namespace: str, notes: list[str]) -> TeamStatus | None:
+    """Returns a namespace's status, if it has one that the user may read. What is amiss is added to `notes`.
+
+    A team can forge it, so a user who may read podshaper's own namespace takes no facts from it.
+    """
+    if not (status := _read_status(install.client, namespace, notes)):
+        return None
+    try:
+        install.read(paths.CONFIG_MAPS, contract.DIGEST)
+    except ApiError:
+        return status
+    return replace(status, known=None)
+
+
+def _read_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus | None:
     try:
         found = client.get_or_none(paths.CONFIG_MAPS.path(namespace, contract.STATUS))
         status = read_status(found.get("data", {})) if found else None
@@ -27,7 +48,8 @@ def find_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus 
             raise
         return None
     except ValueError as error:
-        raise ClusterError(str(error)) from None
+        notes.append(str(error))
+        return None
     if status and (age := time.time() - status.written) > 2 * REFRESH_SECONDS:
         notes.append(f"{contract.STATUS} is {age // 60:.0f} minutes old; is the controller running?")
     return status
@@ -37,10 +59,13 @@ def status_instead(client: Client, namespace: str, refusal: ApiError, notes: lis
     """Returns a namespace's status to a user who was refused podshaper's own objects, or raises."""
     if refusal.status != HTTPStatus.FORBIDDEN:
         raise refusal
-    if status := find_status(client, namespace, notes):
+    unread: list[str] = []
+    if status := _read_status(client, namespace, unread):
+        notes += unread
         return status
     raise ClusterError(
-        f"{refusal}\nThe namespace {namespace} has no {contract.STATUS} that you may read either. "
+        "".join(unread)
+        or f"{refusal}\nThe namespace {namespace} has no {contract.STATUS} that you may read either. "
         "The controller writes one where a namespace has opted in and the policy's teamPolicies name it."
     )
 
@@ -49,8 +74,8 @@ def ask_to_forget(client: Client, namespace: str, workloads: Iterable[str]) -> N
     """Asks the controller to forget the history of a namespace's workloads, and waits until it has."""
     path, names = paths.CONFIG_MAPS.path(namespace, contract.STATUS), sorted(set(workloads))
     requests = {
-        FORGET_PREFIX + secrets.token_hex(8): ForgetRequest(1, frozenset(names[at : at + _MOST_A_REQUEST]))
-        for at in range(0, len(names), _MOST_A_REQUEST)
+        FORGET_PREFIX + secrets.token_hex(8): ForgetRequest(1, frozenset(names[at : at + MOST_A_REQUEST]))
+        for at in range(0, len(names), MOST_A_REQUEST)
     }
     client.patch(path, {"data": {key: msgspec.json.encode(each).decode() for key, each in requests.items()}})
     deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -30,7 +30,7 @@ _CATCH_UP_SECONDS = 5  # After an outage, this long is given to the events that 
 
 
 class Sink(Protocol[T_contra]):
-    """A sink receives a collection's changes, in order, on the watch's thread."""
+    """A sink receives a collection's changes, in order and one at a time."""
 
     def replace(self, items: Mapping[Key, T_contra]) -> None: ...
 
@@ -108,6 +108,8 @@ class Watch(Generic[T]):
         self._synced = threading.Event()
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
+        self._delivering = threading.Lock()
+        self._overtaken: set[Key] | None = None  # what the watch has delivered since `redeliver` began
 
     @property
     def synced(self) -> bool:
@@ -145,6 +147,27 @@ class Watch(Generic[T]):
         if stream := self._stream:
             stream.interrupt()
 
+    def redeliver(self, path: str) -> bool:
+        """Has the objects of one namespace delivered again, on the caller's thread, while the watch goes on.
+
+        Only versions that the watch has reached are delivered, and it brings the later ones itself. This
+        returns False if a full list has come in the way, and raises ClusterError.
+        """
+        with self._delivering:
+            overtaken = self._overtaken = set()
+        try:
+            for page in self._client.pages(path, self._params, size=self._page_size):
+                for raw in page.items or ():
+                    key, version = _identify(raw)
+                    with self._delivering:
+                        if not self._version or self._overtaken is not overtaken:
+                            return False
+                        if key not in overtaken and not _is_later(version, self._version):
+                            self._deliver(key, raw)
+            return True
+        finally:
+            self._overtaken = None
+
     def _run(self) -> None:
         while not self._stopping.wait(self._next_delay()):
             if not self.is_wanted():
@@ -173,14 +196,15 @@ class Watch(Generic[T]):
         The API server would accept a watch from our version, and send nothing until it had got there again.
         """
         current = next(self._client.pages(self._path, self._params, size=1)).metadata.resource_version
-        if not (current.isdecimal() and self._version.isdecimal() and int(current) < int(self._version)):
+        if not _is_later(self._version, current):
             return False
         fields = {"watch": self.name, "from": self._version, "to": current}
         log.warning("the cluster has gone back in time; listing again", extra={"fields": fields})
         return True
 
     def _list(self) -> None:
-        self._version, self._must_list = "", False
+        with self._delivering:
+            self._version, self._must_list, self._overtaken = "", False, None
         items: dict[Key, T] = {}
         for page in self._client.pages(self._path, self._params, size=self._page_size):
             if self._stopping.is_set():
@@ -189,8 +213,9 @@ class Watch(Generic[T]):
                 key, _ = _identify(raw)
                 if (item := self._read(key, raw)) is not None:
                     items[key] = item
-        self._sink.replace(items)
-        self._version = page.metadata.resource_version
+        with self._delivering:
+            self._sink.replace(items)
+            self._version, self._overtaken = page.metadata.resource_version, None
         self._had_outage = False
         self._heard_at = time.monotonic()
         self._synced.set()
@@ -243,14 +268,19 @@ class Watch(Generic[T]):
             status = msgspec.json.decode(event.object, type=Status)
             raise ApiError(status.code, status.message, status.reason, status.retry_after)
         key, version = _identify(event.object)
-        if event.type != "BOOKMARK":
-            # What can no longer be read counts as gone: its old state would be a lie.
-            item = None if event.type == "DELETED" else self._read(key, event.object)
-            if item is None:
-                self._sink.delete(key)
-            else:
-                self._sink.put(key, item)
-        self._version = version
+        with self._delivering:
+            if event.type != "BOOKMARK":
+                self._deliver(key, None if event.type == "DELETED" else event.object)
+            if self._overtaken is not None:
+                self._overtaken.add(key)
+            self._version = version
+
+    def _deliver(self, key: Key, raw: Raw | None) -> None:
+        """What can no longer be read counts as gone, as its old state would be a lie."""
+        if raw is None or (item := self._read(key, raw)) is None:
+            self._sink.delete(key)
+        else:
+            self._sink.put(key, item)
 
     def _read(self, key: Key, raw: Raw) -> T | None:
         """Returns an object's record. Whatever is wrong with one object, the others must still be read."""
@@ -289,6 +319,10 @@ class Watch(Generic[T]):
             log.error("watch forbidden; grant list and watch on this resource", extra=extra)
         else:
             log.warning("watch failed; retrying", extra=extra, exc_info=unexpected)
+
+
+def _is_later(version: str, other: str) -> bool:
+    return version.isdecimal() and other.isdecimal() and int(version) > int(other)
 
 
 def _identify(raw: Raw) -> tuple[Key, str]:

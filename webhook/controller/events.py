@@ -11,10 +11,14 @@ from webhook.cluster.client import Client
 from webhook.controller.pods import LivePod
 from webhook.controller.writes import WriteQueue
 from webhook.kube import paths
+from webhook.kube.names import printable
+from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.workload import INDIRECT_OWNERS, object_behind
 
 log = logging.getLogger(__name__)
+
+_LONGEST_MESSAGE = 1000
 
 
 def reference(resource: paths.Resource, namespace: str, name: str) -> Json:
@@ -46,6 +50,7 @@ class Events:
     def __init__(self, client: Client, writes: WriteQueue) -> None:
         self._client = client
         self._writes = writes
+        writes.report_refusal = self._report_refusal
 
     def warn(self, about: Json, reason: str, message: str, name: str = "") -> None:
         """Records a warning. Of several with the same `name`, the cluster keeps only the first."""
@@ -56,6 +61,10 @@ class Events:
         """Records an Event about something that has gone as it should."""
         log.info(message, extra={"fields": {"reason": reason, "object": about}})
         self._record("Normal", about, reason, message, "")
+
+    def _report_refusal(self, resource: paths.Resource, key: Key, cause: str) -> None:
+        text = f"podshaper cannot write {resource.kind} {key.name}, and will seldom try again: {cause}"
+        self.warn(reference(resource, *key), "WriteRefused", printable(text[:_LONGEST_MESSAGE]))
 
     def _record(self, kind: str, about: Json, reason: str, message: str, name: str) -> None:
         # Every attempt uses this name, so that a lost reply does not lead to a second Event.

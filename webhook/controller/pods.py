@@ -11,6 +11,7 @@ from msgspec import Struct
 from webhook.cluster.client import Client
 from webhook.controller.outline import outline_of
 from webhook.kube import batch, contract, engines, paths
+from webhook.kube.names import LONGEST_NAME
 from webhook.kube.paths import Key
 from webhook.kube.pod import Metadata, Named, Owner, Pod, Resources, View
 from webhook.kube.quantity import QuantityError
@@ -20,8 +21,6 @@ from webhook.kube.usage import Usage
 from webhook.kube.workload import app_of, workload_of
 
 T = TypeVar("T")
-
-_LONGEST_NAME = 253
 
 
 class PodCondition(View, frozen=True):
@@ -91,7 +90,7 @@ class LivePod(Pod, frozen=True):
         return [
             each
             for each in self.metadata.owner_references
-            if max(map(len, (each.kind, each.name, each.api_version, each.uid))) <= _LONGEST_NAME
+            if max(map(len, (each.kind, each.name, each.api_version, each.uid))) <= LONGEST_NAME
         ]
 
     @property
@@ -195,7 +194,7 @@ def record_of(pod: LivePod, details: tuple[object, ...]) -> PodRecord:
         cpu=requests.cpu,
         is_running=pod.status.phase == "Running" and not is_held,
         queue=_shared(batch.queue_of(metadata)),
-        app=_shared(app_of(metadata, workload)[:_LONGEST_NAME]),
+        app=_shared(app_of(metadata, workload)[:LONGEST_NAME]),
         executor=engines.executor_number(labels),
         held=HeldPod(metadata.uid, pod.born, outline_of(pod)) if is_held else None,
         details=details,

@@ -2,9 +2,12 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
+from webhook.budget import POD_STEPS, Budget
+from webhook.cluster import ClusterError, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.store import Change, Store
 from webhook.cluster.watch import Watch
@@ -12,10 +15,15 @@ from webhook.controller.nodes import NodeRecord, read_node
 from webhook.controller.occupancy import Occupancy
 from webhook.controller.pods import LivePod, PodRecord, record_of
 from webhook.kube import paths
+from webhook.process.supervisor import Supervisor
+from webhook.process.timeshare import TimeShare
 
 log = logging.getLogger(__name__)
 
 _STALEST_SECONDS = 1
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 2
+_BURST_SECONDS = 1
 
 
 class Listener:
@@ -51,6 +59,35 @@ class ClusterRecords:
         nodes = Watch(client, paths.NODES.path(), NodeRecord, self.nodes, reduce=read_node)
         self.watches: list[Watch[Any]] = [nodes, pods]
         self.relist_pods = pods.relist
+        self._pod_watch = pods
+        self._to_relist: set[str] = set()
+        self._time = TimeShare(_BURST_SECONDS)
+
+    def start(self, supervisor: Supervisor) -> None:
+        supervisor.follow(self.watches)
+        supervisor.repeat("relist", self.relist_next, _POLL_SECONDS)
+
+    def relist_namespace(self, namespace: str) -> None:
+        """Has one namespace's pods shown to the listeners again, soon. No other pod is listed."""
+        self._to_relist.add(namespace)
+
+    def relist_next(self) -> None:
+        """Lists the namespaces that wait for it, each within its share of the time."""
+        for namespace in filter(self._time.allows, self._to_relist.copy()):
+            self._to_relist.discard(namespace)
+            try:
+                with self._time.charging(namespace):
+                    is_done = self._pod_watch.redeliver(paths.PODS.path(namespace))
+            except Exception as error:
+                cause = str(error) if isinstance(error, ClusterError) else type(error).__name__
+                log.warning(
+                    "cannot list a namespace's pods",
+                    extra={"fields": {"namespace": namespace, "error": cause}},
+                )
+                time.sleep(max(_RETRY_SECONDS, asked_delay(error)))
+                is_done = False
+            if not is_done:
+                self._to_relist.add(namespace)
 
     def staleness(self) -> float:
         """Returns for how many seconds the records may have been out of date."""
@@ -61,8 +98,9 @@ class ClusterRecords:
         return self.staleness() <= _STALEST_SECONDS
 
     def observe(self, pod: LivePod) -> None:
-        for listener in self.listeners:
-            _tell(listener.observe, pod)
+        with Budget(POD_STEPS, "the pod takes too long to examine"):  # Each kill that it shows asks `decide`.
+            for listener in self.listeners:
+                _tell(listener.observe, pod)
 
     def record_of(self, pod: LivePod) -> PodRecord | None:
         """Returns the record to keep of a pod, or None once it has finished."""

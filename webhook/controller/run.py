@@ -67,7 +67,7 @@ class Controller:
         self._supervisor = Supervisor()
         self._source = open_policy_source(settings, client, scratch=None)
         live = self._source.policy
-        self._teams = TeamPolicySource(client, settings.namespace, live)
+        self._teams = TeamPolicySource(client, settings.namespace, live, keeps_copies=False)
         self._facts = settings.watch_facts(
             client,
             {
@@ -127,7 +127,7 @@ class Controller:
         while not self._is_stopping and not self._can_judge_pods():
             time.sleep(_POLL_SECONDS)
         gc.freeze()
-        supervisor.follow(self._records.watches)
+        self._records.start(supervisor)
         self._writes.start(supervisor)
         self._manager.start(supervisor)
         supervisor.start(self._election.thread)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from webhook.cluster import ApiError
 from webhook.cluster.install import Install
 from webhook.cluster.pods import held_pods
+from webhook.cluster.teamcopies import SHARDS
 from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, ok, unchecked, warning
 from webhook.kube import contract, paths
 from webhook.kube.digest import DigestError
@@ -23,6 +24,7 @@ _UNGUARDED = (
 _INSTALL = (
     "install it: take `controller.enabled=false` out of the chart's values, or drop components/no-controller"
 )
+_NO_LAST_GOOD = "a replica that starts while a team's policy is broken lacks its last good rules"
 _SCALE = f"give deploy/{contract.CONTROLLER} its replicas back"
 
 
@@ -72,6 +74,7 @@ _READ_TEAMS = tuple(
 _STATUS = tuple(
     Right(verb, paths.CONFIG_MAPS, name=contract.STATUS) for verb in ("list", "watch", "create", "patch")
 )
+_READ_COPIES, _WRITE_COPIES = (Right(verb, paths.CONFIG_MAPS, True, SHARDS[0]) for verb in ("get", "patch"))
 _TURN_ON_TEAMS = "set the chart's `teamPolicies`, or add manifests/components/team-policies"
 
 
@@ -102,6 +105,7 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
     if policy.team_namespaces:
         effect = "it can neither follow teams' rules nor tell them their history"
         yield _Switch(_READ_TEAMS + _STATUS, effect, _TURN_ON_TEAMS, broken)
+        yield _Switch((_READ_COPIES,), _NO_LAST_GOOD, _TURN_ON_TEAMS)
     if "volcano" in policy.schedulers:
         yield _Switch(
             (_CREATE_GROUPS,), "Volcano's gangs cannot work", turn_on("enabled", "controller"), broken
@@ -198,7 +202,13 @@ def _is_granted(install: Install, account: str, right: Right) -> bool:
 def check_team_rights(install: Install) -> CheckResult:
     """Checks that the webhook may read the teams' policies, without which it ignores them."""
     needed = _Switch(_READ_TEAMS, "teamPolicies cannot work", _TURN_ON_TEAMS, broken)
-    return _check_webhooks_rights(install, "teams", needed, "the teams' policies")
+    result = _check_webhooks_rights(install, "teams", needed, "the teams' policies")
+    copies = _Switch((_READ_COPIES, _WRITE_COPIES), _NO_LAST_GOOD, _TURN_ON_TEAMS)
+    return (
+        _check_webhooks_rights(install, "teams", copies, "the teams' policies")
+        if result.status == "ok"
+        else result
+    )
 
 
 def check_guards(install: Install) -> CheckResult:
@@ -220,7 +230,8 @@ def _check_webhooks_rights(install: Install, link: str, needed: _Switch, what: s
             raise
         return unchecked(link, "you may not create SubjectAccessReviews")
     if lacking:
-        text = f"{account} may not {', '.join(map(str, lacking))} in all namespaces, so {needed.effect}"
+        where = "" if lacking[0].is_own else " in all namespaces"
+        text = f"{account} may not {', '.join(map(str, lacking))}{where}, so {needed.effect}"
         return needed.result(link, text, needed.fix)
     return ok(link, f"{account} may read {what}")
 

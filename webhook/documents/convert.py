@@ -17,6 +17,8 @@ from webhook.documents.errors import Faults, FieldPath, Problem
 from webhook.documents.yamltree import Node
 from webhook.kube.names import quoted
 
+_MOST_HINTS = 100  # Finding the closest word takes far longer than reading one.
+
 ONE_OR_MANY = object()  # This marks a list that may be written as its only entry.
 
 
@@ -167,7 +169,8 @@ def _section(section: type[Section]) -> Reader:
         for key, item in node.value.items():
             here = (*path, key)
             if key not in known:
-                problems.append(Problem(item.line, here, f"unknown key; {suggest(key, known)}"))
+                hint = f"; {suggest(key, known)}" if len(problems) < _MOST_HINTS else ""
+                problems.append(Problem(item.line, here, f"unknown key{hint}"))
             elif not item.is_null:
                 values[known[key].name] = readers[key](item, here, problems)
             elif cause := getattr(without_none(known[key].type), "refuse_blank", lambda: None)():

@@ -14,7 +14,7 @@ from webhook.kube.names import quoted
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
-MAX_ALIASED = 500_000  # Aliases may add this many values to one file.
+MAX_ALIASED = 500_000  # Aliases may add this many values.
 
 _CHARACTERS_PER_VALUE = 64  # A long text counts as many values, or aliases could repeat it without end.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -33,13 +33,6 @@ class Node(Struct, gc=False):
     def is_null(self) -> bool:
         return self.plain and self.value in _NULLS
 
-    def walk(self) -> Iterator["Node"]:
-        """Yields this node and all below it. One that an alias repeats is yielded each time."""
-        yield self
-        if not isinstance(self.value, str):
-            for child in self.value.values() if isinstance(self.value, dict) else self.value:
-                yield from child.walk()
-
     def find(self, path: FieldPath) -> "Node":
         """Returns the node at a path, or the nearest one above it."""
         node = self
@@ -54,20 +47,47 @@ class Node(Struct, gc=False):
         return node
 
 
-def parse_documents(text: str, duplicates: list[Problem]) -> list[Node]:
+class ValueBudget:
+    """The values that some YAML may have, which is shared by the texts that make one input.
+
+    A key counts as a value, an alias as all that it stands for, and a long text as many.
+    """
+
+    def __init__(self, most: int = 0, whose: str = "") -> None:
+        """Without `most`, only what aliases add is bounded."""
+        self.used = self._aliased = 0
+        self._most, self._whose = most, whose
+
+    def spend(self, values: int, line: int, path: FieldPath = (), *, is_alias: bool = False) -> None:
+        self.used += values
+        self._aliased += values * is_alias
+        if 0 < self._most < self.used:
+            cause = (
+                f"{self._whose} may have {self._most:,} keys and values at most, with its aliases expanded"
+            )
+            raise ParseError(line, cause)
+        if self._aliased > MAX_ALIASED:
+            raise ParseError(line, f"aliases expand to more than {MAX_ALIASED:,} values", path)
+
+
+def parse_documents(
+    text: str, duplicates: list[Problem], budget: ValueBudget | None = None, *, first_line: int = 1
+) -> list[Node]:
     """Returns every document that is not empty.
 
     Duplicate keys are noted in `duplicates`, and the last one counts.
     """
     text = text.replace("\n\ufeff", "\n")  # Files that were joined keep their byte order marks.
     try:
-        builder = _Builder(yaml.parse(text, Loader=_Loader), duplicates)
+        builder = _Builder(yaml.parse(text, Loader=_Loader), duplicates, budget or ValueBudget(), first_line)
         return [document for document in builder.documents() if not document.is_null]
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, text) from None
+        raise _explain(error, text, first_line) from None
     except yaml.reader.ReaderError as error:
-        line = text.encode()[: error.position].count(b"\n") + 1
+        line = text.encode()[: error.position].count(b"\n") + first_line
         raise ParseError(line, "the file holds a control character, which YAML does not allow") from None
+    except UnicodeDecodeError:
+        raise ParseError(builder.line, "a YAML tag is not UTF-8; a value with '!' needs quotes") from None
 
 
 def add_entry(
@@ -80,36 +100,40 @@ def add_entry(
     entries[key] = Node(value.value, line, value.plain)
 
 
-def _explain(error: yaml.MarkedYAMLError, text: str) -> ParseError:
+def _explain(error: yaml.MarkedYAMLError, text: str, first_line: int) -> ParseError:
     """Returns the parser's error, reworded where its cause is a common slip such as a tab."""
     index = error.problem_mark.line if error.problem_mark else 0
     lines = text.split("\n")
     line = "".join(lines[index : index + 1])
     indent = line[: len(line) - len(line.lstrip())]
     if "\t" in indent:
-        return ParseError(index + 1, "a tab indents this line; YAML needs spaces")
+        return ParseError(index + first_line, "a tab indents this line; YAML needs spaces")
     if line.startswith("```"):
-        return ParseError(index + 1, "this line is a Markdown fence, not YAML; remove it")
+        return ParseError(index + first_line, "this line is a Markdown fence, not YAML; remove it")
     # The parser may stumble only on the line after.
     for near in range(max(index - 1, 0), min(index + 1, len(lines))):
         if "\xa0" in lines[near]:
-            return ParseError(near + 1, "this line has a no-break space; YAML needs ordinary ones")
+            return ParseError(near + first_line, "this line has a no-break space; YAML needs ordinary ones")
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
-        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+        cause += f" ({error.context} from line {error.context_mark.line + first_line})"
     if "alias" in cause:
         cause += "; a value that starts with '*' needs quotes"
-    return ParseError(index + 1, cause)
+    return ParseError(index + first_line, cause)
 
 
 class _Builder:
-    """This builder makes trees from the parser's events, and bounds their depth and what aliases add."""
+    """Makes trees from the parser's events, and bounds their depth and size as those arrive."""
 
-    def __init__(self, events: Iterator[yaml.Event], duplicates: list[Problem]) -> None:
+    def __init__(
+        self, events: Iterator[yaml.Event], duplicates: list[Problem], budget: ValueBudget, first_line: int
+    ) -> None:
+        self.line = self._first_line = first_line  # that of the last node
+        self._budget = budget
         self._events = events
         self._duplicates = duplicates
         self._anchors: dict[str, tuple[Node, int, int]] = {}  # Each has its size and height.
-        self._count = self._aliased = self._deepest = 0
+        self._deepest = 0
 
     def documents(self) -> Iterator[Node]:
         for event in self._events:
@@ -119,25 +143,26 @@ class _Builder:
 
     def _node(self, event: yaml.Event, path: FieldPath) -> Node:
         assert isinstance(event, yaml.NodeEvent)
-        line = event.start_mark.line + 1 if event.start_mark else 1
+        self.line = line = self._first_line + (event.start_mark.line if event.start_mark else 0)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line, path)
         tag: str | None = getattr(event, "tag", None)
         if tag and not tag.startswith(_STANDARD_TAG):
             raise ParseError(line, f"unknown YAML tag {quoted(tag)}; a value with '!' needs quotes", path)
-        count_before, deepest_before = self._count, self._deepest
-        self._count += 1
+        count_before, deepest_before = self._budget.used, self._deepest
         self._deepest = 0
         self._reach(len(path), line)
         if isinstance(event, yaml.ScalarEvent):
-            self._count += len(event.value) // _CHARACTERS_PER_VALUE
+            self._budget.spend(1 + len(event.value) // _CHARACTERS_PER_VALUE, line)
             node = Node(event.value, line, plain=not event.style and tag != f"{_STANDARD_TAG}str")
         elif isinstance(event, yaml.SequenceStartEvent):
+            self._budget.spend(1, line)
             node = Node([self._node(item, (*path, i)) for i, item in enumerate(self._items())], line)
         else:
+            self._budget.spend(1, line)
             node = Node(self._mapping(path), line)
         if event.anchor:
-            self._anchors[event.anchor] = node, self._count - count_before, self._deepest - len(path)
+            self._anchors[event.anchor] = node, self._budget.used - count_before, self._deepest - len(path)
         self._deepest = max(self._deepest, deepest_before)
         return node
 
@@ -159,10 +184,7 @@ class _Builder:
             )
             raise ParseError(line, cause, path)
         node, size, height = self._anchors[anchor]
-        self._count += size
-        self._aliased += size
-        if self._aliased > MAX_ALIASED:
-            raise ParseError(line, f"aliases expand to more than {MAX_ALIASED:,} values", path)
+        self._budget.spend(size, line, path, is_alias=True)
         self._reach(len(path) + height, line)
         return Node(node.value, line, node.plain)
 

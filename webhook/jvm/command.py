@@ -19,12 +19,16 @@ from webhook.jvm.model import HeapCause, HeapShare, Jvm, Unknown, is_hidden
 from webhook.kube.pod import Container, EnvVar
 
 _MAX_DEPTH = 4  # Commands may be nested this deep.
+_SEARCHED = 64 * 1024
+_STEPS_A_PROGRAM = 60
 _JAVA_OPTIONS = ("-X", "-D", "-jar", "-java", "-agent", "-server", "--add-", *CLASS_PATH)
 _NAMES_APPLICATION = CLASS_PATH | {"-jar", "--module", "--module-path"}
 _JAVA_WORD = re.compile(r"""(?<![^\s/;&|("'`])java(?![^\s"'])|-Xmx|-XX:MaxHeapSize""")
 
 # A script that names none of these only waits or prepares, as far as we can tell.
-_STARTS_PROGRAM = re.compile(r"(?:^|[;&|]|\b(?:then|do|else))\s*(?:exec |[$.\w-]*/|\S+\.sh\b)", re.MULTILINE)
+_STARTS_PROGRAM = re.compile(
+    r"(?:^|[;&|]|(?<![^\s;&|)])(?:then|do|else))[ \t]*+(?:exec |[$.\w-]*+/|[^\s;&|)]+\.sh\b)", re.MULTILINE
+)
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 _DEFAULT_SHARE = HeapShare(25, is_assumed=True)
 
@@ -139,7 +143,9 @@ def _guess(env: Environment, why_unknown: str) -> Jvm | None:
 
 
 def _command_line(container: Container) -> str:
-    return " ".join(container.command + container.args)
+    """Returns the command to search for signs of Java: all of it, or else its start and its end."""
+    line = " ".join(container.command + container.args)
+    return line if len(line) <= 2 * _SEARCHED else f"{line[:_SEARCHED]} {line[-_SEARCHED:]}"
 
 
 def _shows_java(container: Container) -> bool:
@@ -189,7 +195,7 @@ def _read_java(arguments: list[str], env: Environment) -> Jvm | None:
 def _read_image_program(argv: list[str], env: Environment, depth: int) -> Jvm | None:
     """Reads a program from the image, which may be a script that starts a JVM."""
     line = " ".join(argv)
-    env.budget.spend(len(argv), len(line))
+    env.budget.spend(_STEPS_A_PROGRAM + len(argv) + len(line) // 8)
     entry = env.match.entries[0] if env.match.entries else None
     if _JAVA_WORD.search(line) and not (entry and entry.flag_arguments):
         raise Unknown("the image decides what its arguments mean")
@@ -202,7 +208,7 @@ def _read_image_program(argv: list[str], env: Environment, depth: int) -> Jvm | 
 
 def _read_unfollowed(script: str, env: Environment, unknown: Unknown) -> Jvm | None:
     """Reads the program that a script which we cannot follow is taken to start, or raises `unknown`."""
-    env.budget.spend(len(script) // 16)
+    env.budget.spend(len(script) // 6)
     starts_server = env.match.names_start or (env.position != "init" and _STARTS_PROGRAM.search(script))
     if not starts_server or _JAVA_WORD.search(script) or "-XX:MaxRAM" in script or "env -" in script:
         raise unknown
@@ -219,7 +225,7 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
     except Unknown as unknown:
         return _read_unfollowed(script, env, unknown)
     for start in starts:
-        env.budget.spend(8)
+        env.budget.spend(12)
         argv, inner = _unwrap(start.argv, start.env)
         name = _program_name(argv[0]) if argv else ""
         if not argv or name in _NOT_JVMS:

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.jvm.model import WorkBudget
 from webhook.kube.configmap import unpack
 from webhook.kube.pod import Container, EnvVar, FileSource, Projection, Volume, VolumeMount
@@ -33,16 +34,14 @@ class Configuration(Struct, frozen=True, gc=False, array_like=True):
 
     def matching(self, globs: Iterable[str]) -> list[tuple[str, str]]:
         """Returns the files whose paths end as one of the globs says, in the order of the globs."""
-        return [file for glob in globs for file in self.files if fnmatchcase(file[0], _anywhere(glob))]
+        return [file for glob in globs for file in self.files if _matches(file[0], _anywhere(glob))]
 
     def may_hide(self, globs: Iterable[str]) -> bool:
         """Says whether a file that matches one of the globs may be in a mount that was not read."""
         for glob in map(_anywhere, globs):
             patterns = {glob, glob.rpartition("/")[0]} - {"*"}
             if any(
-                fnmatchcase(path, each)
-                for path in self.secrets + self.unread_config_maps
-                for each in patterns
+                _matches(path, each) for path in self.secrets + self.unread_config_maps for each in patterns
             ):
                 return True
             if any(map(_CONFIGURATION_FOLDER.search, self.unread_config_maps)):
@@ -51,6 +50,11 @@ class Configuration(Struct, frozen=True, gc=False, array_like=True):
 
 
 NO_CONFIGURATION = Configuration()
+
+
+def _matches(path: str, glob: str) -> bool:
+    spend(1 + len(path) // 16)
+    return fnmatchcase(path, glob)
 
 
 def _anywhere(glob: str) -> str:
@@ -104,7 +108,7 @@ def configuration_of(
     mounts = container.volume_mounts
     if not (container.env_from or mounts[1:] or (mounts and mounts[0].mount_path != _TOKEN_FOLDER)):
         return NO_CONFIGURATION
-    budget.spend((len(volumes) + len(mounts) + len(container.env_from)) // 8)
+    budget.spend(len(volumes) // 8 + (len(mounts) + len(container.env_from)) // 2)
     files: list[tuple[str, str]] = []
     unread, secrets = [], []
     by_name = {volume.name: volume for volume in volumes}

@@ -26,6 +26,7 @@ class Environment:
 
     __slots__ = (
         "_changes",
+        "_flagged",
         "_positions",
         "budget",
         "configuration",
@@ -44,6 +45,7 @@ class Environment:
         self.position: Position = "main"
         self._changes: dict[str, str | None] = {}
         self._positions: dict[str, list[int]] = {}
+        self._flagged: list[list[str]] = []  # Like `_positions`, it is filled once for all child processes.
 
     def get(self, name: str) -> str | None:
         """Returns the variable's value, or None if nothing that we can see sets it."""
@@ -72,6 +74,16 @@ class Environment:
         found = wanted.intersection(self.declared)
         return found | wanted.intersection(self._changes) if self._changes else found
 
+    def flagged(self) -> list[list[str]]:
+        """Returns the names of the variables, and the arguments, that may hold a JVM's flag."""
+        if not self._flagged:
+            self._flagged.append([name for name, entry in self.declared.items() if "-X" in entry.value])
+            self._flagged.append(
+                [each for each in self.container.command + self.container.args if "-X" in each]
+            )
+        self.budget.spend(2 * len(self._flagged[0]) + len(self._flagged[1]) // 8)
+        return self._flagged
+
     def changed(self, changes: Mapping[str, str | None]) -> "Environment":
         """Returns the environment of a child process. A value of None unsets a variable."""
         if not changes:
@@ -80,7 +92,7 @@ class Environment:
         child = Environment(self.container, self.declared, self.budget)
         child._changes = {**self._changes, **changes}
         child.configuration, child.match, child.position = self.configuration, self.match, self.position
-        child._positions = self._positions
+        child._positions, child._flagged = self._positions, self._flagged
         return child
 
     def expand(self, words: Sequence[str]) -> list[str]:
@@ -115,7 +127,7 @@ class Environment:
             else:
                 done = dollar + (2 if text.startswith("$$", dollar) else 1)
                 value = "$"
-            self.budget.spend(1, len(value))
+            self.budget.spend(2, len(value))
             pieces.append(value)
         return "".join(pieces) + text[done:]
 

@@ -60,16 +60,11 @@ def read(env: Environment, why_unknown: str, *, is_jvm: bool) -> Jvm | None:
 
 def _places(env: Environment, *, files: bool) -> Iterator[tuple[str, str]]:
     """Yields each text that may hold a flag, with the words by which people are told of it."""
-    container = env.container
-    env.budget.spend(len(env.declared) // 8)
-    texts = [
-        (quoted(name, 63).strip("'"), env.get(name) or "")
-        for name, entry in env.declared.items()
-        if "-X" in entry.value
-    ]
-    arguments = [word for word in container.command + container.args if "-X" in word]
+    names, arguments = env.flagged()
+    texts = [(quoted(name, 63).strip("'"), env.get(name) or "") for name in names]
     texts.append(("the arguments", " ".join(env.expand(arguments))))
     texts += [("a mounted file", text) for _, text in env.configuration.files if files]
     for place, text in texts:
-        env.budget.spend(text.count("-X"), len(text))
+        env.budget.spend(2 + len(text) // 16)
+        env.budget.spend(2 * text.count("-X"))
         yield place, text

@@ -294,9 +294,9 @@ def launch(places: Places, env: Environment) -> HeapReading:
         tool, jdk, strongest = (_with_files(text, env) for text in (tool, jdk, strongest))
         places = tuple((place, _options_with_files(options, env)) for place, options in places)
     size = len(tool) + len(jdk) + len(strongest)
-    steps = 4 + size // 4
+    steps = 8 + size // 3
     for _, options in places:
-        steps += len(options)
+        steps += 2 * len(options)
         size += len(options) + sum(map(len, options))
     env.budget.spend(steps, size)
     return _launches.get((tool, jdk, places, strongest), size)
@@ -305,7 +305,7 @@ def launch(places: Places, env: Environment) -> HeapReading:
 def read_options(options: Options, env: Environment) -> HeapReading:
     """Returns what some options would say about the heap if they were the JVM's only ones."""
     size = sum(map(len, options))
-    env.budget.spend(4 + len(options), size)
+    env.budget.spend(10 + 2 * len(options), size)
     return _launches.get(("", "", ((COMMAND_LINE, options),), ""), size)
 
 

@@ -12,6 +12,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import REVIEW_STEPS, spend
 from webhook.jvm.catalogue.schema import Overhead
 from webhook.kube.configmap import UNREAD
 
@@ -23,7 +24,7 @@ Certainty = Literal["certain", "overridable", "likely", "unknown"]
 HIDDEN = UNREAD
 LIMIT = "\1"  # This stands for the container's own memory, which the downward API supplies.
 
-STEPS_PER_POD = 12_000  # A step takes a few microseconds at worst.
+STEPS_PER_POD = REVIEW_STEPS * 3 // 4
 CHARS_PER_STEP = 32  # This is the rate for text that is only copied or searched.
 SMALL_PERCENT = 50  # HotSpot's default for -XX:MinRAMPercentage
 TOO_LARGE = "the pod is too large to read"
@@ -212,27 +213,29 @@ def is_hidden(text: str) -> bool:
 
 
 class WorkBudget:
-    """This counts the work that may still be done for one pod.
+    """The share of a review's steps that reading its JVMs may still take. Past it, a heap is unknown.
 
     Callers pay before they work, and before they ask a memo, so that a memo hit changes no answer.
     """
 
-    __slots__ = ("left",)
+    __slots__ = ("_is_trial", "has_run_out", "left")
 
-    def __init__(self) -> None:
-        self.left = STEPS_PER_POD
+    def __init__(self, trial_steps: int = 0) -> None:
+        """A trial has that many steps, and whoever uses its answer pays the review for it."""
+        self.left = trial_steps or STEPS_PER_POD
+        self.has_run_out = False
+        self._is_trial = bool(trial_steps)
 
     def spend(self, steps: int, chars: int = 0) -> None:
         """Pays for `steps` and for handling `chars` characters, or raises `Unknown` if too little is left."""
         cost = steps + chars // CHARS_PER_STEP
         # Work that is refused costs nothing, so one huge sidecar does not hide its neighbour's heap.
         if cost > self.left:
+            self.has_run_out = True
             raise Unknown(TOO_LARGE)
         self.left -= cost
-
-    def pay_afterwards(self, steps: int) -> None:
-        """Pays for work that was done on another budget."""
-        self.left = self.left - steps if steps < self.left else 0
+        if cost and not self._is_trial:
+            spend(cost)
 
 
 class Memo(Generic[K, V]):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.jvm import command, flink, spark
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
 from webhook.jvm.configuration import (
@@ -16,13 +17,14 @@ from webhook.jvm.configuration import (
     with_variables,
 )
 from webhook.jvm.environment import Environment, Position
-from webhook.jvm.model import STEPS_PER_POD, Jvm, Kind, Memo, Unknown, WorkBudget
+from webhook.jvm.model import Jvm, Kind, Memo, Unknown, WorkBudget
 from webhook.kube.pod import Container, EnvSource, EnvVar, Pod
 
 # Telling whether a container is a JVM at all comes before the budget, so it has bounds of its own.
 _MAX_CONTAINERS = 1_000
 _MAX_ENTRIES = 100_000  # This counts variables and arguments over the whole pod.
-_ENOUGH_STEPS = STEPS_PER_POD // 2  # With fewer left, no container is read on a budget of its own.
+_FEW_ENTRIES = 48  # The price of a container covers these.
+_TRIAL_STEPS = 1000  # A container that takes no more is read on a budget of its own, and is remembered.
 
 
 class Knowledge(Struct, frozen=True, gc=False):
@@ -35,17 +37,21 @@ class Knowledge(Struct, frozen=True, gc=False):
 _POD_ALONE = Knowledge()
 
 
-def read_jvms(pod: Pod, knowledge: Knowledge = _POD_ALONE) -> tuple[Jvm | None, ...]:
+def read_jvms(
+    pod: Pod, knowledge: Knowledge = _POD_ALONE, budget: WorkBudget | None = None
+) -> tuple[Jvm | None, ...]:
     """Returns one answer for each of `pod.containers`, and never raises.
 
     The answer is None for a container that is not recognisably a JVM.
     """
-    budget, entries = WorkBudget(), 0
+    budget, entries = budget or WorkBudget(), 0
     jvms: list[Jvm | None] = []
     for container in pod.containers:
         size = len(container.env) + len(container.command) + len(container.args)
         if len(jvms) < _MAX_CONTAINERS and entries + size <= _MAX_ENTRIES:
             entries += size
+            if size > _FEW_ENTRIES:
+                spend(size // 6)
             jvm = _read(pod, len(jvms), container, knowledge, budget)
             if jvm and container.env_from[1:] and _may_be_replaced(jvm, pod, len(jvms), knowledge, budget):
                 jvm = replace(
@@ -114,16 +120,22 @@ def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget:
             if match.is_no_jvm or not match.entries:
                 return None
         configuration = _configuration(pod, container, config_maps, budget)
-        return _read_plain(container, configuration, position, knowledge.catalogue, budget)
+        return _read_plain(container, declared, configuration, position, knowledge.catalogue, budget)
     # The pods of a job differ only in ids, so the answer is remembered, unless it refers to other variables.
-    if essentials and budget.left >= _ENOUGH_STEPS and b"$" not in (encoded := _encode(essentials)):
+    if essentials and budget.left >= _TRIAL_STEPS and b"$" not in (encoded := _encode(essentials)):
         jvm, cost = _engine_answers.get((kind, encoded), len(encoded))
-        budget.pay_afterwards(cost)
-        return jvm
+        budget.spend(cost)
+        if cost < _TRIAL_STEPS:
+            return jvm
     env = Environment(container, declared, budget)
     if kind != "spark-executor":  # No file bears on an executor's heap.
         env.configuration = _configuration(pod, container, config_maps, budget)
     return _read_engine(kind, env)
+
+
+def _cost(trial: WorkBudget) -> int:
+    """Returns the steps that a trial took, which is all of them if its answer is of no use."""
+    return _TRIAL_STEPS if trial.has_run_out else _TRIAL_STEPS - trial.left
 
 
 def _read_engine(kind: Kind, env: Environment) -> Jvm:
@@ -135,9 +147,9 @@ def _read_engine(kind: Kind, env: Environment) -> Jvm:
 
 def _read_essentials(key: tuple[Kind, bytes]) -> tuple[Jvm, int]:
     """Reads an engine's encoded container on a fresh budget, and returns its JVM and its cost in steps."""
-    container, budget = _decode_container(key[1]), WorkBudget()
+    container, budget = _decode_container(key[1]), WorkBudget(_TRIAL_STEPS)
     env = Environment(container, {entry.name: entry for entry in container.env}, budget)
-    return _read_engine(key[0], env), STEPS_PER_POD - budget.left
+    return _read_engine(key[0], env), _cost(budget)
 
 
 def _configuration(
@@ -151,6 +163,7 @@ def _configuration(
 
 def _read_plain(
     container: Container,
+    declared: dict[str, EnvVar],
     configuration: Configuration,
     position: Position,
     catalogue: Catalogue,
@@ -160,35 +173,32 @@ def _read_plain(
 
     The replicas of a service have identical containers, so the answer is remembered with its cost.
     """
-    if budget.left < _ENOUGH_STEPS:
-        return _read_command(container, configuration, position, catalogue, budget)
     # The readers use only these fields. Among the mounts, each pod's token has a name of its own.
     essentials = Container(
         container.name, container.image, container.command, container.args, container.env, container.env_from
     )
-    encoded = _encode((essentials, configuration, position))
-    jvm, cost = _plain_answers.get((encoded, catalogue), len(encoded))
-    budget.pay_afterwards(cost)
-    return jvm
+    if budget.left >= _TRIAL_STEPS and len(declared) + len(container.args) < _TRIAL_STEPS:
+        encoded = _encode((essentials, configuration, position))
+        jvm, cost = _plain_answers.get((encoded, catalogue), len(encoded))
+        budget.spend(cost)
+        if cost < _TRIAL_STEPS:
+            return jvm
+    return _read_command(Environment(container, declared, budget), configuration, position, catalogue)
 
 
 def _read_alone(key: tuple[bytes, Catalogue]) -> tuple[Jvm | None, int]:
     """Reads an encoded container on a fresh budget, and returns its JVM and the steps that it cost."""
-    budget = WorkBudget()
+    budget = WorkBudget(_TRIAL_STEPS)
     container, configuration, position = _decode(key[0])
-    return _read_command(container, configuration, position, key[1], budget), STEPS_PER_POD - budget.left
+    env = Environment(container, {entry.name: entry for entry in container.env}, budget)
+    return _read_command(env, configuration, position, key[1]), _cost(budget)
 
 
 def _read_command(
-    container: Container,
-    configuration: Configuration,
-    position: Position,
-    catalogue: Catalogue,
-    budget: WorkBudget,
+    env: Environment, configuration: Configuration, position: Position, catalogue: Catalogue
 ) -> Jvm | None:
-    env = Environment(container, {entry.name: entry for entry in container.env}, budget)
     env.configuration, env.position = configuration, position
-    env.match = catalogue.match(container, env.declared, budget)
+    env.match = catalogue.match(env.container, env.declared, env.budget)
     return command.read(env)
 
 

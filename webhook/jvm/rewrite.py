@@ -5,12 +5,13 @@ A place counts only once it is proven: we put another size there, read the pod a
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.jvm.model import Jvm
+from webhook.jvm.model import Jvm, Unknown, WorkBudget
 from webhook.jvm.read import Knowledge, read_jvms
 from webhook.jvm.spark import EXECUTOR_MEMORY
 from webhook.kube.pod import Container, Pod, PodSpec
@@ -30,7 +31,7 @@ _HIDDEN_FLOOR = re.compile(
 _EMBEDDED_FLOOR = re.compile(rf"""(?<=[^\s"'])(?:{_FLOOR_NAME})""")
 _OPTIONS_VARIABLE = re.compile("JAVA|JVM|JDK|OPT|ARGS|FLAGS", re.IGNORECASE)
 _FLOOR_VARIABLE = re.compile(
-    r"XM[SN]|(?:MIN|INIT|START|NEW).*(?:HEAP|MEM)|(?:HEAP|MEM).*(?:MIN|INIT|START|NEW)", re.IGNORECASE
+    r"XM[SN]|^(?=.*(?:MIN|INIT|START|NEW))(?=.*(?:HEAP|MEM))", re.IGNORECASE | re.DOTALL
 )
 _SHIFTS = {"k": 10, "m": 20, "g": 30, "t": 40}
 _MOST_TRIED = 4
@@ -88,34 +89,45 @@ def path_of(place: Place) -> str:
     return f"/{place[0]}/{place[1]}{'/value' if place[0] == 'env' else ''}"
 
 
-def find_heap_site(pod: Pod, container: Container, jvm: Jvm, knowledge: Knowledge) -> HeapSite | None:
+def find_heap_site(
+    pod: Pod, container: Container, jvm: Jvm, knowledge: Knowledge, budget: WorkBudget | None = None
+) -> HeapSite | None:
     """Returns where the heap of `jvm` is written, or None if no place can be proven.
 
     Flink never has one, because its heap is one part of a sum that its arguments spell out.
     """
     if not jvm.heap or jvm.kind not in ("java", "spark-executor"):
         return None
+    budget = budget or WorkBudget()
 
     def gives(site: HeapSite, mebibytes: int) -> bool:
         spec = PodSpec((_with_texts(container, site.texts(mebibytes)),), volumes=pod.spec.volumes)
-        (found,) = read_jvms(Pod(pod.metadata, spec), knowledge)
+        (found,) = read_jvms(Pod(pod.metadata, spec), knowledge, budget)
         return bool(found and found.heap == mebibytes << 20)
 
-    for site in islice(_candidates(container, jvm), _MOST_TRIED):
-        lowerable = _with_floors(site, container, jvm)
-        if 0 < lowerable.least << 20 != jvm.heap and gives(lowerable, lowerable.least):
-            return lowerable
-        if gives(site, (jvm.heap >> 20) + 1021):
-            return lowerable if lowerable.least << 20 == jvm.heap else site
+    with suppress(Unknown):
+        budget.spend(len(container.env) + len(container.command) + len(container.args))
+        budget.spend(sum(len(text) // 64 for _, text in _texts(container) if len(text) <= _LONGEST_TEXT))
+        for site in islice(_candidates(container, jvm), _MOST_TRIED):
+            lowerable = _with_floors(site, container, jvm, budget)
+            if 0 < lowerable.least << 20 != jvm.heap and gives(lowerable, lowerable.least):
+                return lowerable
+            if gives(site, (jvm.heap >> 20) + 1021):
+                return lowerable if lowerable.least << 20 == jvm.heap else site
     return None
 
 
-def _with_floors(site: HeapSite, container: Container, jvm: Jvm) -> HeapSite:
+def _with_floors(site: HeapSite, container: Container, jvm: Jvm, budget: WorkBudget) -> HeapSite:
     """Returns the site with the flags that must follow the heap down, or as it is if some may be hidden."""
-    texts = {place: text for place, text in _texts(container) if "-X" in text or "@" in text or "-ms" in text}
-    young = (
-        _bytes_in(size) >> 20 for text in texts.values() for size in _YOUNG.findall(text[:_LONGEST_TEXT])
-    )
+    budget.spend(sum(1 + len(text) // 256 for _, text in _texts(container)))
+    budget.spend(sum(len(each.name[:253]) for each in container.env) // 6)
+    texts = {
+        place: text[: _LONGEST_TEXT + 1]
+        for place, text in _texts(container)
+        if "-X" in text or "@" in text or "-ms" in text
+    }
+    budget.spend(20 + sum(2 + len(text) // 6 for text in texts.values()))
+    young = (_bytes_in(size) >> 20 for text in texts.values() for size in _YOUNG.findall(text))
     least = max(least_heap_of(jvm), 2 * max(young, default=0))
     if jvm.is_spark:  # Its entrypoint gives the same size as -Xms, after all other options.
         return replace(site, least=least)

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from webhook.budget import spend
 from webhook.kube import paths
+from webhook.kube.names import LONGEST_NAME
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import Json, Metadata, Owner, View
 from webhook.kube.workload import object_behind
@@ -55,7 +57,8 @@ class HorizontalPodAutoscaler(FactKind[ScaleTarget | None], frozen=True):
     def fact(self) -> ScaleTarget | None:
         metrics = (each.resource or each.container_resource for each in self.spec.metrics)
         if any(each and each.is_share_of_memory for each in metrics):
-            return ScaleTarget(self.spec.scale_target_ref.kind, self.spec.scale_target_ref.name)
+            target = self.spec.scale_target_ref  # The API server lets these be of any length.
+            return ScaleTarget(target.kind[:LONGEST_NAME], target.name[:LONGEST_NAME])
         return None
 
 
@@ -93,6 +96,8 @@ def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None])
     """
     labels, owners = metadata.labels or {}, metadata.owner_references[:8]
     named = {each for owner in owners for each in ((owner.kind, owner.name), object_behind(owner, labels))}
+    spend(len(targets) * (2 + len(owners)) // 2)
+    values = set(labels.values())
     for autoscaler, target in targets.items():
         if target in named:
             return autoscaler
@@ -100,8 +105,8 @@ def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None])
             target
             and target.kind not in _TRACEABLE
             and (
-                any(f"-{target.name}-" in f"-{owner.name[:253]}-" for owner in owners)
-                or (owners and target.name in labels.values())
+                any(f"-{target.name}-" in f"-{owner.name[:LONGEST_NAME]}-" for owner in owners)
+                or (owners and target.name in values)
             )
         ):
             return autoscaler

@@ -6,6 +6,7 @@ It finds contradictions only. Whether a suitable node exists today is for `kube.
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
+from webhook.budget import pay_for_json, spend
 from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import REQUIRED, TERM_PARTS, Expression, expressions, required_terms, satisfies
 
@@ -14,22 +15,13 @@ HOSTNAME = "kubernetes.io/hostname"
 _NAME = "metadata.name/"  # This stands for the node's name. No label can have it as its key.
 
 
-def constraints_size(spec: PodSpec) -> int:
-    """Returns about how many steps `is_satisfiable` takes for this pod."""
-    size = len(spec.node_selector or ()) // 4
-    for term in required_terms(spec.affinity):
-        size += 1 + sum(1 + len(values) // 32 for _, _, values in _node_requirements(term))
-    near, apart = _pod_terms(spec, "podAffinity"), _pod_terms(spec, "podAntiAffinity")
-    selecting = sum(1 + len(values) // 32 for term in near + apart for _, _, values in _selects(term))
-    return size + (selecting + len(near) + len(apart)) * (1 + min(len(near), len(apart)))
-
-
 def is_satisfiable(spec: PodSpec, node: str = "") -> bool:
     """Says whether any node could meet the pod's constraints or, if one is named, a node of that name."""
     if not (spec.affinity or spec.os or spec.topology_spread_constraints or node):
         return True
+    spend(4)
     common: dict[str, list[Expression]] = _by_key(_always_required(spec, node))
-    if not all(map(_can_hold, common.values())):
+    if not all(_can_hold(each) for each in common.values() if each[1:]):  # One alone always can.
         return False
 
     def can_hold(term: Json) -> bool:
@@ -65,6 +57,7 @@ def allowed_values(spec: PodSpec, keys: Container[str]) -> list[str]:
         next((values for key, how, values in _node_requirements(term) if key in keys and how == "In"), [])
         for term in required_terms(spec.affinity)
     ]
+    spend(sum(map(len, terms)) // 8)
     return list(dict.fromkeys(value for each in terms for value in each)) if all(terms) else []
 
 
@@ -80,9 +73,10 @@ def sole_node(spec: PodSpec) -> str:
 
 def topology_keys(spec: PodSpec) -> set[str]:
     """Returns the labels that the scheduler wants of a node, for the pod's required affinity and spread."""
-    spreads = spec.topology_spread_constraints or ()
+    spreads, near = spec.topology_spread_constraints or (), _pod_terms(spec, "podAffinity")
+    spend((len(spreads) + len(near)) // 5)
     required = (each for each in spreads if each.get("whenUnsatisfiable") == "DoNotSchedule")
-    return {term.get("topologyKey", "") for term in (*_pod_terms(spec, "podAffinity"), *required)}
+    return {term.get("topologyKey", "") for term in (*near, *required)}
 
 
 def depends_on_other_pods(spec: PodSpec) -> bool:
@@ -98,23 +92,27 @@ def repeats_a_spread(spec: PodSpec) -> bool:
 
 def _node_requirements(term: Json) -> Iterator[Expression]:
     for part in TERM_PARTS:
-        for each in term.get(part) or ():
+        spend(1 + len(listed := term.get(part) or ()) // 2)
+        for each in listed:
             key = _NAME if part == "matchFields" else each.get("key", "")
             yield key, each.get("operator", ""), each.get("values") or []
 
 
 def _by_key(requirements: Iterable[Expression]) -> dict[str, list[Expression]]:
-    found = defaultdict(list)
-    for each in requirements:
+    found, listed = defaultdict(list), list(requirements)
+    spend(len(listed) // 2)
+    for each in listed:
         found[each[0]].append(each)
     return found
 
 
 def _can_hold(requirements: list[Expression]) -> bool:
     """Says whether one label can meet all of these requirements on it, by some value or by its absence."""
-    given = defaultdict(list)
+    given, size = defaultdict(list), 0
     for _, operator, values in requirements:
         given[operator].append(values)
+        size += 2 + len(values)
+    spend(4 + size // 8)
     if "DoesNotExist" in given:
         return given.keys() <= {"DoesNotExist", "NotIn"}
     try:
@@ -128,6 +126,7 @@ def _can_hold(requirements: list[Expression]) -> bool:
     bounds = [
         (operator, [str(bound)]) for operator, bound in (("Gt", above), ("Lt", below)) if bound is not None
     ]
+    spend(2 * len(left) * len(bounds))
     return any(all(satisfies({"": value}, "", *each) for each in bounds) for value in left)
 
 
@@ -144,9 +143,10 @@ def _can_be_near_and_apart(spec: PodSpec) -> bool:
 
     The scheduler looks for one pod that matches all of the affinity's terms.
     """
-    near = _pod_terms(spec, "podAffinity")
+    near, far = _pod_terms(spec, "podAffinity"), _pod_terms(spec, "podAntiAffinity")
+    spend(len(near) * len(far))
     wanted = _by_key(each for term in near for each in _selects(term))
-    if not all(map(_can_hold, wanted.values())):
+    if not all(_can_hold(each) for each in wanted.values() if each[1:]):
         return False
 
     def is_sure(key: str, operator: str, values: list[str]) -> bool:
@@ -163,8 +163,14 @@ def _can_be_near_and_apart(spec: PodSpec) -> bool:
         return (
             "labelSelector" in apart
             and term.get("topologyKey") in (apart.get("topologyKey"), HOSTNAME)
-            and all(apart.get(key) == term.get(key) for key in alike)
+            and all(_are_equal(apart.get(key), term.get(key)) for key in alike)
             and all(is_sure(*each) for each in _selects(apart))
         )
 
-    return not any(excludes(apart, term) for apart in _pod_terms(spec, "podAntiAffinity") for term in near)
+    return not any(excludes(apart, term) for apart in far for term in near)
+
+
+def _are_equal(one: object, other: object) -> bool:
+    if one and other:
+        pay_for_json(one)
+    return one == other

@@ -59,6 +59,7 @@ WEBHOOK_CONFIGURATION = "00-podshaper"  # mutating webhooks run in name order, a
 POLICY_CONFIG_MAP = "podshaper-policy"  # the central one, and a team's own in its namespace
 POLICY_KEY = "policy.yaml"
 POLICY_SUFFIX = ".policy.yaml"  # of the further entries that are part of a policy
+TEAM_COPIES = "podshaper-teams-last-good"  # the start of the names of sixteen ConfigMaps
 CERTIFICATE_SECRET = "podshaper-tls"
 DIGEST = "podshaper-digest"
 CONTROLLER = "podshaper-controller"  # its Deployment

@@ -5,8 +5,10 @@ It is stored as JSON in a ConfigMap. The field names here are those of the store
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 from msgspec.structs import replace
 
 from webhook.kube import contract
@@ -18,11 +20,14 @@ VERSION = 1
 KEY = "digest.json"
 
 
+_Mebibytes = Annotated[int, Meta(ge=0, le=1 << 62)]
+
+
 class OwnerSize(View, frozen=True):
     """This is what a container's owner asked for, in MiB: the heap or, where that is unknown, the limit."""
 
-    heap: int = 0
-    limit: int = 0
+    heap: _Mebibytes = 0
+    limit: _Mebibytes = 0
 
 
 class OomRecord(View, frozen=True):

@@ -6,6 +6,7 @@ Each check returns its text, or raises ValueError with the cause.
 import json
 import re
 
+LONGEST_NAME = 253  # of an object
 ANNOTATIONS_LIMIT = 256 * 1024  # bytes, over all keys and values of one object
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
@@ -41,7 +42,7 @@ def _is_name(text: str) -> bool:
 
 
 def is_subdomain(text: str) -> bool:
-    return len(text) <= 253 and all(_DNS_LABEL.fullmatch(part) for part in text.split("."))
+    return len(text) <= LONGEST_NAME and all(_DNS_LABEL.fullmatch(part) for part in text.split("."))
 
 
 def label_key(text: str) -> str:

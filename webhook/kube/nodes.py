@@ -1,10 +1,11 @@
 """This module describes nodes, as far as they decide whether a pod can run on one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import field
 
-from webhook.kube.constraints import HOSTNAME
+from webhook.budget import spend
+from webhook.kube.constraints import HOSTNAME, constrained_labels, topology_keys
 from webhook.kube.pod import Json, PodSpec, Toleration, View
 from webhook.kube.resources import PodRequests
 from webhook.kube.selectors import required_terms, satisfies
@@ -41,6 +42,7 @@ class NodePool(View, frozen=True):
     def tolerated(self, spec: PodSpec, effects: tuple[str, ...] = ("NoSchedule", "NoExecute")) -> bool:
         """Says whether a pod tolerates every taint of these nodes that has one of these effects."""
         tolerations = spec.tolerations or ()
+        spend(1 + len(self.taints) * (2 + len(tolerations)) // 5)
         return all(
             any(map(taint.is_tolerated_by, tolerations)) for taint in self.taints if taint.effect in effects
         )
@@ -64,8 +66,10 @@ class NodePool(View, frozen=True):
 
         def holds(term: Json) -> bool:
             labels, fields = term.get("matchExpressions") or (), term.get("matchFields") or ()
+            spend(1 + len(labels) + len(fields))
             return bool(labels or fields) and all(map(meets, labels)) and all(map(is_named, fields))
 
+        spend(2 + len(spec.node_selector or ()) // 6)
         if any(
             self.labels.get(key) != value and not is_vague(key)
             for key, value in (spec.node_selector or {}).items()
@@ -75,8 +79,29 @@ class NodePool(View, frozen=True):
         return not terms or any(map(holds, terms))
 
 
+def pools_where(
+    suits: Callable[[NodePool], bool], spec: PodSpec, pools: Sequence[NodePool]
+) -> list[NodePool]:
+    """Returns the pools that suit a pod, judged by their taints and by the labels that it goes by.
+
+    A large cluster has hundreds of pools, of which few differ in those, so each kind is judged once.
+    """
+    keys, found = (*constrained_labels(spec), *topology_keys(spec)), []
+    spend(len(pools) * (8 + len(keys)) // 16)
+    verdicts: dict[Hashable, bool] = {}
+    for pool in pools:
+        kind = pool.taints, *map(pool.labels.get, keys)
+        if (verdict := verdicts.get(kind)) is None:
+            verdict = verdicts[kind] = suits(pool)
+        if verdict:
+            found.append(pool)
+    return found
+
+
 def pools_having(names: Sequence[str], pools: list[NodePool]) -> list[NodePool]:
     """Returns the pools that these nodes may be in. A node's hostname label is not always its name."""
+    if not names:
+        return pools
     hostnames = {each for name in names for each in (name, name.partition(".")[0])}
     return [each for each in pools if each.labels.get(HOSTNAME) in hostnames] or pools
 

@@ -9,12 +9,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import field
 
+from webhook.budget import TEAM_POLICY_BYTES
 from webhook.kube import contract, paths
 from webhook.kube.pod import Metadata, View
 
 T = TypeVar("T")
-
-MOST_TEAM_BYTES = 64 * 1024
 
 
 class FactKind(View, Generic[T], frozen=True):
@@ -101,11 +100,12 @@ class TeamConfigMap(FactKind[dict[str, bytes]], frozen=True):
     def fact(self) -> dict[str, bytes]:
         texts = {key: str(text) for key, text in self.data.items()} if isinstance(self.data, dict) else {}
         entries = ConfigMap(data=texts, binary_data=self.binary_data).entries()
-        kept, room = {}, MOST_TEAM_BYTES + 1
+        kept, room = {}, TEAM_POLICY_BYTES + 1
         for key in policy_keys(entries):
             kept[key] = entries[key][:room]
             room -= len(kept[key])
-            if not kept[key]:  # With this entry empty, or the room used up, the policy is refused anyway.
+            # With an entry this short, or the room used up, the policy is refused anyway.
+            if len(kept[key]) < len("{apiVersion: , kind: Policy}"):
                 break
         return kept
 

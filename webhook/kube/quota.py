@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from webhook.budget import spend
 from webhook.kube import paths
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import Metadata, PodSpec, View
@@ -76,6 +77,7 @@ class Quota(Struct, frozen=True):
 
     def covers(self, spec: PodSpec, *, is_best_effort: bool = False) -> bool:
         """Says whether a pod is in all of the scopes. No pod that has been sized is BestEffort."""
+        spend(1 + len(self.scopes))
         return all(scope.covers(spec, is_best_effort=is_best_effort) for scope in self.scopes)
 
 

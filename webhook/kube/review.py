@@ -6,12 +6,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from webhook.budget import REVIEW_POD_BYTES, REVIEW_VALUES, OverBudget, count_values
 from webhook.kube.pod import Pod, View
 
 API_VERSION = "admission.k8s.io/v1"
-
-# The API server takes pods of 3 MiB, and escapes some characters to six bytes each.
-LARGEST_BODY = 20 << 20
 
 # The API server cuts every warning to this length once they total over the budget, and drops the rest.
 _WARNING_LENGTH = 256
@@ -76,12 +74,26 @@ _ANY_REVIEW = msgspec.json.Decoder(_Review)
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 
 
+def check_values(body: bytes) -> None:
+    """Raises OverBudget if a review's object would take too much memory to decode."""
+    if count_values(body, REVIEW_VALUES) > REVIEW_VALUES:
+        raise OverBudget(f"it has over {REVIEW_VALUES:,} values")
+
+
 def decode_pod_review(body: bytes) -> PodRequest | None:
-    """Decodes the usual case in one pass. It returns None for anything but the creation of a readable pod."""
+    """Decodes the usual case in one pass, or raises OverBudget.
+
+    It returns None for anything but the creation of a readable pod.
+    """
+    if len(body) > REVIEW_VALUES:
+        check_values(body)
     try:
-        return _POD_REVIEW.decode(body).request
+        request = _POD_REVIEW.decode(body).request
     except _UNDECODABLE:
         return None
+    if len(body) > REVIEW_POD_BYTES and len(_encode(request)) > REVIEW_POD_BYTES:
+        raise OverBudget(f"it has over {REVIEW_POD_BYTES >> 20} MiB of text")
+    return request
 
 
 def decode_review(body: bytes) -> AnyRequest:

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from webhook.budget import spend
 from webhook.kube.pod import Json
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 TERM_PARTS = ("matchExpressions", "matchFields")
+
+_VALUES_A_STEP = 32
 
 Expression = tuple[str, str, list[str]]
 """An expression is one requirement of a selector: a key, an operator and values."""
@@ -15,6 +18,8 @@ Expression = tuple[str, str, list[str]]
 def satisfies(labels: Mapping[str, str], key: str, operator: str, values: Collection[str]) -> bool:
     """Says whether these labels meet one requirement. An unknown operator raises ValueError."""
     value = labels.get(key)
+    if len(values) > _VALUES_A_STEP:
+        spend(len(values) // _VALUES_A_STEP)
     match operator:
         case "In":
             return value in values
@@ -35,8 +40,9 @@ def satisfies(labels: Mapping[str, str], key: str, operator: str, values: Collec
 
 def expressions(selector: Json) -> list[Expression]:
     """Returns all that a label selector requires, with its `matchLabels` written as expressions."""
-    exact = [(key, "In", [value]) for key, value in (selector.get("matchLabels") or {}).items()]
-    listed = selector.get("matchExpressions") or ()
+    labels, listed = selector.get("matchLabels") or {}, selector.get("matchExpressions") or ()
+    spend(2 + (len(labels) + len(listed)) // 2)
+    exact = [(key, "In", [value]) for key, value in labels.items()]
     return exact + [
         (each.get("key", ""), each.get("operator", ""), each.get("values") or []) for each in listed
     ]
@@ -57,5 +63,6 @@ def pod_affinity_terms(affinity: Json | None) -> Iterator[Json]:
     """Yields every term of a pod's affinity and anti-affinity to other pods, required or preferred."""
     for kind in ("podAffinity", "podAntiAffinity"):
         lists = (affinity or {}).get(kind) or {}
+        spend((len(lists.get(REQUIRED) or ()) + len(lists.get(PREFERRED) or ())) // 3)
         yield from lists.get(REQUIRED) or ()
         yield from (each.get("podAffinityTerm") or {} for each in lists.get(PREFERRED) or ())

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import field
 
 from webhook.kube import paths
+from webhook.kube.names import LONGEST_NAME
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import Container, Json, Metadata, View, Volume
 from webhook.kube.quantity import QuantityError, parse_bytes
@@ -27,7 +28,7 @@ class PersistentVolumeClaim(FactKind[str | None], frozen=True):
     spec: _ClaimSpec = _ClaimSpec()
 
     def fact(self) -> str | None:
-        return self.spec.volume_name or None
+        return self.spec.volume_name[:LONGEST_NAME] or None  # The API server lets it be of any length.
 
 
 class _Requirement(View, frozen=True):

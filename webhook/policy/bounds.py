@@ -3,7 +3,7 @@
 `merge` does the rest of the confining, as that depends on which central rules match a pod.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from webhook.documents.errors import Faults
 from webhook.kube.names import quoted
-from webhook.kube.tiers import covers
+from webhook.kube.pod import Toleration
+from webhook.kube.tiers import lacking
 from webhook.policy.matching import Policy
 from webhook.policy.schema import (
     DEFAULT_MARGIN,
@@ -88,16 +89,29 @@ class CentralBounds:
             each.key for block in blocks if block.selector for each in block.selector.requirements()
         }.union(ORDINAL_LABELS if central.goes_by_ordinal else ())
         self._used = {path for rule in rules for path in _powers(rule)}
-        tiers = [tier for rule in rules if rule.placement for tier in rule.placement.tiers if tier.after]
-        self._opened = {each.as_in_pod() for tier in tiers for each in tier.tolerations}
+        self._waiting = [
+            (rule.placement.tiers, matcher)
+            for rule, matcher in zip(central.rules, central.matchers, strict=True)
+            if rule.placement and rule.placement.tiers and (is_on_trial or rule.mode == "enforce")
+        ]
 
-    def trespasses(self, rules: Sequence[Rule]) -> Faults:
+    def opened_in(self, namespace: str, labels: Mapping[str, str] | None = None) -> set[Toleration]:
+        """Returns the tolerations of the central tiers with a wait that may apply in a namespace."""
+        return {
+            each.as_in_pod()
+            for tiers, matcher in self._waiting
+            if not namespace or matcher.may_match_in(namespace, labels)
+            for tier in tiers
+            for each in (tier.tolerations if tier.after else ())
+        }
+
+    def trespasses(self, rules: Sequence[Rule], namespace: str) -> Faults:
         """Yields what is wrong with a team's rules under this central policy. Each path is in a rule."""
         yield from faults_between(rules, self._traits.plus(RuleTraits.of(rules)))
         for index, rule in enumerate(rules):
-            yield from ((("rules", index, *path), cause) for path, cause in self._of(rule))
+            yield from ((("rules", index, *path), cause) for path, cause in self._of(rule, namespace))
 
-    def _of(self, rule: Rule) -> Faults:
+    def _of(self, rule: Rule, namespace: str) -> Faults:
         for path in _powers(rule):
             if path not in self._used:
                 yield path, f"{_POWERS[path]} is for the central policy to switch on, and it has not"
@@ -109,9 +123,12 @@ class CentralBounds:
             for key in sorted(keys):
                 yield ("metadata",), f"this rule writes the {what} {key!r}, on which a central rule matches"
         for index, tier in enumerate(rule.placement.tiers if rule.placement else ()):
-            needed = (each.as_in_pod() for each in tier.tolerations if tier.after)
-            if not all(any(covers(has, each) for has in self._opened) for each in needed):
-                cause = "the controller adds only the tolerations that a central tier with `after` has"
+            if tier.after and lacking(
+                (each.as_in_pod() for each in tier.tolerations), self.opened_in(namespace)
+            ):
+                cause = (
+                    "the controller adds only the tolerations of this namespace's central tiers with `after`"
+                )
                 yield ("placement", "tiers", index, "after"), cause
 
 

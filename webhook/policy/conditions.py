@@ -3,10 +3,11 @@
 import fnmatch
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
+from webhook.budget import spend
 from webhook.kube.pod import Pod
 from webhook.kube.selectors import satisfies
 from webhook.kube.workload import position_of
@@ -38,6 +39,30 @@ MAPS: dict[str, Callable[[Target], Mapping[str, str] | None]] = {
 }
 
 
+class _Patterns:
+    """Some globs, as one regular expression."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._match = re.compile("|".join(map(fnmatch.translate, patterns))).match
+        self._count = len(patterns)
+        # What follows a star may be tried at every character of a name.
+        self._width = sum(len(each.partition("*")[2]) + 8 for each in patterns if "*" in each.rstrip("*"))
+
+    def match_any(self, names: Sequence[str]) -> bool:
+        spend(
+            len(names) * (8 + self._count) // 32 + (self._width and self._width * sum(map(len, names)) // 500)
+        )
+        return any(map(self._match, names))
+
+
+_compiled = lru_cache(256)(_Patterns)
+
+
+def matches_any(patterns: tuple[str, ...], name: str) -> bool:
+    """Says whether a name matches one of these globs."""
+    return _compiled(patterns).match_any((name,))
+
+
 class Globs:
     """This condition holds when any of a pod's names in one field matches any of the patterns."""
 
@@ -47,12 +72,12 @@ class Globs:
         self._names = NAMES[field]
 
     @cached_property
-    def _matches(self) -> Callable[[str], object]:
-        # This is compiled on first use, as the index keeps most rules of a large policy from being tried.
-        return re.compile("|".join(map(fnmatch.translate, self.patterns))).match
+    def compiled(self) -> _Patterns:
+        """Compiles on first use, as the index keeps most rules of a large policy from being tried."""
+        return _Patterns(self.patterns)
 
     def holds(self, target: Target) -> bool | None:
-        return any(map(self._matches, self._names(target)))
+        return self.compiled.match_any(self._names(target))
 
     def tokens(self) -> Iterable[Hashable]:
         """Returns the literal start of each pattern, for the index.

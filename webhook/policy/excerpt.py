@@ -25,10 +25,9 @@ def excerpt_for(policy: Policy, namespace: str, labels: Mapping[str, str]) -> Po
 
     for rule, matcher in zip(policy.rules, policy.matchers, strict=True):
         blocks = zip(rule.exclude, matcher.exclusions, strict=True)
-        if holds_here(matcher.conditions):
+        if matcher.may_match_in(namespace, labels):
             exclude = tuple(_settled(block) for block, (conditions, _) in blocks if holds_here(conditions))
-            if not any(block.is_empty() for block in exclude):
-                rules.append(replace(rule, match=_settled(rule.match), exclude=exclude))
+            rules.append(replace(rule, match=_settled(rule.match), exclude=exclude))
     return replace(policy.document, rules=tuple(rules), team_policies=TeamPolicies((namespace,)))
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from webhook.documents.convert import convert
 from webhook.documents.errors import Faults, FieldPath, ParseError, PolicyError, Problem
 from webhook.documents.text import decode_text
-from webhook.documents.yamltree import MAX_BYTES, Node, parse_documents
+from webhook.documents.yamltree import MAX_BYTES, Node, ValueBudget, parse_documents
 from webhook.kube import contract
 from webhook.kube.names import quoted
 from webhook.kube.objects import policy_keys
@@ -127,16 +127,16 @@ def parse_files(files: Sequence[PolicyFile]) -> ParsedPolicy:
     return parsed
 
 
-def read_trees(files: Sequence[PolicyFile]) -> list[PolicyTree]:
+def read_trees(files: Sequence[PolicyFile], budget: ValueBudget | None = None) -> list[PolicyTree]:
     """Returns the YAML of each file or, where a file is a ConfigMap's manifest, of each of its entries."""
-    trees, errors = [], []
+    trees, errors, budget = [], [], budget or ValueBudget()
     for source, data in files:
         problems: list[Problem] = []
         try:
             if len(data) > MAX_BYTES:
                 raise ParseError(1, f"a policy may be {MAX_BYTES >> 20} MiB at most")
-            tree = PolicyTree(source, _only(parse_documents(decode_text(data), problems)), problems)
-            trees += _unwrap(tree) if tree.root.find(("kind",)).value == "ConfigMap" else [tree]
+            tree = PolicyTree(source, _only(parse_documents(decode_text(data), problems, budget)), problems)
+            trees += _unwrap(tree, budget) if tree.root.find(("kind",)).value == "ConfigMap" else [tree]
         except ParseError as error:
             errors.append(PolicyError(source, [*problems, error.problem]))
     if errors:
@@ -163,7 +163,7 @@ def combine(trees: Sequence[PolicyTree]) -> ParsedPolicy:
     return ParsedPolicy(document, parts)
 
 
-def _unwrap(config_map: PolicyTree) -> list[PolicyTree]:
+def _unwrap(config_map: PolicyTree, budget: ValueBudget) -> list[PolicyTree]:
     """Returns the parts of the policy that a ConfigMap holds as text."""
     root, problems = config_map.root, config_map.problems
     data = root.find(("data",))
@@ -172,8 +172,9 @@ def _unwrap(config_map: PolicyTree) -> list[PolicyTree]:
     for key in policy_keys(entries) or [contract.POLICY_KEY]:
         if key not in entries or not isinstance(text := entries[key].value, str):
             raise ParseError(data.line, f"the ConfigMap has no text under {key}", ("data",))
-        # Blank lines in front make the policy's line numbers those of the file.
-        found = parse_documents("\n" * entries[key].line + text.removeprefix("\ufeff"), problems)
+        found = parse_documents(
+            text.removeprefix("\ufeff"), problems, budget, first_line=entries[key].line + 1
+        )
         trees.append(PolicyTree(config_map.source, _only(found), []))
     trees[0].problems, trees[0].namespace = problems, namespace if isinstance(namespace, str) else ""
     trees[0].warnings = [

@@ -10,7 +10,9 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
+from webhook.budget import spend
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
+from webhook.kube.pod import Metadata, Pod, PodSpec
 from webhook.policy.conditions import MAPS, NAMES, Condition, Target, compile_block
 from webhook.policy.schema import PolicyDocument, Rule, SizeRange
 
@@ -36,9 +38,12 @@ class Matcher:
         self.conditions = compile_block(rule.match)
         self.exclusions = [(compile_block(block), block.memory) for block in rule.exclude]
         self._candidate = Candidate(position)
+        self._steps = (len(self.conditions) + sum(1 + len(each) for each, _ in self.exclusions)) // 4 * 3
 
     def judge(self, target: Target) -> Candidate | Miss:
         """Returns a Candidate if the rule matches the target, and otherwise the reason why it does not."""
+        if self._steps:
+            spend(self._steps)
         for condition in self.conditions:
             if not condition.holds(target):
                 return Miss(condition)
@@ -50,6 +55,16 @@ class Matcher:
                     return Miss(exclusion=index)
                 excluded_sizes += (sizes,)
         return Candidate(self._candidate.position, excluded_sizes) if excluded_sizes else self._candidate
+
+    def may_match_in(self, namespace: str, labels: Mapping[str, str] | None) -> bool:
+        """Says whether any pod of a namespace could match. Labels that are not known may be any."""
+        target = Target(Pod(Metadata(), PodSpec()), namespace, labels)
+
+        def verdicts(conditions: list[Condition]) -> list[bool | None]:
+            return [each.holds(target) if each.field.startswith("namespace") else None for each in conditions]
+
+        is_excluded = any(not sizes and all(verdicts(conditions)) for conditions, sizes in self.exclusions)
+        return False not in verdicts(self.conditions) and not is_excluded
 
 
 class _Index:
@@ -143,8 +158,8 @@ class Policy:
         self.queues = frozenset(each.queue for each in batches if each.queue)
         self.catalogue = Catalogue(document.jvms) if document.jvms else BUILT_IN
         self.assumes_heap = any(rule.memory and rule.memory.heap for rule in self.rules)
-        self.pins_nodes = any(rule.placement and rule.placement.node_name for rule in self.rules)
         placements = [rule.placement for rule in self.rules if rule.placement]
+        self.most_nodes = max((len(each.node_name) for each in placements), default=0)  # that one rule lists
         self.has_waits = any(tier.after for each in placements for tier in each.tiers)
         self.goes_by_ordinal = any(block.ordinal for rule in self.rules for _, block in rule.blocks())
         self.keeps_near_driver = any(each.near_driver for each in placements)
@@ -194,6 +209,16 @@ class Policy:
             if type(verdict) is Candidate:
                 found.append(verdict)
         return tuple(found)
+
+    def rules_at(self, candidates: Sequence[Candidate], request: int) -> list[Rule]:
+        """Returns the rules of those candidates that match a pod with this memory request."""
+        spend(sum(1 + len(each.excluded_sizes) // 3 for each in candidates))
+        return [
+            rule
+            for each in candidates
+            if request in (rule := self.rules[each.position]).match.memory
+            and not (each.excluded_sizes and any(request in sizes for sizes in each.excluded_sizes))
+        ]
 
     def rules_needing_namespace_labels(self) -> list[str]:
         """Returns the names of the rules that cannot be judged without a namespace's labels."""

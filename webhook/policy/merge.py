@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.documents.convert import Section
 from webhook.policy.scheduling import Affinity
 from webhook.policy.schema import (
@@ -39,6 +40,7 @@ class MergedRules(Struct, frozen=True):
 
         The path goes through fields and map keys, as in `rule_of("placement", "node_selector", "pool")`.
         """
+        spend(len(self.rules) // 3)
         for rule in self.rules:
             value: Any = rule
             for step in path:
@@ -61,6 +63,7 @@ def merge_rules(rules: Sequence[Rule]) -> MergedRules:
     central = _merged([rule for rule in rules if type(rule) is not TeamRule])
     confined, overruled = list(central.rules), []
     for rule in rules[len(confined) :]:
+        spend(3)
         confined.append(within := _within(rule, central))
         overruled += [(rule.name, key) for key in _differences(rule, within)]
     return replace(_merged(confined), overruled=tuple(overruled))
@@ -68,6 +71,7 @@ def merge_rules(rules: Sequence[Rule]) -> MergedRules:
 
 def _merged(rules: Sequence[Rule]) -> MergedRules:
     memory = placement = capacity = batch = workload = None
+    spend(len(rules))
     for rule in rules:
         memory, placement = _merge(memory, rule.memory), _merge(placement, rule.placement)
         capacity, batch = _merge(capacity, rule.capacity), _merge(batch, rule.batch)
@@ -104,6 +108,7 @@ def _placement_within(team: Placement, central: Placement) -> Placement:
     """Shaping leaves out what contradicts a pod's selector, so a team may not select on a central key."""
     if central.node_name:
         return Placement(tolerations=team.tolerations)
+    spend(8 + len(central.tiers))
     nodes = central.affinity.node_affinity
     terms = nodes.required.node_selector_terms if nodes and nodes.required else ()
     taken = {each.key for term in terms for each in term.match_expressions}
@@ -139,8 +144,10 @@ def _merge(first: Any, second: Any) -> Any:
     if second is None or second is first:
         return first
     if isinstance(first, dict):
+        spend(len(first) // 32 + len(second) // 8)
         return first | {key: value for key, value in second.items() if key not in first}
     if isinstance(first, Section):
         fields = first.__struct_fields__
+        spend(1 + len(fields) // 3)
         return type(first)(*(_merge(getattr(first, name), getattr(second, name)) for name in fields))
     return first

@@ -34,7 +34,7 @@ from webhook.kube import batch, contract, engines
 from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size
 from webhook.kube.nodes import ANY_CPU, NodePool, Taint
 from webhook.kube.runs import RunPart
-from webhook.kube.tiers import LONGEST_RECORD, MOST_TIERS, covers
+from webhook.kube.tiers import LONGEST_RECORD, MOST_TIERS, lacking
 from webhook.kube.workload import INDIRECT_OWNERS, POD_INDEX
 from webhook.policy.scheduling import Affinity, LabelSelector, RuleToleration, SpreadConstraint
 
@@ -278,11 +278,7 @@ class Placement(Section, frozen=True):
                 )
             given = [each.as_in_pod() for each in (*self.tolerations, *sooner)]
             keys = (each.as_in_pod() for each in tier.tolerations if each.effect != "PreferNoSchedule")
-            if (
-                tier.after
-                and tier.tolerations
-                and all(any(covers(has, each) for has in given) for each in keys)
-            ):
+            if tier.after and tier.tolerations and not lacking(keys, given):
                 yield (
                     ("tiers", index, "after"),
                     "has no effect, as pods get all of this tier's tolerations sooner",

@@ -3,45 +3,56 @@
 Each is compiled apart from the central policy and from the other teams', so an edit costs only its own size.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec.structs import astuple, replace
 
+from webhook.budget import TEAM_POLICY_BYTES, TEAM_POLICY_VALUES
 from webhook.documents.errors import PolicyError, Problem, render_path
+from webhook.documents.yamltree import ValueBudget
 from webhook.kube import contract
 from webhook.kube.facts import Facts
-from webhook.kube.objects import MOST_TEAM_BYTES, TeamConfigMap
+from webhook.kube.objects import TeamConfigMap
 from webhook.policy.bounds import bounds_of, excesses, without_cuts
-from webhook.policy.conditions import Target
+from webhook.policy.conditions import Globs, Target, matches_any
 from webhook.policy.load import ParsedPolicy, PolicyFile, combine, files_in, read_trees
 from webhook.policy.matching import Candidate, Policy, short_hash
 from webhook.policy.schema import PolicyDocument, Rule, TeamRule
 
 T = TypeVar("T")
+Entries = Mapping[str, bytes]
 
-_MOST_VALUES = 4000
-_MOST_NAME_CHARACTERS = 4096  # of a pod. Matching can take this times the length of a team's globs.
 _LONGEST_ERROR = 400
 
 
-def parse_team_files(files: Sequence[PolicyFile], central: Policy | None) -> ParsedPolicy:
-    """Returns a team's checked policy, or raises PolicyError. Without `central`, less can be checked."""
+def parse_team_files(
+    files: Sequence[PolicyFile], central: Policy | None, namespace: str = ""
+) -> ParsedPolicy:
+    """Returns a team's checked policy, or raises PolicyError and nothing else.
+
+    Without `central` and the team's `namespace`, less can be checked.
+    """
 
     def refusal(cause: str) -> PolicyError:
         return PolicyError(files[0].name if files else contract.POLICY_CONFIG_MAP, [Problem(1, (), cause)])
 
     if not files:
         raise refusal(f"the ConfigMap has no entry {contract.POLICY_KEY}")
-    if sum(len(each.data) for each in files) > MOST_TEAM_BYTES:
-        raise refusal(f"a team's policy may be {MOST_TEAM_BYTES >> 10} KiB at most")
-    trees = read_trees(files)
-    if any(islice(chain.from_iterable(tree.root.walk() for tree in trees), _MOST_VALUES, None)):
-        raise refusal(f"a team's policy may have {_MOST_VALUES:,} values at most")
-    parsed = combine(trees)
-    trespasses = bounds_of(central.central).trespasses(parsed.document.rules) if central else ()
-    parsed.refuse(chain(excesses(parsed.document), trespasses))
+    if sum(len(each.data) for each in files) > TEAM_POLICY_BYTES:
+        raise refusal(f"a team's policy may be {TEAM_POLICY_BYTES >> 10} KiB at most")
+    try:
+        parsed = combine(read_trees(files, ValueBudget(TEAM_POLICY_VALUES, "a team's policy")))
+        parsed.refuse(excesses(parsed.document))
+        if central:
+            parsed.refuse(bounds_of(central.central).trespasses(parsed.document.rules, namespace))
+    except PolicyError:
+        raise
+    except Exception as error:  # Not even a fault of ours may take the other teams' policies along.
+        raise refusal(f"podshaper failed to read this, with {type(error).__name__}") from error
     return parsed
 
 
@@ -54,13 +65,22 @@ class TeamPolicy:
         self.error = error
         self._joined: NamespacePolicy | None = None
 
-    def edited(self, entries: Mapping[str, bytes], central: Policy) -> "TeamPolicy":
-        """Returns the policy in a ConfigMap's entries or, if that is refused, this one with the error."""
+    def edited(
+        self, entries: Entries, central: Policy, last_good: Callable[[], Entries | None] = lambda: None
+    ) -> "TeamPolicy":
+        """Returns the policy in a ConfigMap's entries or, if that is refused, this one with the error.
+
+        If this one has no rules, as in a process that has just started, `last_good` is asked for some.
+        """
         try:
-            return TeamPolicy(self.namespace, parse_team_files(files_in(entries), central).document.rules)
-        except PolicyError as error:
-            outcome = "its last good rules stay" if self.rules else "only the central rules apply"
-            return TeamPolicy(self.namespace, self.rules, f"is refused, so {outcome}: {error.lines[0]}")
+            rules, error = parse_team_files(files_in(entries), central, self.namespace).document.rules, ""
+        except PolicyError as refusal:
+            rules = self.rules or _rules_in(last_good())
+            outcome = "its last good rules stay" if rules else "only the central rules apply"
+            error = f"is refused, so {outcome}: {refusal.lines[0]}"
+        team = TeamPolicy(self.namespace, rules, error)
+        team.under(central).compile_globs()
+        return team
 
     def under(self, central: Policy) -> "NamespacePolicy":
         """Returns the policy in force in the namespace. It is kept until the central policy changes."""
@@ -69,19 +89,28 @@ class TeamPolicy:
         return self._joined
 
 
+def _rules_in(entries: Entries | None) -> tuple[Rule, ...]:
+    """Returns the rules of a policy that was once accepted. What the centre allows now is judged later."""
+    with suppress(PolicyError):
+        return parse_team_files(files_in(entries or {}), None).document.rules
+    return ()
+
+
 class NamespacePolicy(Policy):
     """This is the central policy followed by one team's rules. It shares all that the centre has compiled."""
 
     def __init__(self, central: Policy, team: TeamPolicy) -> None:
         # The centre may have taken away what it allowed when the team's rules were accepted.
-        trespasses = list(bounds_of(central).trespasses(team.rules))
+        trespasses = list(bounds_of(central).trespasses(team.rules, team.namespace))
         refused = {path[1] for path, _ in trespasses}
         rules = tuple(
             _as_teams(rule, team.namespace, central)
             for at, rule in enumerate(team.rules)
             if at not in refused
         )
-        self._own = own = Policy(PolicyDocument("podshaper.io/v1", "Policy", rules), len(central.rules))
+        self._own = own = Policy(
+            PolicyDocument(central.document.api_version, "Policy", rules), len(central.rules)
+        )
         vars(self).update(vars(central), _without_teams=central)
         for name in ("has_batch", "assumes_heap", "has_waits", "goes_by_ordinal", "keeps_near_driver"):
             setattr(self, name, getattr(central, name) or getattr(own, name))
@@ -98,14 +127,17 @@ class NamespacePolicy(Policy):
         if error := team.error or next(left_out, ""):
             self.team_error = f"this namespace's {contract.POLICY_CONFIG_MAP} {error}"[:_LONGEST_ERROR]
 
+    def compile_globs(self) -> None:
+        """Compiles the team's globs now, so that no review waits for that."""
+        for rule, matcher in zip(self._own.rules, self._own.matchers, strict=True):
+            if rule.memory and rule.memory.containers:
+                matches_any(rule.memory.containers, "")
+            for each in chain(matcher.conditions, *(block for block, _ in matcher.exclusions)):
+                if isinstance(each, Globs):
+                    each.compiled.match_any(())
+
     def candidates(self, target: Target) -> tuple[Candidate, ...]:
-        pod, central = target.pod, self.central.candidates(target)
-        characters = len(pod.spec.service_account_name)
-        for container in pod.containers:
-            characters += len(container.name) + len(container.image) + 16
-        for owner in pod.metadata.owner_references:
-            characters += len(owner.kind) + 16
-        return central if characters > _MOST_NAME_CHARACTERS else central + self._own.candidates(target)
+        return self.central.candidates(target) + self._own.candidates(target)
 
 
 def _as_teams(rule: Rule, namespace: str, central: Policy) -> TeamRule:
@@ -128,15 +160,19 @@ class _Joined(Sequence[T]):
         return self._first[index] if index < count else self._second[index - count]
 
 
-def with_teams_in(facts: Facts, policy: Policy) -> Policy:
+def with_teams_in(
+    facts: Facts, policy: Policy, last_good: Callable[[str], Entries | None] = lambda _: None
+) -> Policy:
     """Returns the policy with those of the teams whose ConfigMaps are among the facts.
 
-    A team's policy that it has already stays.
+    A team's policy that it has already stays. `last_good` gives the entries for one that is refused.
     """
     if policy.has_own_rules:
         return policy
     teams = {
-        namespace: TeamPolicy(namespace).edited(found[contract.POLICY_CONFIG_MAP], policy)
+        namespace: TeamPolicy(namespace).edited(
+            found[contract.POLICY_CONFIG_MAP], policy, partial(last_good, namespace)
+        )
         for namespace, found in facts.objects.get(TeamConfigMap.only_name, {}).items()
         if policy.lets_add_rules(namespace) and namespace != contract.NAMESPACE
     }

@@ -1,11 +1,16 @@
-"""This module keeps the teams' policies current, from the ConfigMap podshaper-policy in each namespace."""
+"""Keeps the teams' policies current, from the ConfigMap podshaper-policy in each namespace."""
 
 import logging
 import threading
 import time
+from functools import partial
+from http import HTTPStatus
 
+from webhook.cluster import ApiError, ClusterError, asked_delay
 from webhook.cluster.client import Client
+from webhook.cluster.install import Install
 from webhook.cluster.store import Change, Store
+from webhook.cluster.teamcopies import SHARDS, TeamCopy, find_copy, save_copies, shard_of
 from webhook.cluster.watch import Watch
 from webhook.kube import paths
 from webhook.kube.objects import TeamConfigMap
@@ -15,14 +20,14 @@ from webhook.policy import Policy
 from webhook.policy.teams import TeamPolicy
 from webhook.process.policy import LivePolicy
 from webhook.process.supervisor import Supervisor
+from webhook.process.timeshare import TimeShare
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
-# Reading a policy holds up reviews, so each team's may take only this share of the time, however it edits.
-_SHARE_OF_TIME = 0.05
-
-Entries = dict[str, bytes]
+_RETRY_SECONDS = 2
+_BURST_SECONDS = 0.1
+_MOST_LOGGED = 20
 
 
 class _ListedConfigMap(TeamConfigMap, frozen=True):
@@ -30,26 +35,30 @@ class _ListedConfigMap(TeamConfigMap, frozen=True):
 
 
 class TeamPolicySource:
-    """This watches only while the central policy has `teamPolicies`, as that takes a right of its own."""
+    """A watch that runs only while the central policy has `teamPolicies`, as it takes a right of its own."""
 
-    def __init__(self, client: Client, own_namespace: str, policy: LivePolicy) -> None:
+    def __init__(self, client: Client, own_namespace: str, policy: LivePolicy, *, keeps_copies: bool) -> None:
+        """The webhook `keeps_copies` of the last good policies, and the controller only reads those."""
         self._policy = policy
-        self._own_namespace = own_namespace
+        self._install = Install(client, own_namespace)
+        self._keeps_copies = keeps_copies
         self._lock = threading.Lock()
-        self._store = Store[Entries](self._changed, self._lock)
+        self._store = Store[TeamCopy](self._changed, self._lock)
         self._edited: set[Key] = set()
-        self._paused_until: dict[Key, float] = {}
+        self._time = TimeShare(_BURST_SECONDS)  # Reading a policy holds up reviews.
+        self._good: dict[str, TeamCopy] = {}  # the text of each team's rules in force
+        self._unrestored: dict[Key, float] = {}  # when to ask again for a copy that could not be had
+        self._unsaved = set(SHARDS)
+        self._save_error = ""
         self._central = policy.current.central
         self._is_loaded = False
-        self.watch: Watch[Entries] = Watch(
+        self.watch: Watch[TeamCopy] = Watch(
             client,
             paths.CONFIG_MAPS.path(),
             _ListedConfigMap,
             self._store,
             params={"fieldSelector": f"metadata.name={TeamConfigMap.only_name}"},
-            keep=lambda found: (
-                found.fact() if self._is_team(found.metadata.namespace, policy.current) else None
-            ),
+            keep=self._kept,
             name="configmaps/team-policies",
             page_size=TeamConfigMap.page_size,
             is_wanted=lambda: bool(policy.current.team_namespaces),
@@ -58,6 +67,8 @@ class TeamPolicySource:
     def start(self, supervisor: Supervisor) -> None:
         supervisor.follow([self.watch])
         supervisor.repeat("team-policies", self._load, _POLL_SECONDS)
+        if self._keeps_copies:
+            supervisor.repeat("team-copies", self._save, _POLL_SECONDS)
 
     def unloaded(self) -> list[str]:
         """Returns why a process that is starting should wait. It does not wait for a watch that fails."""
@@ -65,29 +76,38 @@ class TeamPolicySource:
         return ["the teams' policies are not loaded yet"] if is_awaited else []
 
     def _is_team(self, namespace: str, central: Policy) -> bool:
-        return namespace != self._own_namespace and central.lets_add_rules(namespace)
+        return namespace != self._install.namespace and central.lets_add_rules(namespace)
 
-    def _changed(self, changes: list[Change[Entries]]) -> None:
+    def _kept(self, found: _ListedConfigMap) -> TeamCopy | None:
+        is_team = self._is_team(found.metadata.namespace, self._policy.current)
+        return TeamCopy(1, found.metadata.uid, found.fact()) if is_team else None
+
+    def _changed(self, changes: list[Change[TeamCopy]]) -> None:
         self._edited.update(each.key for each in changes)
 
     def _load(self) -> None:
         """Reads the policies that have been edited, and puts them in force together."""
         has_policy, was_listed = self._policy.data is not None, self.watch.synced
         central, now = self._policy.current.central, time.monotonic()
-        self._paused_until = {key: until for key, until in self._paused_until.items() if until > now}
         # A process that has been ready without the teams must not turn unready when it gets them.
         self._is_loaded |= (has_policy and not central.team_namespaces) or bool(self.watch.last_error)
         with self._lock:
             if central is not self._central:
                 self._follow(central)
-            due = {key: self._store.records.get(key) for key in self._edited - self._paused_until.keys()}
+            self._edited.update(key for key, at in self._unrestored.items() if at <= now)
+            due = {
+                key: self._store.records.get(key) for key in self._edited if self._time.allows(key.namespace)
+            }
             self._edited -= due.keys()
         if due:
             teams = dict(self._policy.teams)
-            for key, entries in due.items():
+            for key, found in due.items():
+                self._unrestored.pop(key, None)
                 earlier = teams.pop(key.namespace, None) or TeamPolicy(key.namespace)
-                if entries is not None and self._is_team(key.namespace, central):
-                    teams[key.namespace] = self._read(key, earlier, entries, central)
+                if found and self._is_team(key.namespace, central):
+                    teams[key.namespace] = self._read(key, earlier, found, central)
+                else:
+                    self._set_good(key.namespace, None)
             teams = {name: each for name, each in teams.items() if self._is_team(name, central)}
             if not self._policy.set_teams(teams, central):
                 with self._lock:
@@ -104,15 +124,64 @@ class TeamPolicySource:
             self.watch.relist()
         self._central = central
 
-    def _read(self, key: Key, earlier: TeamPolicy, entries: Entries, central: Policy) -> TeamPolicy:
-        started = time.thread_time()
-        team = earlier.edited(entries, central)
-        joined = team.under(central)
+    def _read(self, key: Key, earlier: TeamPolicy, found: TeamCopy, central: Policy) -> TeamPolicy:
+        if self._good.get(key.namespace, found).uid != found.uid:
+            earlier = TeamPolicy(key.namespace)
+            self._set_good(key.namespace, None)
+        with self._time.charging(key.namespace):
+            team = earlier.edited(found.entries, central, partial(self._restore, key, found.uid))
+        if not team.error:
+            self._set_good(key.namespace, found)
         self._policy.team_loads += 1
-        self._paused_until[key] = time.monotonic() + (time.thread_time() - started) / _SHARE_OF_TIME
+        joined = team.under(central)
         fields = {"namespace": key.namespace, "hash": joined.hash, "rules": len(team.rules)}
         if team.error:
             log.warning("team policy refused", extra={"fields": fields | {"error": joined.team_error}})
         else:
             log.info("team policy loaded", extra={"fields": fields})
         return team
+
+    def _restore(self, key: Key, uid: str) -> dict[str, bytes] | None:
+        """Returns the last good entries of a team's ConfigMap, from this process or else from their copy."""
+        try:
+            copy = self._good.get(key.namespace) or find_copy(self._install, key.namespace)
+        except ClusterError as error:
+            if not (isinstance(error, ApiError) and error.is_refusal):
+                self._unrestored[key] = time.monotonic() + max(_RETRY_SECONDS, asked_delay(error))
+            fields = {"namespace": key.namespace, "error": str(error)}
+            log.warning("cannot read a team's last good policy", extra={"fields": fields})
+            return None
+        return copy.entries if copy and copy.uid == uid else None
+
+    def _set_good(self, namespace: str, copy: TeamCopy | None) -> None:
+        with self._lock:
+            self._good.pop(namespace, None)
+            self._good.update({namespace: copy} if copy else {})
+            self._unsaved.add(shard_of(namespace))
+
+    def _save(self) -> None:
+        """Brings the copies up to date, unless an outage may have let another replica know better."""
+        is_current = self.watch.is_wanted() and self.watch.synced and not self.watch.staleness()
+        if not (self._unsaved and self._is_loaded and is_current):
+            return
+        with self._lock:
+            shards, self._unsaved = self._unsaved, set()
+            good, teams = dict(self._good), {key.namespace for key in self._store.records}
+        try:
+            for shard in sorted(shards):
+                if left_out := save_copies(self._install, shard, good, teams):
+                    fields = {"namespaces": left_out[:_MOST_LOGGED]}
+                    log.warning("no room for a team's last good policy", extra={"fields": fields})
+                shards.remove(shard)
+            self._save_error = ""
+        except ClusterError as error:
+            with self._lock:
+                self._unsaved |= shards
+            if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:  # A replica was first.
+                return
+            if str(error) != self._save_error:
+                log.warning(
+                    "cannot save the teams' last good policies", extra={"fields": {"error": str(error)}}
+                )
+            self._save_error = str(error)
+            time.sleep(max(_RETRY_SECONDS, asked_delay(error)))

@@ -6,6 +6,7 @@ import traceback
 import msgspec
 from msgspec import Struct
 
+from webhook.budget import REVIEW_POD_BYTES, OverBudget
 from webhook.documents.jsonrepair import repaired
 from webhook.kube import contract, review
 from webhook.kube.facts import Facts
@@ -14,6 +15,7 @@ from webhook.kube.pod import Metadata
 from webhook.policy import Policy, PolicyError
 from webhook.policy.load import files_in, parse_files, unread_entries
 from webhook.policy.teams import parse_team_files
+from webhook.process.timeshare import TimeShare
 from webhook.shaping import Decision, Reason, decide, patch
 from webhook.shaping.decision import left_alone
 from webhook.shaping.room import Grants
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _MOST_ERRORS = 20
 _MOST_BRACKETS = 50_000  # Repairing a review takes a step for each, while other reviews wait.
+_SMALL_BYTES = 32 * 1024
 _IGNORED = Decision(outcome="ignored")
 
 
@@ -43,23 +46,30 @@ def admit(body: bytes, policy: Policy, facts: Facts, grants: Grants | None = Non
 
     It raises NotAReviewError for a body that is no review, and nothing else.
     """
-    request = review.decode_pod_review(body)
-    if request is None and sum(map(body.count, b"[]{}")) <= _MOST_BRACKETS:
-        request = review.decode_pod_review(body := repaired(body))
+    try:
+        request = review.decode_pod_review(body)
+        if (
+            request is None
+            and len(body) <= REVIEW_POD_BYTES
+            and sum(map(body.count, b"[]{}")) <= _MOST_BRACKETS
+        ):
+            request = review.decode_pod_review(body := repaired(body))
+    except OverBudget as error:
+        return _unread(review.decode_review(body), Reason.TOO_LARGE, str(error))
     if request is None:
         other = review.decode_review(body)
-        decision = _IGNORED
-        if other.creates_pod:
-            decision = left_alone(Reason.UNREADABLE, f"it cannot be read: {review.why_unreadable(other)}")
-        return _answer(decision, other.uid, other.namespace)
+        cause = review.why_unreadable(other) if other.creates_pod else ""
+        return _unread(other, Reason.UNREADABLE, f"it cannot be read: {cause}")
     pod = request.object
     name = pod.metadata.name or pod.metadata.generate_name
     if request.dry_run and contract.PROBE in (pod.metadata.annotations or ()):
         echo = patch.add(patch.child("/metadata/annotations", contract.PROBE), policy.hash)
         return _answer(Decision(patch=(echo,), outcome="ignored"), request.uid, request.namespace, name)
     try:
-        grants = grants or Grants()
-        decision = decide(pod, policy, facts, namespace=request.namespace, uid=request.uid, grants=grants)
+        grants, is_small = grants or Grants(), len(body) <= _SMALL_BYTES
+        decision = decide(
+            pod, policy, facts, namespace=request.namespace, uid=request.uid, grants=grants, is_small=is_small
+        )
         if decision.claim and not (request.dry_run or decision.denial):
             grants.add(decision.claim, request.namespace, facts)
         answer = _answer(decision, request.uid, request.namespace, name)
@@ -75,6 +85,12 @@ def admit(body: bytes, policy: Policy, facts: Facts, grants: Grants | None = Non
         return _answer(decision, request.uid, request.namespace, name)
 
 
+def _unread(request: review.AnyRequest, reason: Reason, why: str) -> Answer:
+    """Admits an object that is not decoded, with a warning if it is a new pod."""
+    decision = left_alone(reason, why) if request.creates_pod else _IGNORED
+    return _answer(decision, request.uid, request.namespace)
+
+
 def _answer(decision: Decision, uid: str, namespace: str, pod: str = "") -> Answer:
     if decision.denial:
         return Answer(review.deny(uid, decision.denial), decision, uid, namespace, pod)
@@ -83,16 +99,34 @@ def _answer(decision: Decision, uid: str, namespace: str, pod: str = "") -> Answ
     return Answer(reply, decision, uid, namespace, pod, len(encoded))
 
 
-def validate(body: bytes, namespace: str, name: str | None, central: Policy | None = None) -> bytes:
+def validate(
+    body: bytes,
+    namespace: str,
+    name: str | None,
+    central: Policy | None = None,
+    time: TimeShare | None = None,
+) -> bytes:
     """Answers the validating webhook, which makes `kubectl apply` of a broken policy fail with its cause.
 
     It judges the ConfigMap of that name, and those of teams if it is given the `central` policy. It allows
-    all else. It raises NotAReviewError.
+    all else, and whatever comes from a team that has used up its share of `time`. It raises NotAReviewError.
     """
-    request = review.decode_review(body)
+    request, time = review.decode_review(body), time or TimeShare(0)
+    team = request.namespace[:63]
+    if team != namespace and not time.allows(team):
+        return review.allow(request.uid, warnings=["this is not checked now, as it was sent too often"])
+    with time.charging(team):
+        try:
+            review.check_values(body)
+        except OverBudget as error:
+            return review.allow(request.uid, warnings=[f"this is not checked: {error}"])
+        return _validate(request, namespace, name, central)
+
+
+def _validate(request: review.AnyRequest, namespace: str, name: str | None, central: Policy | None) -> bytes:
     try:
         found = msgspec.json.decode(request.object, type=ConfigMap)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return review.allow(request.uid)
     is_central = request.namespace == namespace
     expected = (is_central and name) or contract.POLICY_CONFIG_MAP
@@ -105,7 +139,7 @@ def validate(body: bytes, namespace: str, name: str | None, central: Policy | No
     if not (files := files_in(entries)):
         return review.deny(request.uid, f"the ConfigMap has no entry {contract.POLICY_KEY}")
     try:
-        parse_files(files) if is_central else parse_team_files(files, central)
+        parse_files(files) if is_central else parse_team_files(files, central, request.namespace)
     except PolicyError as error:
         return review.deny(request.uid, "\n".join(["the policy is not valid:", *error.lines[:_MOST_ERRORS]]))
     return review.allow(request.uid, warnings=list(unread_entries(entries).values()))

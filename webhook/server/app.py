@@ -9,7 +9,8 @@ from urllib.parse import unquote_to_bytes
 
 import flask
 
-from webhook.kube.review import LARGEST_BODY, NotAReviewError
+from webhook.budget import REVIEW_BYTES
+from webhook.kube.review import NotAReviewError
 from webhook.server.admission import admit
 from webhook.server.http import HttpRequest, HttpResponse, Refusal
 from webhook.server.listener import Limit
@@ -78,7 +79,7 @@ class _Threads:
         self._waiting_bytes = 0
 
     def respond(self, request: HttpRequest) -> HttpResponse | asyncio.Future[HttpResponse]:
-        if self._waiting_bytes > LARGEST_BODY:
+        if self._waiting_bytes > REVIEW_BYTES:
             return HttpResponse.text(503, "too many requests are waiting")
         size = len(request.body) + len(request.path) + _REQUEST_BYTES
 

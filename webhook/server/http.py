@@ -8,7 +8,7 @@ from http import HTTPStatus
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from msgspec import Struct
 
-from webhook.kube.review import LARGEST_BODY
+from webhook.budget import REVIEW_BYTES
 
 LARGEST_HEAD = 64 * 1024
 
@@ -50,7 +50,8 @@ class Refusal(Struct, frozen=True, gc=False):
 
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
-_TOO_LARGE = Refusal(413, f"the body is over {LARGEST_BODY >> 20} MiB")
+_TOO_LARGE = Refusal(413, f"the body is over {REVIEW_BYTES >> 20} MiB")
+_LONG_HEAD = Refusal(431, f"the headers or the trailers are over {LARGEST_HEAD >> 10} KiB")
 
 
 class ConnectionStage(StrEnum):
@@ -82,6 +83,7 @@ class RequestReader:
         self._parts: list[bytes] = []  # These have been added to the body by the present `feed`.
         self._headers: dict[bytes, bytes] = {}
         self._has_read_headers = False  # Whatever looks like a header after that is a trailer.
+        self._size_at_body = 0  # what `size` was when the last of the body so far had come
         # These three gather a request's parts without running any Python.
         self.on_url, self.on_header, self.on_body = (
             self._url.extend,
@@ -113,7 +115,12 @@ class RequestReader:
         """Looks at the headers, which matter only to a request that has not arrived whole."""
         if self.stage is _HEAD:
             if self.size > LARGEST_HEAD:
-                self.waiting.append(Refusal(431, f"the headers are over {LARGEST_HEAD >> 10} KiB"))
+                self.waiting.append(_LONG_HEAD)
+            return
+        if self._parts or not self._has_read_headers:
+            self._size_at_body = self.size
+        elif self.size - self._size_at_body > LARGEST_HEAD:  # Trailers, or a chunk's extension, go on and on.
+            self.waiting.append(_LONG_HEAD)
             return
         self._body += b"".join(self._parts)
         self._parts.clear()
@@ -124,7 +131,7 @@ class RequestReader:
         self._has_read_headers = True
         # The parser has checked that the length fits in 64 bits, but any number of zeros may lead it.
         length = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
-        if max(len(self._body), length) > LARGEST_BODY:
+        if max(len(self._body), length) > REVIEW_BYTES:
             self.waiting.append(_TOO_LARGE)
         elif headers.get(b"expect") == b"100-continue" and self._parser.get_http_version() == "1.1":
             self.waiting.append(CONTINUE)
@@ -146,7 +153,7 @@ class RequestReader:
             path = b"/" + path.partition(b"://")[2].partition(b"/")[2]
         is_last = not parser.should_keep_alive() or parser.get_http_version() != "1.1"
         request = HttpRequest(parser.get_method(), path, body, is_last)
-        self.waiting.append(request if len(body) <= LARGEST_BODY else _TOO_LARGE)
+        self.waiting.append(request if len(body) <= REVIEW_BYTES else _TOO_LARGE)
         self.stage, self.size = IDLE, 0
         self._url.clear()
         self._headers.clear()

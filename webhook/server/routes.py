@@ -4,24 +4,29 @@ from flask import Flask, Response, request
 from prometheus_client import CollectorRegistry
 from werkzeug.exceptions import HTTPException
 
-from webhook.kube.review import LARGEST_BODY, NotAReviewError
+from webhook.budget import REVIEW_BYTES
+from webhook.kube.review import NotAReviewError
 from webhook.process.health import health_app, plain_text
+from webhook.process.timeshare import TimeShare
 from webhook.server.admission import validate
 from webhook.server.runtime import Runtime
+
+_BURST_SECONDS = 1
 
 
 def create_routes(runtime: Runtime, registry: CollectorRegistry) -> Flask:
     """Returns the health routes that both processes have, with the webhook's own added."""
     app = health_app(runtime.supervisor, runtime.unready, registry)
-    app.config["MAX_CONTENT_LENGTH"] = LARGEST_BODY
+    app.config["MAX_CONTENT_LENGTH"] = REVIEW_BYTES
     app.url_map.merge_slashes = False  # The API server follows redirects, so we never send one.
+    time = TimeShare(_BURST_SECONDS)
 
     @app.post("/validate")
     def validate_policy() -> Response:
         settings = runtime.settings
         try:
             policy = runtime.policy.current if runtime.policy.data else None
-            reply = validate(request.get_data(), settings.namespace, settings.policy_configmap, policy)
+            reply = validate(request.get_data(), settings.namespace, settings.policy_configmap, policy, time)
         except NotAReviewError as error:
             return plain_text(str(error), 400)
         return Response(reply, mimetype="application/json")

@@ -1,13 +1,13 @@
 """This module says whether a shaped pod can ever fit its nodes and quotas, and what it claims there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook.kube.constraints import allowed_values, constraints_size, named_nodes
-from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary, pools_having
+from webhook.budget import spend
+from webhook.kube.constraints import allowed_values, named_nodes
+from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary, pools_having, pools_where
 from webhook.kube.pod import PodSpec
 from webhook.kube.quantity import format_cores
 from webhook.kube.resources import PodRequests
@@ -26,32 +26,18 @@ from webhook.shaping.placement.affinity import with_volumes
 from webhook.shaping.reasons import Reason
 from webhook.shaping.room import Claim
 
-TOO_INTRICATE = "the pod has too many selector keys, affinity terms or tolerations to check"
-
 _NO_NODE = "no node or node shape suits its selector, affinity and tolerations"
 _KARPENTER_POOL = "karpenter.sh/nodepool"  # Karpenter adds a node like these for a pod that finds no room.
 _MOST_NAMED = 64
-_MOST_STEPS = 100_000  # This bounds the work of holding one pod against nodes. A step is about a microsecond.
-
-
-class UsablePools(NamedTuple):
-    """These are the pools that a pod may use, or None where that cannot be said."""
-
-    pools: list[NodePool] | None
-    is_too_intricate: bool = False  # If the pools are None and this is false, the nodes are not known.
 
 
 def check_capacity(
     pod: PodInput, rules: MergedRules, memory: MemoryPlan, draft: Draft, nodes: NodeSummary | None
 ) -> None:
     """Warns of, or denies, a pod that can never fit, if a rule has `capacity`."""
-    if not (rules.capacity or memory.raised):
-        return
-    pools, too_intricate = usable_pools(pod, draft, rules, nodes)
-    if too_intricate:  # A raise after an OOM kill was not held against the nodes either.
-        draft.warn(Reason.TOO_LARGE, f"not held against nodes: {TOO_INTRICATE}")
     if rules.capacity is None:
         return
+    pools = usable_pools(pod, draft, rules, nodes)
     rule = rules.rule_of("capacity", "action") or rules.rule_of("capacity")
     object_to = draft.deny if rules.capacity.action == "deny" else draft.warn
     for objection in quota_objections(memory.pod, memory.after):
@@ -62,8 +48,7 @@ def check_capacity(
     if pod.is_daemon:
         draft.keep(Reason.CAPACITY, "not held against nodes: a DaemonSet's pod belongs to one", rule)
     elif pools is None:
-        if not too_intricate:
-            draft.keep(Reason.CAPACITY, "not held against nodes: only a running controller knows them", rule)
+        draft.keep(Reason.CAPACITY, "not held against nodes: only a running controller knows them", rule)
     elif any(pool.holds(requests) for pool in pools):
         draft.keep(Reason.CAPACITY, f"the pod can fit: {asks}", rule)
     else:
@@ -103,7 +88,7 @@ def claim_of(
         return claim
     spec = with_volumes(draft.spec, pod.volume_terms)
     own = () if pod.is_stored else (spec.node_name,) if spec.node_name else named_nodes(spec)[:_MOST_NAMED]
-    usable = pools_having(own, usable_pools(pod, draft, rules, nodes).pools or [])
+    usable = pools_having(own, usable_pools(pod, draft, rules, nodes) or [])
     pools = [each for each in usable if requests.cpu <= each.cpu]
     largest = max((each.memory for each in pools), default=0)
     denies = rules.capacity and rules.capacity.action == "deny" and pod.controller_is_live
@@ -125,33 +110,26 @@ def claim_of(
     )
 
 
-def usable_pools(pod: PodInput, draft: Draft, rules: MergedRules, nodes: NodeSummary | None) -> UsablePools:
-    """Returns the pools and the policy's node shapes that a pod may use, as it has been placed."""
+def usable_pools(
+    pod: PodInput, draft: Draft, rules: MergedRules, nodes: NodeSummary | None
+) -> list[NodePool] | None:
+    """Returns the pools and node shapes that a pod may use as it is placed, or None if no node is known."""
     if nodes is None or not nodes.pools:
-        return UsablePools(None)
+        return None
     spec = with_volumes(draft.with_all_tiers(draft.spec), pod.volume_terms)
     names = (spec.node_name,) if spec.node_name else draft.nodes
     named = [pool for name in names if isinstance(pool := nodes.named.get(name), NodePool)]
     if named:
-        return UsablePools(named)
-
-    shapes = [shape.as_pool() for shape in (rules.capacity.node_shapes if rules.capacity else ())]
-    if is_too_intricate(spec, (*nodes.pools, *shapes)):
-        return UsablePools(None, is_too_intricate=True)
+        return named
 
     def admits(pool: NodePool, is_vague: Callable[[str], bool]) -> bool:
         return (bool(names) or pool.tolerated(spec)) and pool.selected(spec, is_vague)
 
-    pools = [pool for pool in nodes.pools if admits(pool, nodes.vague.__contains__)]
-    return UsablePools(pools + [shape for shape in shapes if admits(shape, partial(_may_have, shape.labels))])
-
-
-def is_too_intricate(spec: PodSpec, pools: Iterable[NodePool | str | None]) -> bool:
-    """Says whether it would take too long to hold the pod's scheduling constraints against these."""
-    selecting = constraints_size(spec)
-    tolerating = len(spec.tolerations or ()) // 4
-    steps = sum(selecting + tolerating * len(pool.taints) for pool in pools if isinstance(pool, NodePool))
-    return steps > _MOST_STEPS
+    pools = pools_where(lambda pool: admits(pool, nodes.vague.__contains__), spec, nodes.pools)
+    listed = rules.capacity.node_shapes if rules.capacity else ()
+    spend(2 * len(listed) + len(pools) // 4)  # That also pays for what is done with each.
+    shapes = (each.as_pool() for each in listed)
+    return pools + [shape for shape in shapes if admits(shape, partial(_may_have, shape.labels))]
 
 
 def why_unusable(name: str, nodes: NodeSummary, spec: PodSpec, requests: PodRequests) -> str | None:

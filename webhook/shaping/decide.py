@@ -6,6 +6,7 @@ from collections.abc import Hashable
 import msgspec
 from msgspec.structs import replace
 
+from webhook.budget import REVIEW_STEPS, Budget, OverBudget, spend, steps_left
 from webhook.kube import batch, contract, engines
 from webhook.kube.facts import Facts
 from webhook.kube.nodes import NodeSummary
@@ -18,7 +19,7 @@ from webhook.policy.merge import merge_rules
 from webhook.shaping.batch.gangs import gang_executors, placed_task_groups
 from webhook.shaping.batch.job import BatchJob, job_of
 from webhook.shaping.decision import Decision, Note, left_alone
-from webhook.shaping.input import PodInput, excess_to_match, input_of
+from webhook.shaping.input import PodInput, input_of, pay_for_pod
 from webhook.shaping.placement.pinning import pin_ops
 from webhook.shaping.reasons import Reason
 from webhook.shaping.room import ANY_ROOM, Grants, Room, room_for
@@ -27,6 +28,12 @@ from webhook.shaping.steps import SharedDecision, shape
 _NO_RULES = Decision()
 _MIRROR = Decision(notes=(Note("kept", Reason.MIRROR, "a mirror pod only reflects a file on its node"),))
 _NO_CONTAINERS = Decision(notes=(Note("kept", Reason.NO_CONTAINERS, "the pod has no containers"),))
+
+_TOO_COSTLY = (
+    "it would take too long to shape, for its size or for the rules, quotas and nodes that bear on it"
+)
+_STEPS_A_NODE = 100
+_FEW_CONTAINERS = 4
 
 _NO_GRANTS = Grants()
 _MOST_TRIES = 4  # A narrower room can change a pod's rules or its nodes, and with them the room that it has.
@@ -61,17 +68,25 @@ def decide(
     namespace: str = "",
     uid: str = "",
     grants: Grants | None = _NO_GRANTS,
+    is_small: bool = False,
 ) -> Decision:
     """Returns what to do with a pod that is being created. The same arguments always give the same result.
 
     `namespace` defaults to the pod's own. `uid` is the request's, and picks among several listed nodes.
     `grants` has what was granted too lately for the facts to show it. With None, the pod is taken to have
-    its place in the quotas and on the nodes already, as a stored pod is.
+    its place in the quotas and on the nodes already, as a stored pod is. `is_small` spares the weighing of
+    a pod that is known to be no more than a few dozen KiB.
     """
     name = namespace or pod.metadata.namespace
     policy = policy.for_namespace(name)
     is_stored = bool(pod.metadata.uid)
-    decision = _decide(pod, policy, facts, name, uid, None if is_stored else grants)
+    try:
+        with review_budget(policy):
+            if not is_small or len(pod.containers) > _FEW_CONTAINERS:
+                pay_for_pod(pod)
+            decision = _decide(pod, policy, facts, name, uid, None if is_stored else grants)
+    except OverBudget as error:
+        decision = left_alone(Reason.TOO_LARGE, str(error))
     is_contested = facts.contested and (name, pod.metadata.name, operator_of(pod.metadata)) in facts.contested
     if is_contested and decision.patch and not is_stored:
         why = "its operator has deleted it and made it anew each time that it was changed"
@@ -82,14 +97,17 @@ def decide(
     return replace(decision, notes=(*decision.notes, warning), warnings=(*decision.warnings, warning))
 
 
+def review_budget(policy: Policy) -> Budget:
+    """Returns the steps that one pod may take. The nodes that the centre lists add to them."""
+    return Budget(REVIEW_STEPS + _STEPS_A_NODE * policy.most_nodes, _TOO_COSTLY)
+
+
 def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, grants: Grants | None) -> Decision:
     annotations = pod.metadata.annotations or ()
     if contract.MIRROR in annotations:
         return _MIRROR
     if not pod.spec.containers:
         return _NO_CONTAINERS
-    if too_much := excess_to_match(pod):
-        return left_alone(Reason.TOO_LARGE, f"it has {too_much}")
     candidates = policy.candidates(Target(pod, name, facts.namespace(name).labels))
     # With no rule of its own, a pod may still have our changes on it, or define a group that a rule places.
     has_groups = batch.YUNIKORN_GROUPS in annotations
@@ -118,6 +136,7 @@ def _job(
     """Returns the pod's batch job. A gang is sized and placed by deciding on one of each of its members."""
 
     def decide_on(member: Pod) -> Decision:
+        pay_for_pod(member)
         return _decide(member, policy, facts, namespace, "", None)
 
     job = job_of(pod, namespace, policy.executor_caps)
@@ -148,8 +167,12 @@ def _shape_once(
         nodes.revision if nodes else "",
         trial_room is ANY_ROOM or trial_room,
     )
-    shared = _remembered.get(key)
-    if shared is None:
-        shared = shape(pod, policy, candidates, nodes, trial_room)
+    if shared := _remembered.get(key):
+        spend(shared.steps)  # A pod's fate must not depend on what is remembered.
+        return shared
+    before = steps_left()
+    shared = shape(pod, policy, candidates, nodes, trial_room)
+    shared = replace(shared, steps=before - steps_left())
+    if len(encoded) <= _LARGEST_REMEMBERED:
         _remembered.keep(key, shared, len(encoded) + len(_encode(shared.decision)))
     return shared

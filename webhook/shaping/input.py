@@ -5,12 +5,13 @@ programs' annotations, and CPU where nothing holds the pod against a quota or a 
 Shaping sees nothing else, so equal inputs get equal decisions, and a decision can be remembered.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import pay_for_json, spend
 from webhook.jvm import Jvm, Knowledge, read_jvms
 from webhook.jvm.model import WorkBudget
 from webhook.jvm.read import handlers_may_start_jvm, is_plainly_no_jvm
@@ -20,7 +21,7 @@ from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
 from webhook.kube.digest import OomRecord
 from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
-from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size, quoted
+from webhook.kube.names import annotations_size, quoted
 from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources
 from webhook.kube.quota import Quota
 from webhook.kube.resources import PodRequests, Stage, init_stage, total_requests
@@ -37,10 +38,8 @@ from webhook.shaping.memory.record import MemoryRecords, read_records
 from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 
-# No real pod comes near these, and the work of matching and shaping grows with each.
-_MOST_CONTAINERS = 256
-_MOST_ENTRIES = 1024
-_MOST_NAME_CHARACTERS = 64 * 1024
+_STEPS_A_CONTAINER = 30
+_STEPS_AN_IMAGE = 80  # to look it up in the catalogue
 _MOST_HEAP_SITES = 8
 
 _BLANK_CPU: dict[str, str | float] = {"cpu": "0"}  # This replaces CPU that has no bearing on the decision.
@@ -130,7 +129,7 @@ def input_of(
     metadata, spec, labels = pod.metadata, pod.spec, pod.metadata.labels
     containers: list[ContainerInput] = []
     namespace, knowledge = facts.namespace(name), knowledge_of(name, policy, facts)
-    jvms = read_jvms(pod, knowledge)
+    jvms = read_jvms(pod, knowledge, budget := WorkBudget())
     resources_of = _all_resources if job or namespace.quotas or facts.nodes else _resources_but_cpu
     for each in spec.init_containers:
         containers.append(
@@ -152,17 +151,16 @@ def input_of(
         ]
     earlier = metadata.annotations.get(contract.MEMORY) if metadata.annotations else None
     if records or measured or earlier:
-        _find_heap_sites(pod, containers, read_records(earlier), knowledge)
+        _find_heap_sites(pod, containers, read_records(earlier), knowledge, budget)
     if policy.assumes_heap and None in jvms:
-        budget = WorkBudget()
         containers = [
             replace(each, is_no_jvm=not each.jvm and is_plainly_no_jvm(whole, policy.catalogue, budget))
             for each, whole in zip(containers, pod.containers, strict=True)
         ]
     takes_hints = policy.assumes_heap or contract.HEAP in (metadata.annotations or ())
-    _find_other_uses(pod, containers, takes_hints=takes_hints, is_second_pass=bool(earlier))
+    _find_other_uses(pod, containers, budget, takes_hints=takes_hints, is_second_pass=bool(earlier))
     is_daemon = has_claim = has_host_port = False
-    if policy.pins_nodes or (metadata.annotations and contract.NODE in metadata.annotations):
+    if policy.most_nodes or (metadata.annotations and contract.NODE in metadata.annotations):
         has_host_port = any(
             port.host_port or spec.host_network for each in pod.containers for port in each.ports
         )
@@ -201,16 +199,15 @@ def input_of(
 
 
 def _find_other_uses(
-    pod: Pod, containers: list[ContainerInput], *, takes_hints: bool, is_second_pass: bool
+    pod: Pod, containers: list[ContainerInput], budget: WorkBudget, *, takes_hints: bool, is_second_pass: bool
 ) -> None:
     """Notes what takes memory in a JVM's container beside the JVM, and whether that reads its request."""
-    budget, volumes, requests_read = None, None, None
+    volumes, requests_read = None, None
     for index, each in enumerate(containers):
         if not (each.jvm or takes_hints):
             continue
         whole = pod.containers[index]
         if is_second_pass or not _has_limit(whole):
-            budget = budget or WorkBudget()
             volumes = memory_volumes(pod.spec.volumes) if volumes is None else volumes
             in_memory, has_handler = mounted_memory(whole, volumes), handlers_may_start_jvm(whole, budget)
             containers[index] = each = replace(each, in_memory=in_memory, has_jvm_handler=has_handler)
@@ -268,7 +265,11 @@ def knowledge_of(namespace: str, policy: Policy, facts: Facts) -> Knowledge:
 
 
 def _find_heap_sites(
-    pod: Pod, containers: list[ContainerInput], earlier: MemoryRecords, knowledge: Knowledge
+    pod: Pod,
+    containers: list[ContainerInput],
+    earlier: MemoryRecords,
+    knowledge: Knowledge,
+    budget: WorkBudget,
 ) -> None:
     """Gives a `heap_site` to the containers whose heap may be rewritten now, or was by an earlier pass."""
     wanted = (
@@ -282,32 +283,20 @@ def _find_heap_sites(
         )
     )
     for index, jvm in islice(wanted, _MOST_HEAP_SITES):
-        site = find_heap_site(pod, pod.containers[index], jvm, knowledge)
+        site = find_heap_site(pod, pod.containers[index], jvm, knowledge, budget)
         containers[index] = replace(containers[index], heap_site=site)
 
 
-def excess_to_match(pod: Pod) -> str | None:
-    """Says what a pod has too much of to be matched against the rules in good time, if anything."""
-    containers, owners = pod.containers, pod.metadata.owner_references
-    if len(containers) > _MOST_CONTAINERS or len(owners) > _MOST_ENTRIES:
-        return f"more than {_MOST_CONTAINERS} containers or {_MOST_ENTRIES} owners"
-    characters = len(pod.spec.service_account_name)
-    for container in containers:
-        characters += len(container.name) + len(container.image)
-    for owner in owners:
-        characters += len(owner.kind)
-    return "more than 64 KiB of names and images" if characters > _MOST_NAME_CHARACTERS else None
-
-
-def excess_to_shape(pod: PodInput) -> str | None:
-    """Says what a pod has too much of to be shaped in good time, if anything."""
-    if len(pod.spec.tolerations or ()) + len(pod.spec.topology_spread_constraints or ()) > _MOST_ENTRIES:
-        return f"more than {_MOST_ENTRIES} tolerations and spread constraints"
-    lists = (
-        each for kind in (pod.spec.affinity or {}).values() if type(kind) is dict for each in kind.values()
-    )
-    if sum(len(each) for each in lists if type(each) is list) > _MOST_ENTRIES:
-        return f"more than {_MOST_ENTRIES} preferred or pod affinity terms"
-    if sum(map(len, (pod.annotations or {}).values())) > ANNOTATIONS_LIMIT:
-        return "more than 256 KiB of annotations"
-    return None
+def pay_for_pod(pod: Pod) -> None:
+    """Pays for the passes over a pod's containers, lists and texts."""
+    metadata, spec, containers = pod.metadata, pod.spec, pod.containers
+    spend(_STEPS_A_CONTAINER * len(containers))
+    spend(sum(_STEPS_AN_IMAGE + len(image[:512]) for image in {each.image for each in containers}))
+    lists: list[Sized | None] = [metadata.labels, metadata.annotations, metadata.owner_references]
+    lists += spec.volumes, spec.tolerations, spec.node_selector
+    for each in containers:
+        given = each.resources or Resources()
+        lists += each.volume_mounts, each.env_from, each.ports, given.requests, given.limits
+    spend(sum(map(len, filter(None, lists))) // 3)
+    pay_for_json((spec.affinity, spec.topology_spread_constraints), 32)
+    pay_for_json(pod, 500)

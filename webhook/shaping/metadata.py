@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from webhook.budget import spend
 from webhook.kube import contract
 from webhook.kube.selectors import pod_affinity_terms
 from webhook.policy.merge import MergedRules
@@ -20,6 +21,7 @@ def add_metadata(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
     wants_labels = any(rule.metadata.labels for rule in rules.rules)
     clashing = set(_selected_twice(pod)) if wants_labels else set()
     for rule in rules.rules:
+        spend(2 * (len(rule.metadata.labels) + len(rule.metadata.annotations)))
         for key, value in rule.metadata.labels.items():
             if key in clashing:
                 clashing.remove(key)

@@ -1,11 +1,12 @@
 """This module applies a pod's rules step by step: enforcing rules for real, and audit rules on paper."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import pay_for_json, spend
 from webhook.kube import contract
 from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size
 from webhook.kube.nodes import NodePool, NodeSummary
@@ -20,7 +21,7 @@ from webhook.shaping.batch.gangs import reserve_gang
 from webhook.shaping.batch.queue import queue_pod
 from webhook.shaping.capacity import check_capacity, claim_of, usable_pools
 from webhook.shaping.decision import Decision, Draft, Note, RequestChange, Resize, left_alone
-from webhook.shaping.input import PodInput, excess_to_shape
+from webhook.shaping.input import PodInput
 from webhook.shaping.memory.plan import plan_memory
 from webhook.shaping.memory.write import write_memory
 from webhook.shaping.metadata import add_metadata
@@ -30,6 +31,8 @@ from webhook.shaping.reasons import Reason
 from webhook.shaping.room import Claim, Room
 from webhook.shaping.workload import naming_rules
 
+_STEPS_A_PASS = 150
+
 
 class SharedDecision(Struct, frozen=True):
     """This is the decision for all pods with one input. It lacks only each pod's choice among `nodes`."""
@@ -37,6 +40,7 @@ class SharedDecision(Struct, frozen=True):
     decision: Decision
     nodes: tuple[str, ...] = ()
     trial_claim: Claim | None = None  # what the pod would claim if the audit rules were enforced
+    steps: int = 0  # what it cost to work out
 
 
 def _run_steps(
@@ -47,18 +51,28 @@ def _run_steps(
     Sizing comes first, because a rule may match on the pod's size. Such a rule has no `memory` of its own.
     """
 
+    _pay_for_a_pass(pod, candidates)
     sizing_rules = merge_rules([policy.rules[each.position] for each in candidates])
+    pools: dict[Hashable, list[NodePool] | None] = {}
 
     def rules_at(request: int) -> MergedRules:
-        matching = [policy.rules[each.position] for each in candidates if _matches_at(policy, each, request)]
+        matching = policy.rules_at(candidates, request)
         return sizing_rules if len(matching) == len(candidates) else merge_rules(matching)
 
     def pools_at(request: int) -> list[NodePool] | None:
         """Places a pod of this size on a scratch draft, to learn which nodes it could use."""
+        if not (nodes and nodes.pools):
+            return None
         rules, trial = rules_at(request), Draft(pod.spec, request_bytes=request)
-        queue_pod(pod, rules, trial)
-        place_pod(pod, rules, trial, nodes)
-        return usable_pools(pod, trial, rules, nodes).pools
+        # The size bears on the placement only through the rules that match, or on a node that is listed.
+        is_pinning = pod.is_pinned or (rules.placement and rules.placement.node_name)
+        if (key := (*(rule.name for rule in rules.rules), is_pinning and request)) not in pools:
+            _pay_for_a_pass(pod, candidates)
+            queue_pod(pod, rules, trial)
+            place_pod(pod, rules, trial, nodes)
+            pools[key] = usable_pools(pod, trial, rules, nodes)
+        spend(len(pools[key] or ()) // 10)
+        return pools[key]
 
     draft = Draft(pod.spec)
     for name, key in sizing_rules.overruled:
@@ -75,9 +89,11 @@ def _run_steps(
     return rules.rules, draft
 
 
-def _matches_at(policy: Policy, candidate: Candidate, request: int) -> bool:
-    is_excluded = candidate.excluded_sizes and any(request in sizes for sizes in candidate.excluded_sizes)
-    return request in policy.rules[candidate.position].match.memory and not is_excluded
+def _pay_for_a_pass(pod: PodInput, candidates: Sequence[Candidate]) -> None:
+    """Pays for all that the steps do once for each part of a pod, or for each of its rules."""
+    spend(_STEPS_A_PASS + 4 * len(candidates) + 8 * len(pod.containers) + len(pod.label_keys or ()) // 8)
+    pay_for_json(pod.spec, 32)
+    pay_for_json(pod, 256)
 
 
 def shape(
@@ -88,10 +104,10 @@ def shape(
     trial_room: Room,
 ) -> SharedDecision:
     """Runs the steps with the enforcing rules and, if there are audit rules, once more with those too."""
-    if pod.annotation(contract.POLICY) and annotations_size(pod.annotations or {}) > ANNOTATIONS_LIMIT:
-        return SharedDecision(_without_records(pod))
-    if too_much := excess_to_shape(pod):
-        return SharedDecision(left_alone(Reason.TOO_LARGE, f"it has {too_much}"))
+    if annotations_size(pod.annotations or {}) > ANNOTATIONS_LIMIT:
+        if pod.annotation(contract.POLICY):
+            return SharedDecision(_without_records(pod))
+        return SharedDecision(left_alone(Reason.TOO_LARGE, "it has more than 256 KiB of annotations"))
     if fault := malformed(pod.spec.affinity, pod.spec.topology_spread_constraints):
         return SharedDecision(left_alone(Reason.UNREADABLE, f"its constraints cannot be read: {fault}"))
     enforcing = [each for each in candidates if policy.rules[each.position].mode == "enforce"]

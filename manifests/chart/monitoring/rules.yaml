@@ -138,7 +138,7 @@ spec:
             summary: The controller's digest is corrupt, or of another format version.
             description: Nothing is learned until the ConfigMap podshaper-digest is mended or deleted. The log has the cause.
         - alert: PodshaperBatchWritesRefused
-          expr: sum by (namespace, action) (increase(podshaper_controller_batch_writes_total{result="failed", action!="sizes"}[5m])) > 0
+          expr: sum by (namespace, action) (increase(podshaper_controller_batch_writes_total{result="failed", action!~"sizes|status|forget"}[5m])) > 0
           for: 10m
           labels:
             severity: warning

@@ -84,3 +84,13 @@ annotations:
 caBundle: {{ required "certificate.mode=secret needs certificate.caBundle" .Values.certificate.caBundle | b64enc }}
 {{- end }}
 {{- end }}
+
+{{/* A Role's rule for the ConfigMaps that hold the teams' last good policies, without its verbs. */}}
+{{- define "podshaper.teamCopies" -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames:
+  {{- range until 16 }}
+    - podshaper-teams-last-good-{{ printf "%x" . }}
+  {{- end }}
+{{- end }}

@@ -59,6 +59,10 @@ metadata:
   labels:
     {{- include "podshaper.labels" . | nindent 4 }}
 rules:
+  {{- if .Values.teamPolicies }}
+  {{- include "podshaper.teamCopies" . | nindent 2 }}
+    verbs: [get, patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-policy]

@@ -18,6 +18,7 @@ import urllib3
 from msgspec import Struct
 
 from webhook import __version__
+from webhook.budget import POLL_VALUES, count_values
 from webhook.cluster.client import describe_error
 from webhook.cluster.evidence import EvidenceError, EvidenceRefused, PartialAnswer, PrometheusSettings
 from webhook.cluster.evidence.queries import (
@@ -165,6 +166,8 @@ class Prometheus:
             raise EvidenceError(f"cannot reach Prometheus at {self.url}: {text}") from None
         if len(data) > MOST_BYTES:
             raise EvidenceRefused(f"Prometheus at {self.url} has answered with over {MOST_BYTES >> 20} MiB")
+        if len(data) > POLL_VALUES and count_values(data, POLL_VALUES) > POLL_VALUES:
+            raise EvidenceRefused(f"Prometheus at {self.url} has answered with over {POLL_VALUES:,} values")
         try:
             reply = msgspec.json.decode(data, type=_Reply[kind])  # type: ignore[valid-type]
         except (msgspec.DecodeError, UnicodeError, RecursionError):

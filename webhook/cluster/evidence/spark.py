@@ -1,7 +1,7 @@
 """This module asks a Spark driver how much memory its executors have needed.
 
-The driver is a tenant's program. So we ask only its pod's own address, follow no redirect, give it a bounded
-time and size for its answer, and keep nothing of that but numbers.
+The driver is a tenant's program. So we ask only its pod's own address, follow no redirect, give all of its
+answers one budget, and keep nothing of them but numbers.
 """
 
 import http.client
@@ -16,6 +16,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct, field
 
+from webhook.budget import POLL_BYTES, POLL_ITEMS, POLL_READS, POLL_VALUES, count_values
 from webhook.cluster.client import describe_error
 from webhook.cluster.evidence import EvidenceError, EvidenceRefused
 from webhook.kube import paths
@@ -24,7 +25,6 @@ from webhook.shaping.measuring import Figures
 
 T = TypeVar("T")
 
-MOST_BYTES = 8 << 20
 POLL_SECONDS = 10  # All the requests of one poll must be answered within this time.
 
 _LEAST_TASK_MILLISECONDS = 30_000  # In less, a JVM that is warming up can look as if it were short of heap.
@@ -52,7 +52,7 @@ class _Pool(View, frozen=True):
 
 
 class _Executor(View, frozen=True):
-    id: str
+    id: Annotated[str, Meta(max_length=64)]
     resource_profile_id: Count = 0
     max_tasks: Count = 1
     completed_tasks: Count = 0
@@ -81,13 +81,18 @@ class _TaskSummary(View, frozen=True):
     peak_execution_memory: tuple[Annotated[float, Meta(ge=0)], ...] = ()
 
 
+_EXECUTORS = msgspec.json.Decoder(Annotated[list[_Executor], Meta(max_length=POLL_ITEMS)])
+_STAGES = msgspec.json.Decoder(Annotated[list[_Stage], Meta(max_length=POLL_ITEMS)])
+_TASK_SUMMARY = msgspec.json.Decoder(_TaskSummary)
+
+
 def executor_figures(driver: DriverAddress) -> dict[str, Figures]:
     """Returns the figures of each executor that has any, by its id. They cover its whole life so far."""
-    deadline = time.monotonic() + POLL_SECONDS
-    executors = [
-        each for each in _get(driver, "allexecutors", list[_Executor], deadline) if each.id != "driver"
+    poll = _Poll(driver)
+    executors: list[_Executor] = [
+        each for each in poll.get("allexecutors", _EXECUTORS) if each.id != "driver"
     ]
-    stages = _get(driver, "stages", list[_Stage], deadline)
+    stages: list[_Stage] = poll.get("stages", _STAGES)
     has_spilled = any(each.memory_bytes_spilled or each.disk_bytes_spilled for each in stages)
     # An executor samples its peaks only at each heartbeat, and misses short tasks. A task's own is exact.
     task_peak = 0.0
@@ -97,7 +102,7 @@ def executor_figures(driver: DriverAddress) -> dict[str, Figures]:
             f"stages/{stage.stage_id}/{stage.attempt_id}/taskSummary?quantiles=1.0",
         )
         with suppress(EvidenceRefused):  # It has no summary until one of the stage's tasks has succeeded.
-            task_peak = max((task_peak, *_get(driver, route, _TaskSummary, deadline).peak_execution_memory))
+            task_peak = max((task_peak, *poll.get(route, _TASK_SUMMARY).peak_execution_memory))
     slots = _usual_slots(executors)
     found = {
         each.id: _figures(each, slots[each.resource_profile_id], task_peak, has_spilled) for each in executors
@@ -133,31 +138,53 @@ def _figures(executor: _Executor, slots: int, task_peak: float, has_spilled: boo
     )
 
 
-def _get(driver: DriverAddress, route: str, kind: type[T], deadline: float) -> T:
-    path = f"{paths.SPARK_API}/applications/{quote(driver.app, safe='')}/{route}"
-    seconds = max(0.01, deadline - time.monotonic())
-    try:
-        with closing(http.client.HTTPConnection(driver.host, driver.port, timeout=seconds)) as connection:
+class _Poll:
+    """The requests of one poll, with what is left of its budget."""
+
+    def __init__(self, driver: DriverAddress) -> None:
+        self._driver = driver
+        self._deadline = time.monotonic() + POLL_SECONDS
+        self._bytes, self._values, self._reads = POLL_BYTES, POLL_VALUES, POLL_READS
+
+    def get(self, route: str, decoder: msgspec.json.Decoder[T]) -> T:
+        try:
+            body = self._fetch(f"{paths.SPARK_API}/applications/{quote(self._driver.app, safe='')}/{route}")
+            self._values -= count_values(body, self._values)
+            if self._values < 0:
+                raise EvidenceError(f"it answered with over {POLL_VALUES:,} values")
+            return decoder.decode(body)
+        except (OSError, http.client.HTTPException, ValueError, RecursionError) as error:
+            is_late = time.monotonic() >= self._deadline
+            cause = f"it took over {POLL_SECONDS} s" if is_late else describe_error(error)[:200]
+        raise EvidenceError(cause)
+
+    def _fetch(self, path: str) -> bytearray:
+        host, port, _ = self._driver
+        seconds = max(0.01, self._deadline - time.monotonic())
+        with closing(http.client.HTTPConnection(host, port, timeout=seconds)) as connection:
             connection.connect()
             # A socket's time-out starts again with each byte, so only this ends an answer that trickles.
-            watchdog = threading.Timer(deadline - time.monotonic(), _shut, [connection.sock])
+            watchdog = threading.Timer(self._deadline - time.monotonic(), _shut, [connection.sock])
             watchdog.start()
             try:
                 connection.request("GET", path, headers={"Accept": "application/json"})
                 with connection.getresponse() as response:
-                    status, body = response.status, response.read(MOST_BYTES + 1)
+                    if response.status != HTTPStatus.OK:
+                        raise EvidenceRefused(f"it answered {response.status}")
+                    return self._read(response)
             finally:
                 watchdog.cancel()
-        if status != HTTPStatus.OK:
-            raise EvidenceRefused(f"it answered {status}")
-        if len(body) > MOST_BYTES:
-            raise EvidenceError(f"it answered with over {MOST_BYTES >> 20} MiB")
-        return msgspec.json.decode(body, type=kind)
-    except (OSError, http.client.HTTPException, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        is_late = time.monotonic() >= deadline
-        raise EvidenceError(
-            f"it took over {POLL_SECONDS} s" if is_late else describe_error(error)[:200]
-        ) from None
+
+    def _read(self, response: http.client.HTTPResponse) -> bytearray:
+        body = bytearray()
+        while piece := response.read1(1 << 16):
+            self._bytes, self._reads = self._bytes - len(piece), self._reads - 1
+            if self._bytes < 0:
+                raise EvidenceError(f"it answered with over {POLL_BYTES >> 20} MiB")
+            if self._reads < 0:
+                raise EvidenceError(f"it answered in over {POLL_READS:,} pieces")
+            body += piece
+        return body
 
 
 def _shut(connection: socket.socket) -> None:

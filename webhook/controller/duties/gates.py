@@ -24,6 +24,8 @@ from webhook.controller.duties.oom.tracking import PodTrack
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.outline import read_outline
 from webhook.controller.pods import PodRecord, read_pod
+from webhook.controller.writes import Priority
+from webhook.kube import paths
 from webhook.kube.facts import Facts, NamespaceFacts
 from webhook.kube.paths import Key
 from webhook.policy import Policy
@@ -177,7 +179,7 @@ class GatesDuty(Duty):
         self.gates = Gates(context.clock.monotonic)
         self._policy: Policy | None = None  # The known caps hold under this policy and these namespaces.
         self._namespaces: Mapping[str, NamespaceFacts] = {}
-        context.writes.declare("release")
+        context.writes.declare("release", paths.PODS, Priority.URGENT)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
         key, old, new = change

@@ -17,7 +17,7 @@ from webhook.cluster import ApiError
 from webhook.cluster.store import Change
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import LivePod, PodRecord
-from webhook.controller.writes import Send
+from webhook.controller.writes import Priority, Send
 from webhook.kube import batch, contract, engines, paths
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Owner
@@ -82,8 +82,8 @@ class PodGroupsDuty(Duty):
         self._drivers: Counter[Key] = Counter()  # the unfinished drivers of each group
         self._finished: dict[str, dict[str, None]] = {}  # the groups to delete, oldest first, by namespace
         self._forbidden_at: dict[str, float] = {}  # by namespace
-        context.writes.declare("podgroup")
-        context.writes.declare("podgroup-delete")
+        context.writes.declare("podgroup", paths.POD_GROUPS, Priority.URGENT)
+        context.writes.declare("podgroup-delete", paths.POD_GROUPS, Priority.ROUTINE)
 
     def observe(self, pod: LivePod) -> None:
         """Notes the group of a driver that has finished, as no record is kept of such a pod."""

@@ -20,8 +20,8 @@ from webhook.controller.duties.oom.tracking import PodTrack, track_of
 from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import LivePod, PodRecord, read_pod
-from webhook.controller.writes import Send
-from webhook.kube import contract
+from webhook.controller.writes import Priority, Send
+from webhook.kube import contract, paths
 from webhook.kube.digest import OomRecord
 from webhook.kube.names import printable
 from webhook.kube.paths import Key
@@ -102,7 +102,7 @@ class RepairDuty(Duty):
         self._evictions: dict[Key, _Evictions] = {}  # These outlast a workload's pods, for a while.
         self._evicted_in: dict[str, float] = {}  # by namespace
         self._announced: Counter[RepairEvent] = Counter()
-        context.writes.declare("repair")
+        context.writes.declare("repair", paths.PODS, Priority.URGENT)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
         key = change.key

@@ -6,8 +6,9 @@ The wait is read from each pod, so a new leader goes on where the last one stopp
 from collections import Counter, deque
 from collections.abc import Container, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
 
+import msgspec
 from msgspec import Struct
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -16,39 +17,43 @@ from webhook.cluster.store import Change
 from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import LivePod, PodRecord
-from webhook.controller.writes import MOST_ONE_OFFS
+from webhook.controller.writes import MOST_ONE_OFFS, Priority
 from webhook.kube import contract, paths
 from webhook.kube.names import printable, quoted
 from webhook.kube.paths import Key
-from webhook.kube.pod import Json, Toleration
+from webhook.kube.pod import Json
 from webhook.kube.status import unix_time
-from webhook.kube.tiers import PodTier, TierRecord, read_tiers
+from webhook.kube.tiers import MOST_TIERS, PodTier, TierRecord, read_tiers, tier_of
 from webhook.policy import Policy
+from webhook.shaping.placement.grants import granted_tiers, ungranted
 
 OPENED, REFUSED = "TierOpened", "TierNotOpened"
 
 _LONGEST_EVENT_DELAY = 15  # seconds
 _ACTION = "tier"
-_MOST_REMEMBERED = 1024
 _OVERDUE = timedelta(seconds=15)
 _MOST_NAMES = 200
 _OTHER, _PENDING = "(other)", "(pending)"
 
 
 class _Wait(Struct, frozen=True, gc=False):
-    """This is kept of a pod that has no node yet, and a tier that is still closed."""
+    """What is kept of a pod that has no node yet, and a tier that is still closed."""
 
     uid: str
     version: str
     closed: tuple[PodTier, ...]  # Each has only the tolerations that the pod lacks.
+    refused: tuple[str, int] | None  # the name and the wait of a tier that only its annotation gives it
     has_tolerations: bool
     was_gated: bool
     since: int  # It has been unschedulable from this time at the latest, or is not if this is zero.
 
 
 class _TierTrack(Struct, frozen=True, gc=False):
+    """What is kept of a pod with tiers. Nothing in it is larger for what its annotation holds."""
+
     born: int
-    record: TierRecord
+    tiers: tuple[PodTier, ...]  # as a policy has given them
+    judged: int  # the hash of the annotation and the policy by which those were last looked for
     node: str
     wait: _Wait | None
 
@@ -84,6 +89,12 @@ def waiting_in_words(pod: LivePod) -> Iterator[str]:
                 yield "that is overdue; see the pod's Events, or run `podshaper release-gates`"
 
 
+@lru_cache(maxsize=256)
+def _shared(encoded: bytes) -> tuple[PodTier, ...]:
+    """Returns one copy of some tiers for all the pods that have them."""
+    return msgspec.json.decode(encoded, type=tuple[PodTier, ...])
+
+
 class TiersDuty(Duty):
     name = "tiers"
     interval = 0.25
@@ -96,32 +107,45 @@ class TiersDuty(Duty):
         self._opened: Counter[str] = Counter()
         self._unannounced: deque[tuple[int, Json, str]] = deque(maxlen=MOST_ONE_OFFS)
         self._policy: Policy | None = None
-        # A pod's annotation is its owner's to forge, so we add only the tolerations that a policy has named.
-        self._allowed: dict[Toleration, None] = {}
         self._names: frozenset[str] = frozenset()
-        context.writes.declare(_ACTION, width=4)  # A large job's pods all come due in the same second.
+        self._refused_under: dict[str, str] = {}  # the policy's hash, by namespace with a refused pod
+        # A large job's pods all come due in the same second.
+        context.writes.declare(_ACTION, paths.PODS, Priority.URGENT, width=4)
 
     def detail_of(self, pod: LivePod) -> _TierTrack | None:
-        if not (record := read_tiers((pod.metadata.annotations or {}).get(contract.TIERS))):
+        if not (record := read_tiers(annotation := (pod.metadata.annotations or {}).get(contract.TIERS))):
             return None
-        known = self.context.records.pods.records.get(pod.key)  # Only this thread changes the records.
+        known = self.context.records.pods.records.get(pod.key)  # No other delivery runs beside this one.
         earlier = known.detail(_TierTrack) if known else None
         earlier = earlier if earlier and earlier.born == pod.born else None
-        if not (earlier or self.context.facts().namespace(pod.metadata.namespace).is_enabled):
+        policy, namespace = self.context.policy(), self.context.facts().namespace(pod.metadata.namespace)
+        if not (earlier or namespace.is_enabled):
             return None
-        is_waiting = not (pod.spec.node_name or pod.metadata.deletion_timestamp)
-        wait = self._wait_of(pod, record, earlier.wait if earlier else None) if is_waiting else None
-        return _TierTrack(pod.born, record, pod.spec.node_name, wait)
-
-    def _wait_of(self, pod: LivePod, record: TierRecord, earlier: _Wait | None) -> _Wait | None:
-        lacking = ((each, each.lacking(pod.spec.tolerations)) for each in record.tiers)
-        if not (
-            closed := tuple(
-                PodTier(each.name, after=each.after, tolerations=tuple(some))
-                for each, some in lacking
-                if some
-            )
+        tiers = (
+            earlier.tiers if earlier else ()
+        )  # These stay, so that an edit strands no pod that is waiting.
+        judged = hash((annotation, policy.for_namespace(pod.metadata.namespace).hash))
+        if (
+            namespace.is_enabled
+            and ungranted(record.tiers, tiers)
+            and not (earlier and earlier.judged == judged)
         ):
+            found = granted_tiers(pod, record, policy, namespace.labels)
+            tiers = (*tiers, *ungranted(found, tiers))[:MOST_TIERS]
+        is_waiting = not (pod.spec.node_name or pod.metadata.deletion_timestamp)
+        wait = self._wait_of(pod, record, tiers, earlier.wait if earlier else None) if is_waiting else None
+        return _TierTrack(pod.born, _shared(msgspec.json.encode(tiers)), judged, pod.spec.node_name, wait)
+
+    def _wait_of(
+        self, pod: LivePod, record: TierRecord, tiers: tuple[PodTier, ...], earlier: _Wait | None
+    ) -> _Wait | None:
+        lacking = ((each, each.lacking(pod.spec.tolerations)) for each in tiers)
+        closed = tuple(
+            PodTier(each.name, after=each.after, tolerations=tuple(some)) for each, some in lacking if some
+        )
+        claims = (each for each in ungranted(record.tiers, tiers) if each.lacking(pod.spec.tolerations))
+        refused = next(((each.name, each.after) for each in claims), None)
+        if not (closed or refused):
             return None
         earlier = earlier if earlier and earlier.uid == pod.metadata.uid else None
         was_gated = record.gated or bool(pod.spec.scheduling_gates) or bool(earlier and earlier.was_gated)
@@ -136,6 +160,7 @@ class TiersDuty(Duty):
             pod.metadata.uid,
             pod.metadata.resource_version,
             closed,
+            refused,
             bool(pod.spec.tolerations),
             was_gated,
             since,
@@ -156,13 +181,12 @@ class TiersDuty(Duty):
         with self.context.records.lock:
             waiting = [each for each in self._waiting.items() if self._sent.get(each[0]) != each[1].version]
         for key, wait in sorted(waiting, key=lambda each: each[1].since):
-            due = [each for each in wait.closed if now >= wait.since + each.after]
-            if tiers := [each for each in due if not each.lacking(self._allowed)]:
-                writes[key] = partial(self._open, key, wait, tiers)
-            elif due and key not in self._refused:
+            if due := [each for each in wait.closed if now >= wait.since + each.after]:
+                writes[key] = partial(self._open, key, wait, due)
+            if wait.refused and now >= wait.since + wait.refused[1] and key not in self._refused:
                 self._refused.add(key)
                 text = (
-                    f"tier {due[0].name} stays closed to pod {key.name}: the policy has no such tolerations"
+                    f"tier {wait.refused[0]} stays closed to pod {key.name}: the policy does not give it that"
                 )
                 about = reference(paths.PODS, *key) | {"uid": wait.uid}
                 self.context.events.warn(
@@ -185,7 +209,7 @@ class TiersDuty(Duty):
             if track := record.detail(_TierTrack):
                 node = nodes.get(Key("", track.node))
                 name = (
-                    self._label(track.record.tier_of(node.pool.labels) if node else None)
+                    self._label(tier_of(track.tiers, node.pool.labels) if node else None)
                     if track.node
                     else _PENDING
                 )
@@ -218,16 +242,21 @@ class TiersDuty(Duty):
     def _label(self, name: str | None) -> str:
         return name if name and name in self._names else _OTHER
 
+    def _judge_refused_anew(self) -> None:
+        """Has the pods that were refused a tier looked at again, as our policy may have lagged or changed."""
+        context = self.context
+        with context.records.lock:
+            namespaces = {key.namespace for key, wait in self._waiting.items() if wait.refused}
+        earlier, policy = self._refused_under, context.policy()
+        self._refused_under = {name: policy.for_namespace(name).hash for name in namespaces}
+        for name, _ in self._refused_under.items() - earlier.items():
+            context.records.relist_namespace(name)
+
     def _follow_policy(self) -> None:
-        """Earlier policies' tolerations stay allowed, so that an edit strands no pod that is waiting."""
+        self._judge_refused_anew()
         if (policy := self.context.policy().central) is self._policy:
             return
         tiers = [tier for rule in policy.rules if rule.placement for tier in rule.placement.tiers]
-        current = dict.fromkeys(each.as_in_pod() for tier in tiers if tier.after for each in tier.tolerations)
-        self._allowed = (
-            dict.fromkeys([each for each in self._allowed if each not in current][-_MOST_REMEMBERED:])
-            | current
-        )
         self._names, self._policy = (
             frozenset(list(dict.fromkeys(each.name for each in tiers))[:_MOST_NAMES]),
             policy,

@@ -73,7 +73,7 @@ class Catalogue:
         """Returns the entries for a container that has these variables."""
         argv = container.command + container.args
         try:
-            budget.spend(0, min(sum(map(len, argv)), _LONGEST_COMMAND))
+            budget.spend(min(sum(map(len, argv)) + len(argv), _LONGEST_COMMAND) // 8)
             words = command_words(argv) if argv else _NO_WORDS
         except Unknown:
             words = _NO_WORDS

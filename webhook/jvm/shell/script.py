@@ -67,7 +67,7 @@ class _Shell:
         variables, previous_end, statement = self._variables, ";", 0
         uses_background = any(command.end == "&" for command in commands)
         for words, end in commands:
-            self._budget.spend(3 + len(words) + len(self._blocks))
+            self._budget.spend(5 + len(words) + len(self._blocks))
             in_subshell = end in ("&", "|") or previous_end == "|"
             before = len(variables.assigned)
             argv, prefix = self._command(self._keywords(words))

@@ -32,6 +32,7 @@ _BETWEEN_WORDS = re.compile(
       | (?P<end>&&|\|\||[;&|\n])""",
     re.VERBOSE,
 )
+_SPECIAL = "\n;&|<>$\"'`\\"
 _EXPANSIONS = r"""
     \$\(\((?P<arithmetic>(?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+)\)\)
   | \$\((?P<output>[^()]*+)\) | `(?P<backticks>[^`]*+)`
@@ -50,7 +51,8 @@ _QUOTED = re.compile(
 
 def parse(script: str, budget: WorkBudget) -> tuple[SimpleCommand, ...]:
     """Returns the commands of `script` in order. Keywords such as `if` stay in them as ordinary words."""
-    budget.spend(len(script) // 2)
+    budget.spend(0, len(script))
+    budget.spend(len(script.split()) + 2 * sum(map(script.count, _SPECIAL)))
     return _scripts.get(script, 4 * len(script))  # The result is much larger than the key.
 
 

@@ -106,7 +106,7 @@ class ShellVariables:
         if part.kind == "text":
             value = part.text
         elif part.kind == "arithmetic":
-            self._env.budget.spend(len(part.text))
+            self._env.budget.spend(8 + 2 * len(part.text))
             value = _evaluate(part.text, lambda name: self.get(name) or "")
         else:
             value = self._parameter(part.text)

@@ -5,6 +5,7 @@ No surplus executor is ever denied, because Spark 4.2 and later count that as a 
 
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.documents.values import expand_queue
 from webhook.kube import batch, contract, engines
 from webhook.kube.pod import Named
@@ -153,6 +154,7 @@ def _conf(job: BatchJob, key: str) -> str | None:
 
 def _options(args: tuple[str, ...]) -> tuple[str, ...]:
     """Returns a driver's arguments up to its application's file. Those that follow are the application's."""
+    spend(len(args) // 3)
     at = 1
     while at < len(args) and args[at].startswith("-"):
         at += 1 if "=" in args[at] or args[at] in _SWITCHES else 2

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from webhook.budget import spend
 from webhook.kube.nodes import NodePool
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import format_bytes, format_cores, parse_amount
@@ -75,6 +76,7 @@ def pod_total(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
 
 def range_refusal(pod: PodInput, scope: str, amounts: Amounts) -> str | None:
     """Says why a LimitRange would refuse a "Container" or a "Pod" of this size, if one would."""
+    spend(len(pod.ranges) // 2)
     for limits in pod.ranges:
         if limits.scope == scope and (bound := limits.broken_by(amounts)):
             return f"LimitRange {limits.name} sets a {scope} {bound}"
@@ -105,6 +107,7 @@ def quota_charges(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[Char
     is_best_effort = not (total.larger or _use(pod, "requests.cpu", total) or _use(pod, "limits.cpu", total))
     for quota in pod.quotas:
         if quota.covers(pod.spec, is_best_effort=is_best_effort):
+            spend((len(quota.hard) + len(quota.others)) * (4 + len(containers)))
             for resource, hard in (quota.hard | quota.others).items():
                 yield Charge(quota.name, resource, hard, _use(pod, resource, total, with_overhead=True))
 
@@ -185,4 +188,5 @@ def memory_excess(pod: PodInput, containers: Sequence[Amounts], pools: list[Node
 
 
 def _staged(pod: PodInput, containers: Sequence[Amounts]) -> list[tuple[Stage, Amounts]]:
+    spend(len(containers))
     return [(each.stage, amounts) for each, amounts in zip(pod.containers, containers, strict=True)]

@@ -5,17 +5,19 @@ It changes nothing: `write` does that.
 
 from bisect import bisect_left
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from functools import cache
+from itertools import accumulate
 
 from msgspec import field
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.documents.values import parse_positive_size, parse_size
 from webhook.kube import contract
 from webhook.kube.nodes import NodePool
 from webhook.kube.quantity import LARGEST, MIB, format_bytes
 from webhook.kube.resources import Amounts, peak
+from webhook.policy.conditions import matches_any
 from webhook.policy.merge import MergedRules
 from webhook.policy.schema import Memory
 from webhook.shaping.decision import MemoryNeed, Note, Notes
@@ -34,6 +36,8 @@ from webhook.shaping.memory.record import (
 )
 from webhook.shaping.memory.second_pass import take_back
 from webhook.shaping.reasons import Reason
+
+_STEPS_TO_SIZE = 45  # for one container
 
 
 class MemoryPlan(Notes):
@@ -116,9 +120,17 @@ def _fitted(unchanged: MemoryPlan, rules: MergedRules, memory: Memory, pools_at:
     if len(raises) == 1 and not plan_within(cut := max(0, raises[0] - excess))[1]:
         return plan_within(cut)[0]
     # The containers share what there is: the largest raises are cut first, to the most that all can have.
-    allowances = range(0, max(raises), MIB)
+    allowances, level = range(0, max(raises), MIB), _level(raises, excess) // MIB * MIB
+    if not plan_within(level)[1] and plan_within(level + MIB)[1]:  # That is so unless some run in turn.
+        return plan_within(level)[0]
     fitting = bisect_left(allowances, True, lo=1, key=lambda each: bool(plan_within(each)[1]))
     return plan_within(allowances[fitting - 1])[0]
+
+
+def _level(raises: list[int], excess: int) -> int:
+    """Returns the cap on all raises that takes `excess` off their sum."""
+    largest = accumulate(sorted(raises, reverse=True))
+    return max(0, *((total - excess) // count for count, total in enumerate(largest, 1)))
 
 
 class _Planner:
@@ -138,9 +150,14 @@ class _Planner:
     def plan(self, others: MemoryPlan | None = None) -> MemoryPlan:
         """Returns the plan. Only with `others`, an earlier one, does a kill raise the pod's own limit."""
         plan, defaults = self._plan, read_defaults(self._pod.annotation(contract.LIMIT_RANGER))
+        spend(10 + len(self._pod.containers))
         needs_limit = bool(self._pod.quotas or self._pod.ranges) and limits.wants_limit(self._pod, plan.came)
         for index, hints in self._targets().items():
             container, now = self._pod.containers[index], plan.before[index]
+            has_history = bool(container.oom_records or container.measured)
+            spend(
+                _STEPS_TO_SIZE * (1 + 2 * has_history) + len(container.measured) + len(self._pod.ranges) // 2
+            )
             if record := plan.records.containers.get(container.name):
                 original = original_memory(now, record)
             else:
@@ -171,6 +188,7 @@ class _Planner:
     def _requested_beside(self, index: int, others: MemoryPlan) -> int:
         """Returns what the containers that run together with this one request, as planned so far."""
         plan, requests = self._plan, []
+        spend(2 * len(plan.before))
         for position, (each, now) in enumerate(zip(self._pod.containers, plan.before, strict=True)):
             if size := plan.sizes.get(position) or others.sizes.get(position):
                 now = size.amounts
@@ -183,9 +201,7 @@ class _Planner:
         """Returns the containers to size. Hints go to those that the rule names, or else to the main one."""
         containers, hints = self._pod.containers, self._hints()
         if patterns := self._memory.containers:
-            named = [
-                i for i, each in enumerate(containers) if any(fnmatchcase(each.name, p) for p in patterns)
-            ]
+            named = [i for i, each in enumerate(containers) if matches_any(patterns, each.name)]
             if not named:
                 self._plan.keep(
                     Reason.NO_JVM, "not sized: the pod has none of the rule's containers", self._rule

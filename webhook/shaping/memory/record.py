@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
+from webhook.budget import spend
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import MIB, QuantityError, format_bytes, parse_bytes
@@ -127,6 +128,7 @@ def read_records(annotation: str | None) -> MemoryRecords:
     """
     if not annotation:
         return NO_RECORDS
+    spend(len(annotation) // 8)
     try:
         records = msgspec.json.decode(annotation, type=MemoryRecords)
         quantities = [
@@ -146,6 +148,7 @@ def _written(amounts: Amounts) -> tuple[str, str]:
 
 def read_defaults(annotation: str | None) -> set[str]:
     """Returns the memory that LimitRanger says it filled in, as phrases like "limit for container app"."""
+    spend(len(annotation or "") // 32)
     return set(_DEFAULTED.findall(annotation or ""))
 
 

@@ -1,26 +1,19 @@
 """This module adds a rule's affinity to the pod's own, so that both hold and nothing is said twice."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from webhook.budget import pay_for_json, spend
 from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import REQUIRED, TERM_PARTS, required_terms
 from webhook.policy.scheduling import Affinity
 from webhook.shaping import patch
 
 _PATH = "/spec/affinity"
-
-# Combining required terms multiplies them, and both sides are other people's input.
-_MOST_COMPARISONS = 300_000
-_MOST_BYTES = 256 * 1024
-
-
-class TooManyTermsError(Exception):
-    """Combining two affinities would take too long, or make the pod too large."""
+_BYTES_A_STEP = 32  # Terms multiply, and at this rate a budget buys far less than a pod may hold.
 
 
 class Combined(NamedTuple):
@@ -34,8 +27,8 @@ class Combined(NamedTuple):
 
 def combine(own: Json | None, affinity: Affinity, nodes: Sequence[str] = ()) -> Combined:
     """Adds a rule's affinity to the pod's own. With `nodes`, the pod must also run on one of them."""
-    if len(msgspec.json.encode(own)) > 2 * _MOST_BYTES:
-        raise TooManyTermsError
+    spend(10)
+    pay_for_json(affinity)
     wanted: Json = _to_json(affinity)
     required = wanted.get("nodeAffinity", {}).pop(REQUIRED, {}).get("nodeSelectorTerms", [])
     pins = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
@@ -70,9 +63,8 @@ def with_volumes(spec: PodSpec, volume_terms: Sequence[list[Json]]) -> PodSpec:
     if not volume_terms:
         return spec
     terms = required_terms(spec.affinity)
-    with suppress(TooManyTermsError):
-        for each in volume_terms:
-            terms = [term for _, term in _both(terms, each)]
+    for each in volume_terms:
+        terms = [term for _, term in _both(terms, each)]
     return replace(
         spec, affinity=(spec.affinity or {}) | {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     )
@@ -83,7 +75,9 @@ def _to_json(value: object) -> Any:
 
 
 def _canonical(value: object) -> bytes:
-    return msgspec.json.encode(value, order="sorted")
+    encoded = msgspec.json.encode(value, order="sorted")
+    spend(1 + len(encoded) // 128)
+    return encoded
 
 
 def _requirements(term: Json) -> frozenset[tuple[str, bytes]]:
@@ -97,21 +91,17 @@ def _both(first: list[Json], second: list[Json]) -> list[tuple[int, Json]]:
     """
     if not (first and second):
         return list(enumerate(first or second))
-    if len(first) * len(second) > _MOST_COMPARISONS:
-        raise TooManyTermsError
+    spend(2 * (len(first) + len(second)) + len(first) * len(second) // 8)
     alternatives = list(map(_requirements, second))
     growth = len(_canonical(second))
     terms: list[tuple[int, Json]] = []
-    budget = _MOST_BYTES
     for index, term in enumerate(first):
         has = _requirements(term)
         # An empty term matches no node: adding to it would let the pod go where it could not before.
         if not has or any(map(has.issuperset, alternatives)):
             terms.append((index, term))
             continue
-        budget -= len(_canonical(term)) * len(second) + growth
-        if budget < 0:
-            raise TooManyTermsError
+        spend((len(_canonical(term)) * len(second) + growth) // _BYTES_A_STEP)
         terms += [(index, _joined(term, has, other)) for other in second]
     return terms
 

@@ -6,6 +6,7 @@ pod is pinned only where we know of no reason against it.
 
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.kube import contract
 from webhook.kube.constraints import is_satisfiable, topology_keys
 from webhook.kube.names import quoted
@@ -14,7 +15,7 @@ from webhook.kube.pod import PodSpec
 from webhook.policy.merge import MergedRules
 from webhook.policy.schema import Placement
 from webhook.shaping import patch
-from webhook.shaping.capacity import TOO_INTRICATE, is_too_intricate, why_unusable
+from webhook.shaping.capacity import why_unusable
 from webhook.shaping.decision import Draft, Note
 from webhook.shaping.input import PodInput
 from webhook.shaping.reasons import Reason
@@ -42,7 +43,8 @@ def scheduler_need(pod: PodInput, draft: Draft) -> Note | None:
         return Note("kept", Reason.NEEDS_SCHEDULER, "a scheduling gate or a queue")
     if pod.has_claim:
         return Note("warning", Reason.VOLUME_CLAIM, "a volume claim, which only the scheduler may bind")
-    limits = (name for each in pod.containers if each.resources for name in each.resources.limits or ())
+    limits = [name for each in pod.containers if each.resources for name in each.resources.limits or ()]
+    spend((len(pod.containers) + len(limits)) // 4)
     if spec.resource_claims or any("/" in name or name.startswith("hugepages-") for name in limits):
         need = "devices or huge pages, which the scheduler allocates"
     elif pod.has_host_port:
@@ -59,11 +61,7 @@ def unpin_if_unsuited(pod: PodInput, rule: str, draft: Draft, known: NodeSummary
     node, spec = draft.spec.node_name, draft.spec
     if need := scheduler_need(pod, draft):
         unpin(pod, f"the pod has since been given {need.text}", rule, draft)
-    elif (
-        known
-        and not is_too_intricate(spec, [known.named.get(node)])
-        and (cause := why_unusable(node, known, spec, pod.requests(draft.request_bytes)))
-    ):
+    elif known and (cause := why_unusable(node, known, spec, pod.requests(draft.request_bytes))):
         unpin(pod, f"that node {cause}", rule, draft)
 
 
@@ -108,9 +106,7 @@ def usable_nodes(
     """
     rule, known = rules.rule_of("placement", "node_name"), known or _NO_NODES
     described = [known.named.get(name) for name in nodes]
-    if is_too_intricate(spec, [each if isinstance(each, NodePool) else NodePool(0, 0) for each in described]):
-        draft.warn(Reason.TOO_LARGE, f"not pinned to {listing(nodes)}: {TOO_INTRICATE}", rule)
-        return ()
+    spend(2 * len(nodes))
     requests = pod.requests(draft.request_bytes)
     waits = bool(rules.placement and rules.placement.pin_by == "affinity")
     is_scheduled = scheduler_need(pod, draft) is not None

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.kube import contract
-from webhook.kube.constraints import constraints_size, depends_on_other_pods, sole_node
+from webhook.kube.constraints import depends_on_other_pods, sole_node
 from webhook.kube.names import quoted
 from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import Json, PodSpec
@@ -19,11 +19,10 @@ from webhook.policy.merge import MergedRules
 from webhook.policy.scheduling import Affinity
 from webhook.policy.schema import Placement, Tier
 from webhook.shaping import patch
-from webhook.shaping.capacity import TOO_INTRICATE
 from webhook.shaping.decision import Draft, Notes
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement import pinning, tiers, zone
-from webhook.shaping.placement.affinity import TooManyTermsError, combine, with_volumes
+from webhook.shaping.placement.affinity import combine, with_volumes
 from webhook.shaping.placement.record import (
     SPREAD,
     PlacementRecord,
@@ -37,7 +36,6 @@ from webhook.shaping.placement.stranding import why_stranded
 from webhook.shaping.placement.tolerations import add_tolerations
 from webhook.shaping.reasons import Reason
 
-_MOST_STEPS = 2_000  # This bounds each check that a pod's constraints can hold together.
 _NO_AFFINITY = Affinity()
 
 
@@ -53,15 +51,7 @@ def place_pod(pod: PodInput, rules: MergedRules, draft: Draft, known: NodeSummar
     add_tolerations([(name, each) for name, placement in placing for each in placement.tolerations], draft)
     placer = _Placer(pod, rules, rules.placement or Placement(), draft, known, read_record(annotation))
     changes = len(draft.said("changed"))
-    try:
-        placer.place()
-    except TooManyTermsError:
-        rule = (
-            rules.rule_of("placement", "affinity")
-            or rules.rule_of("placement", "node_name")
-            or rules.rule_of("placement", "tiers")
-        )
-        draft.warn(Reason.TOO_LARGE, "affinity is not added: combined, it has too many terms", rule)
+    placer.place()
     if len(draft.said("changed")) > changes and (annotation or placer.record != PlacementRecord(1)):
         placer.record.by_size = rules_by_size(rules)
         draft.annotations[contract.PLACEMENT] = str(placer.record)
@@ -83,15 +73,11 @@ class _Placer:
         has_outgrown = bool(pod.annotation(contract.PLACEMENT)) and self.record.by_size != rules_by_size(
             self.rules
         )
-        is_intricate = constraints_size(draft.spec) > _MOST_STEPS
-        if not (pod.is_stored or is_intricate):
+        if not pod.is_stored:
             self._judge_earlier_pass()
         # Whoever ruled out our nodeName may also have changed the pod so that our rule no longer matches it.
         was_unpinned = pod.is_pinned and not draft.spec.node_name and not has_outgrown
         nodes = placement.node_name or ((pod.spec.node_name,) if was_unpinned else ())
-        if is_intricate and replace(placement, tolerations=(), node_name=(), pin_by=None) != Placement():
-            draft.warn(Reason.TOO_LARGE, f"not placed: {TOO_INTRICATE}", self.rules.rule_of("placement"))
-            return
 
         conflicts = self._selector_conflicts()
         if draft.spec.node_name and pinning.keeps_own_node(
@@ -302,7 +288,7 @@ class _Placer:
     def _spread(self, spec: PodSpec, notes: Notes) -> tuple[Json, ...]:
         """Returns the pod's spread constraints, followed by those of the rule that it can be given."""
         spreads = spec.topology_spread_constraints or ()
-        present = [(each.get("topologyKey"), each.get("whenUnsatisfiable")) for each in spreads]
+        present = {(each.get("topologyKey"), each.get("whenUnsatisfiable")) for each in spreads}
         for each in self.placement.topology_spread_constraints:
             if (each.topology_key, each.when_unsatisfiable) in present:
                 continue

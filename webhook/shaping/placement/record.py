@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import REQUIRED, TERM_PARTS, required_terms
 
@@ -90,6 +91,7 @@ class PlacementRecord(Struct, omit_defaults=True, rename="camel"):
 
 def read_record(annotation: str | None) -> PlacementRecord:
     """Returns a pod's record. Without a readable one, all of its constraints count as its own."""
+    spend(len(annotation or "") // 16)
     try:
         return msgspec.json.decode(annotation, type=PlacementRecord) if annotation else PlacementRecord(1)
     except (msgspec.DecodeError, RecursionError):
@@ -97,7 +99,9 @@ def read_record(annotation: str | None) -> PlacementRecord:
 
 
 def fingerprint(value: object) -> str:
-    return f"{zlib.crc32(msgspec.json.encode(value, order='sorted')):08x}"
+    encoded = msgspec.json.encode(value, order="sorted")
+    spend(3 + len(encoded) // 128)
+    return f"{zlib.crc32(encoded):08x}"
 
 
 def requirements(term: Json) -> set[str]:

@@ -1,10 +1,12 @@
 """Says whether a constraint would leave a pod with no node, when it had one without it."""
 
+from collections.abc import Sequence
+
+from webhook.budget import spend
 from webhook.kube.constraints import constrained_labels, is_satisfiable, sole_node, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary, pools_having
+from webhook.kube.nodes import NodePool, NodeSummary, pools_having, pools_where
 from webhook.kube.pod import PodSpec
 from webhook.kube.selectors import required_terms
-from webhook.shaping.capacity import is_too_intricate
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement.affinity import with_volumes
 
@@ -17,6 +19,7 @@ def why_stranded(pod: PodInput, before: PodSpec, after: PodSpec, known: NodeSumm
     A pod that no node suits today may get one from an autoscaler, so that alone is no cause. But nothing can
     move a bound volume, or the one node that a pod names.
     """
+    spend(8)
     if not is_satisfiable(after):
         return _CONTRADICTS if is_satisfiable(before) else None
     if _asks_of_nodes(before) == _asks_of_nodes(after):
@@ -28,19 +31,21 @@ def why_stranded(pod: PodInput, before: PodSpec, after: PodSpec, known: NodeSumm
     cause = f"{where} may not meet it"
     if not is_satisfiable(new):
         return cause if is_satisfiable(old) else None
-    if not (known and known.pools) or is_too_intricate(new, known.pools):
+    if not (known and known.pools):
         return cause if node and pod.volume_terms else None
 
-    def meets(pool: NodePool, spec: PodSpec) -> bool:
-        has_keys = topology_keys(spec) <= pool.labels.keys() | known.vague
-        return has_keys and pool.selected(spec, known.vague.__contains__)
+    def meeting(spec: PodSpec, pools: Sequence[NodePool]) -> list[NodePool]:
+        keys, is_vague = topology_keys(spec) - known.vague, known.vague.__contains__
+        return pools_where(
+            lambda each: keys <= each.labels.keys() and each.selected(spec, is_vague), spec, pools
+        )
 
-    reachable = pools_having([node] if node else [], [each for each in known.pools if meets(each, old)])
-    suitable = [each for each in reachable if meets(each, new)]
+    reachable = pools_having([node] if node else [], meeting(old, known.pools))
+    suitable = meeting(new, reachable)
     # A label with a value for each node is not in the summary, so the node may be in any of these pools.
     if node or known.vague & (constrained_labels(old) - constrained_labels(before)):
         return cause if suitable != reachable else None
-    return cause if reachable and not suitable and any(meets(each, after) for each in known.pools) else None
+    return cause if reachable and not suitable and meeting(after, known.pools) else None
 
 
 def _asks_of_nodes(spec: PodSpec) -> object:

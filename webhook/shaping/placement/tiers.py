@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from webhook.kube import contract
 from webhook.kube.constraints import is_satisfiable
-from webhook.kube.nodes import NodeSummary
+from webhook.kube.nodes import NodeSummary, pools_where
 from webhook.kube.pod import PodSpec
 from webhook.kube.selectors import required_terms
 from webhook.kube.tiers import PodTier, TierRecord, read_tiers
@@ -25,7 +25,6 @@ from webhook.policy.scheduling import (
 )
 from webhook.policy.schema import Tier
 from webhook.shaping import patch
-from webhook.shaping.capacity import is_too_intricate
 from webhook.shaping.decision import Draft, Notes
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement.affinity import combine
@@ -81,7 +80,7 @@ def _outside(tiers: Sequence[Tier]) -> list[NodeTerm]:
 def as_recorded(usable: list[Tier], tiers: Sequence[Tier], pod: PodInput) -> list[Tier]:
     """Returns an earlier pass's tiers if they include these, so that its affinity need not change."""
     record = read_tiers(pod.annotation(contract.TIERS))
-    earlier = [each for each in tiers if record and _recorded(each) in record.tiers]
+    earlier = [each for each in tiers if record and recorded(each) in record.tiers]
     return earlier if usable and all(each in earlier for each in usable) else usable
 
 
@@ -117,8 +116,8 @@ def open_tiers(
     """Adds the tolerations of the tiers that need no wait, or of all if no controller could add the rest."""
     add_tolerations([(rule, each) for tier in tiers if not tier.after for each in tier.tolerations], draft)
     for tier in (each for each in tiers if each.after):
-        if not (lacking := _recorded(tier).lacking(draft.spec.tolerations)):
-            if _recorded(tier).lacking(pod.spec.tolerations):
+        if not (lacking := recorded(tier).lacking(draft.spec.tolerations)):
+            if recorded(tier).lacking(pod.spec.tolerations):
                 draft.warn(
                     Reason.TIER, f"tier {tier.name} is open at once: a rule gives its tolerations", rule
                 )
@@ -152,12 +151,12 @@ def open_tiers(
 
 
 def _has_open_nodes(tier: Tier, spec: PodSpec, known: NodeSummary) -> bool:
-    pools = [
-        each
-        for each in known.pools
-        if tier.node_selector and tier.node_selector.items() <= each.labels.items()
-    ]
-    return not is_too_intricate(spec, pools) and any(each.tolerated(spec) for each in pools)
+    within = replace(spec, node_selector=tier.node_selector, affinity=None)
+    return bool(tier.node_selector) and bool(
+        pools_where(
+            lambda each: each.selected(within, lambda _: False) and each.tolerated(spec), within, known.pools
+        )
+    )
 
 
 def record_tiers(pod: PodInput, tiers: Sequence[Tier], rule: str, draft: Draft) -> None:
@@ -170,12 +169,13 @@ def record_tiers(pod: PodInput, tiers: Sequence[Tier], rule: str, draft: Draft) 
         return
     was_gated = (record := read_tiers(earlier)) is not None and record.gated
     is_gated = was_gated or bool(draft.spec.scheduling_gates) or draft.scheduler == "kueue"
-    text = draft.annotations[contract.TIERS] = str(TierRecord(1, tuple(map(_recorded, tiers)), is_gated))
+    text = draft.annotations[contract.TIERS] = str(TierRecord(1, tuple(map(recorded, tiers)), is_gated))
     if text != earlier and not pod.is_stored:
         names = (f"{each.name} after {each.after}s" if each.after else each.name for each in tiers)
         draft.change(Reason.TIER, f"tiers, in order: {', '.join(names)}", rule, [])
 
 
-def _recorded(tier: Tier) -> PodTier:
+def recorded(tier: Tier) -> PodTier:
+    """Returns a rule's tier as a pod's annotation has it."""
     tolerations = tuple(each.as_in_pod() for each in tier.tolerations) if tier.after else ()
     return PodTier(tier.name, tier.node_selector, tier.after or 0, tolerations)

@@ -10,6 +10,7 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.kube.nodes import Taint
 from webhook.kube.pod import DEFAULT_TOLERATIONS, Json, Toleration
 from webhook.policy.scheduling import RuleToleration
@@ -25,6 +26,9 @@ def add_tolerations(given: Sequence[tuple[str, RuleToleration]], draft: Draft) -
 
     Each comes with the name of the rule that gave it.
     """
+    if not given:
+        return
+    spend(4 * len(given) + len(draft.spec.tolerations or ()) // 3)
     wanted = [(rule, *_converted(each)) for rule, each in given]
     present = set(map(_plain, draft.spec.tolerations or ()))
     of_rules = {_plain(toleration) for _, _, _, toleration in wanted}
@@ -34,6 +38,7 @@ def add_tolerations(given: Sequence[tuple[str, RuleToleration]], draft: Draft) -
         present.add(_plain(toleration))
         so_far, ops = draft.spec.tolerations, []
         kept = list(so_far or ())
+        spend(5 + len(kept) // 32)
         for index in reversed(_beating(kept, toleration)):
             if _plain(kept[index]) in of_rules:
                 continue
@@ -77,6 +82,7 @@ def _beating(earlier: list[Toleration], new: Toleration) -> list[int]:
     ]
     if new.value and any(new.key == each.key for each in DEFAULT_TOLERATIONS):
         return []  # These taints have no value, so `new` tolerates nothing.
+    spend(len(taints) * len(earlier) // 6)
     firsts = {
         next((at for at, each in enumerate(earlier) if taint.is_tolerated_by(each)), -1) for taint in taints
     }

@@ -6,11 +6,10 @@ from msgspec.structs import replace
 
 from webhook.kube import engines
 from webhook.kube.constraints import constrained_labels, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.nodes import NodePool, NodeSummary, pools_where
 from webhook.kube.pod import PodSpec
 from webhook.policy.scheduling import Affinity, LabelSelector, PodAffinity, PodTerm, PreferredPodTerm
 from webhook.policy.schema import Tier
-from webhook.shaping.capacity import is_too_intricate
 from webhook.shaping.input import PodInput
 
 ZONE = "topology.kubernetes.io/zone"
@@ -51,22 +50,22 @@ def risk_of_requiring(
         return "its other constraints have a say in its zone"
     if pod.has_claim:
         return "its volume may be in another zone"
-    if not known or ZONE in known.vague or is_too_intricate(spec, known.pools * max(1, len(tiers))):
+    if not known or ZONE in known.vague:
         return None
     usable: set[str] = set()
     for part in [each.node_selector for each in tiers] or [{}]:
-        within = replace(spec, node_selector=selector | part)
-        pools = [
-            each
-            for each in known.pools
-            if each.tolerated(within) and each.selected(within, known.vague.__contains__)
-        ]
+        pools = _usable(replace(spec, node_selector=selector | part), known)
         if pools and not _zones(pools):
             return "it may have to run on nodes that have no zone"
         usable |= _zones(pools)
     if usable and usable != _zones(known.pools):
         return "its driver may be in a zone that has no node for it"
     return None
+
+
+def _usable(spec: PodSpec, known: NodeSummary) -> list[NodePool]:
+    is_vague = known.vague.__contains__
+    return pools_where(lambda each: each.tolerated(spec) and each.selected(spec, is_vague), spec, known.pools)
 
 
 def _zones(pools: Iterable[NodePool]) -> set[str]:

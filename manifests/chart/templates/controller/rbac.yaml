@@ -108,6 +108,10 @@ metadata:
     {{- include "podshaper.labels" . | nindent 4 }}
     app.kubernetes.io/component: controller
 rules:
+  {{- if .Values.teamPolicies }}
+  {{- include "podshaper.teamCopies" . | nindent 2 }}
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-policy]

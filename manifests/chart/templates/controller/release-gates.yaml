@@ -25,6 +25,18 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch]
+  # What a tier grants comes from the policy. Its last good copy outlives the release.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podshaper-policy, podshaper-policy-last-good]
+    verbs: [get]
+  {{- if .Values.teamPolicies }}
+  {{- include "podshaper.teamCopies" . | nindent 2 }}
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -72,7 +84,7 @@ spec:
         - name: release-gates
           image: {{ include "podshaper.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [release-gates]
+          args: [release-gates, --own-namespace, {{ .Release.Namespace | quote }}]
           resources:
             {{- toYaml .Values.controller.resources | nindent 12 }}
           securityContext:

@@ -17,7 +17,7 @@ from webhook.controller.duties.measure.ledger import Findings, Ledger
 from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import LivePod, PodRecord
-from webhook.controller.writes import Send
+from webhook.controller.writes import Priority, Send
 from webhook.kube import contract, paths
 from webhook.kube.names import printable
 from webhook.kube.paths import Key
@@ -52,6 +52,7 @@ class _NamespaceState:
     holds: Counter[Hold] = field(default_factory=Counter)
     targets: dict[EntryKey, int] = field(default_factory=dict)
     refusal: str = ""
+    was_stored: bool = False  # The watch showed its ConfigMap at the last pass.
 
     def sum_up(self, judged: dict[EntryKey, int], entries: list[MeasuredEntry]) -> None:
         self.judged, self.holds = judged, Counter(each.evidence.hold for each in entries)
@@ -69,7 +70,7 @@ class MeasureDuty(Duty):
         self._steps: Counter[StepKind] = Counter()
         self._policy = ""  # the hash of the policy under which the pods were looked at
         self._sweep_at = float("-inf")
-        context.writes.declare(_ACTION)
+        context.writes.declare(_ACTION, paths.CONFIG_MAPS, Priority.ROUTINE)
 
     def observe(self, pod: LivePod) -> None:
         policy, facts = self.context.policy().for_namespace(pod.metadata.namespace), self.context.facts()
@@ -93,6 +94,11 @@ class MeasureDuty(Duty):
                 if now >= state.due_at or has_news or has_trouble:
                     writes[Key(name, contract.SIZES)] = partial(self._store, name)
         self.context.writes.want(_ACTION, writes)
+        facts = self.context.facts()
+        for name, state in self._states.items():
+            was_stored, state.was_stored = state.was_stored, facts.measured(name) is not None
+            if was_stored and not state.was_stored:
+                self.context.writes.hasten(_ACTION, Key(name, contract.SIZES))
 
     def stand_by(self) -> None:
         self._sweep()

@@ -24,6 +24,7 @@ from webhook.controller.pods import LivePod, PodRecord
 from webhook.kube import engines
 from webhook.kube.paths import Key
 from webhook.kube.status import unix_time
+from webhook.process.timeshare import TimeShare
 from webhook.shaping.measuring import Figures
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ POLLS_A_NAMESPACE = 2
 _BATCHES_A_TURN = (
     10  # A namespace with a long past gets this many queries, and then the others have their turn.
 )
+_BURST_SECONDS = 0.2
 _HISTORY_SECONDS = 10  # New workloads are looked for this often.
 _SPARK_UI, _SPARK_UI_PORT = "spark-ui", 4040
 
@@ -218,7 +220,7 @@ class _Driver(Struct, frozen=True, gc=False):
 class _Polling:
     driver: _Driver
     due_at: float = float("-inf")
-    poll: Future[dict[str, Figures]] | None = None
+    poll: Future[dict[str, Figures] | str] | None = None
     failure: str = ""
 
 
@@ -232,6 +234,7 @@ class SparkDuty(_Source):
         self._drivers: dict[Key, _Driver] = {}
         self._pollings: dict[Key, _Polling] = {}
         self._pool = ThreadPoolExecutor(POLLS_AT_ONCE, "spark-poll")
+        self._time = TimeShare(_BURST_SECONDS, context.clock.monotonic)
 
     def detail_of(self, pod: LivePod) -> _Driver | None:
         labels = pod.metadata.labels or {}
@@ -276,26 +279,32 @@ class SparkDuty(_Source):
         busy = Counter(key.namespace for key, each in self._pollings.items() if each.poll)
         for key, polling in sorted(self._pollings.items(), key=lambda each: each[1].due_at):
             has_room = busy.total() < POLLS_AT_ONCE and busy[key.namespace] < POLLS_A_NAMESPACE
-            if has_room and not polling.poll and now >= polling.due_at:
+            if has_room and not polling.poll and now >= polling.due_at and self._time.allows(key.namespace):
                 busy[key.namespace] += 1
-                polling.poll = self._pool.submit(executor_figures, polling.driver.address)
+                polling.poll = self._pool.submit(self._poll, key.namespace, polling.driver.address)
                 polling.poll.add_done_callback(lambda _: self.wake())
 
-    def _take_in(self, key: Key, polling: _Polling, poll: Future[dict[str, Figures]]) -> None:
+    def _poll(self, namespace: str, address: DriverAddress) -> dict[str, Figures] | str:
+        """Returns a driver's figures, or else the cause. An error would keep the whole answer in memory."""
+        with self._time.charging(namespace):
+            try:
+                return executor_figures(address)
+            except Exception as error:
+                return str(error) if isinstance(error, EvidenceError) else type(error).__name__
+
+    def _take_in(self, key: Key, polling: _Polling, poll: Future[dict[str, Figures] | str]) -> None:
         clock = self.context.clock
         now, polling.poll = clock.now(), None
         # A driver's figures go when it ends, so each poll leaves at most a twentieth of its run unseen.
         polling.due_at = clock.monotonic() + max(
             1, min((now - polling.driver.started) / 20, LONGEST_INTERVAL)
         )
-        try:
-            by_executor = poll.result()
-        except EvidenceError as error:
+        if isinstance(by_executor := poll.result(), str):
             self._reads["failed"] += 1
             if not polling.failure:
-                fields = {"pod": str(key), "error": str(error)}
+                fields = {"pod": str(key), "error": by_executor}
                 log.warning("cannot read a Spark driver's figures", extra={"fields": fields})
-            polling.failure = str(error)
+            polling.failure = by_executor
             return
         self._reads["done"] += 1
         with self._ledger.lock:

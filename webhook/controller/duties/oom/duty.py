@@ -46,7 +46,7 @@ class OomDuty(Duty):
 
     def detail_of(self, pod: LivePod) -> PodTrack | None:
         context = self.context
-        earlier = context.records.pods.records.get(pod.key)  # Only this thread changes the records.
+        earlier = context.records.pods.records.get(pod.key)  # No other delivery runs beside this one.
         return track_of(pod, earlier.detail(PodTrack) if earlier else None, context.policy(), context.facts())
 
     def pod_changed(self, change: Change[PodRecord]) -> None:

@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import OverBudget
 from webhook.controller.pods import LivePod
 from webhook.kube import contract
 from webhook.kube.digest import OomRecord, OwnerSize
@@ -25,8 +26,9 @@ from webhook.kube.workload import bare_workload
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
-from webhook.shaping.input import excess_to_match
-from webhook.shaping.memory.record import MemoryRecords, SizingRecord, read_records
+from webhook.shaping.decide import review_budget
+from webhook.shaping.input import pay_for_pod
+from webhook.shaping.memory.record import MemoryRecords, read_records
 from webhook.shaping.workload import enforcing_rules, workload_under
 
 _BACK_OFF_RESET_SECONDS = 600  # The kubelet restarts a container at once if it has not failed for this long.
@@ -68,14 +70,23 @@ class PodTrack(Struct, frozen=True, gc=False):
 
 def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Facts) -> PodTrack | None:
     """Returns a pod's track, given that of its last version, or None if no OOM history is kept for it."""
-    namespace, policy = facts.namespace(pod.metadata.namespace), policy.for_namespace(pod.metadata.namespace)
-    if not namespace.is_enabled:
+    if not facts.namespace(pod.metadata.namespace).is_enabled:
         return None
+    try:
+        with review_budget(policy):
+            return _track_of(pod, earlier, policy.for_namespace(pod.metadata.namespace), facts)
+    except (OverBudget, QuantityError):  # The webhook leaves such a pod as it comes.
+        return None
+
+
+def _track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Facts) -> PodTrack | None:
+    namespace = facts.namespace(pod.metadata.namespace)
     sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
     # A pod whose limit was taken back is followed too, as it keeps its workload's record from lapsing.
     is_guarded = any(each.has_tightened or each.unlimited for each in sized.containers.values())
-    if not (policy.learning or is_guarded) or excess_to_match(pod):
+    if not (policy.learning or is_guarded):
         return None
+    pay_for_pod(pod)
     rules = enforcing_rules(policy, policy.candidates(Target(pod, pod.metadata.namespace, namespace.labels)))
     memory = merge_rules(rules).memory
     if not (memory and (memory.oom or is_guarded)):
@@ -88,14 +99,11 @@ def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fact
     known = {each.name: each for each in earlier.containers} if earlier else {}
     statuses = {each.name: each for each in pod.container_statuses}
     records = facts.oom_records(pod.metadata.namespace, workload)
-    try:
-        admitted = earlier.admitted if earlier else _admitted_pod_level(pod, sized)
-        tracks = tuple(
-            _follow(pod, each, statuses.get(each.name, ContainerStatus()), known.get(each.name), records)
-            for each in pod.containers
-        )
-    except QuantityError:
-        return None
+    admitted = earlier.admitted if earlier else _admitted_pod_level(pod, sized)
+    tracks = tuple(
+        _follow(pod, each, statuses.get(each.name, ContainerStatus()), known.get(each.name), records, sized)
+        for each in pod.containers
+    )
     workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked))
     repairs = bool(memory.oom and memory.oom.repair)
     return PodTrack(workload, pod.born, tracks, repairs, pod.pending_resize, admitted)
@@ -144,6 +152,7 @@ def _follow(
     status: ContainerStatus,
     earlier: ContainerTrack | None,
     records: Mapping[str, Sequence[OomRecord]],
+    sized: MemoryRecords,
 ) -> ContainerTrack:
     amounts = Amounts.of(container.resources)
     asked = amounts.limit or Amounts.of(pod.spec.resources).limit
@@ -151,7 +160,7 @@ def _follow(
     reported = shared or Amounts.of(status.resources).limit or asked
     if earlier is None:
         as_shown = ContainerTrack(container.name, amounts, asked, reported, reported)
-        earlier = _first_sight(pod, status, as_shown, records.get(container.name, ()))
+        earlier = _first_sight(pod, status, as_shown, records.get(container.name, ()), sized)
 
     is_stuck = earlier.is_stuck
     if (asked, reported) != (earlier.asked, earlier.reported):
@@ -167,13 +176,16 @@ def _follow(
 
 
 def _first_sight(
-    pod: LivePod, status: ContainerStatus, track: ContainerTrack, records: Sequence[OomRecord]
+    pod: LivePod,
+    status: ContainerStatus,
+    track: ContainerTrack,
+    records: Sequence[OomRecord],
+    sized: MemoryRecords,
 ) -> ContainerTrack:
     """Works out the past of a container that may have been resized while the controller was not looking."""
     if not (resized_at := pod.resized_at):
         return track
-    annotation = (pod.metadata.annotations or {}).get(contract.MEMORY)
-    sizing: SizingRecord | None = read_records(annotation).containers.get(track.name)
+    sizing = sized.containers.get(track.name)
     has_own_limit = bool(track.admitted and track.admitted.limit)
     admitted = sizing.given if sizing else _owners_memory(records, track.asked) if has_own_limit else None
     if track.reported != track.asked:  # The kubelet has not made the last resize.

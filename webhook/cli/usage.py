@@ -1,4 +1,4 @@
-"""These commands serve batch queues: `usage` shows what each uses, and `release-gates` frees held pods."""
+"""`podshaper usage` shows what each batch queue and app uses."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -95,21 +95,3 @@ def _rows(report: UsageReport) -> Iterator[tuple[str, ...]]:
 def _row(name: str, total: Usage) -> tuple[str, ...]:
     counts = total.running, total.pending, total.held
     return name, readable_bytes(total.memory), f"{total.cpu / 1000:g}", *map(str, counts)
-
-
-@click.command()
-@click.option("--namespace", "-n", type=namespace_name, metavar="NS", help="Without it, every namespace.")
-@kubeconfig_option
-@context_option
-def release_gates(namespace: str | None, kubeconfig: Path | None, context: str | None) -> None:
-    """Take podshaper's scheduling gate off every pod that has it, and open every tier that a pod waits for.
-
-    Run it when you uninstall, or if the controller will be down for long. Other gates stay.
-    """
-    from webhook.cluster.pods import release_all
-
-    with kubectl_client(kubeconfig, context) as (client, _):
-        released, failures = release_all(client, namespace)
-    say(f"released {released} pod{'' if released == 1 else 's'}")
-    if failures:
-        raise Failure("\n".join(f"{key}: {error}" for key, error in sorted(failures.items())))

@@ -1,0 +1,75 @@
+"""Keeps a copy of each team's last good policy, for the replicas that start while that team's is broken.
+
+The copies are in podshaper's own namespace, where no team can touch them. They are spread over a fixed
+number of ConfigMaps, as RBAC grants by name. An entry is a `TeamCopy` as gzipped JSON, under its namespace.
+"""
+
+import base64
+import gzip
+import zlib
+from collections.abc import Container, Mapping
+from typing import Literal
+
+import msgspec
+
+from webhook.cluster.install import Install
+from webhook.kube import contract, paths
+from webhook.kube.pod import View
+
+SHARDS = tuple(f"{contract.TEAM_COPIES}-{number:x}" for number in range(16))
+
+_SHARD_BYTES = 1000 * 1024
+
+
+class TeamCopy(View, frozen=True):
+    """The entries of a team's ConfigMap, in version 1 of the stored format."""
+
+    version: Literal[1]
+    uid: str  # the ConfigMap's, as one that is made anew has no past
+    entries: dict[str, bytes]
+
+
+def shard_of(namespace: str) -> str:
+    return SHARDS[zlib.crc32(namespace.encode()) % len(SHARDS)]
+
+
+def find_copy(install: Install, namespace: str) -> TeamCopy | None:
+    """Returns a team's copy, if there is one that can be read."""
+    found = install.config_map(shard_of(namespace))
+    return _unpacked(found.entries().get(namespace, b"")) if found else None
+
+
+def save_copies(
+    install: Install, shard: str, good: Mapping[str, TeamCopy], teams: Container[str]
+) -> list[str]:
+    """Stores a shard's part of the `good` policies, and drops those of namespaces that are not in `teams`.
+
+    It returns the namespaces for which there was no room, which are those with the largest policies.
+    """
+    found = install.config_map(shard)
+    stored = found.entries() if found else {}
+    wanted = {name: packed for name, packed in stored.items() if name in teams}
+    for name, copy in good.items():
+        if shard_of(name) == shard and _unpacked(stored.get(name, b"")) != copy:
+            wanted[name] = gzip.compress(msgspec.json.encode(copy), mtime=0)
+    left_out, room = [], _SHARD_BYTES
+    for name in sorted(wanted, key=lambda each: (len(wanted[each]), each)):
+        if (room := room - len(name) - len(wanted[name])) < 0:
+            left_out.append(name)
+            del wanted[name]
+    changes = {name: base64.b64encode(each).decode() for name, each in wanted.items() - stored.items()}
+    if found and wanted != stored:
+        body = {"binaryData": dict.fromkeys(stored.keys() - wanted.keys()) | changes}
+        install.client.patch(paths.CONFIG_MAPS.path(install.namespace, shard), body)
+    elif changes:
+        metadata = {"name": shard, "annotations": {contract.FORMAT: "1"}}
+        collection = paths.CONFIG_MAPS.path(install.namespace)
+        install.client.create(collection, {"metadata": metadata, "binaryData": changes})
+    return left_out
+
+
+def _unpacked(packed: bytes) -> TeamCopy | None:
+    try:
+        return msgspec.json.decode(gzip.decompress(packed), type=TeamCopy)
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
+        return None
