@@ -15,7 +15,7 @@ IMAGE_PACKAGES := buildah mmdebstrap
 NODE_PACKAGES := $(IMAGE_PACKAGES) default-jdk-headless e2fsprogs git qemu-system-x86 socat
 apt_install = dpkg -s $(1) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: help demo test test-jvm test-spark test-image test-node image push chart lint format bench lock clean
+.PHONY: help demo test test-jvm test-spark test-image test-node image push chart lint format fuzz bench lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -67,6 +67,9 @@ format: $(VENV)/.dev ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+fuzz: $(VENV)/.fuzz ## Fuzz every parser for an hour; ARGS=-max_total_time=60 for a minute
+	$(BIN)/python -m tests.fuzz -max_total_time=3600 $(ARGS)
+
 bench: $(VENV)/.bench ## Measure speed (may need a C compiler, for the servers that it compares with)
 	$(BIN)/python -m loadtest $(ARGS)
 
@@ -92,6 +95,10 @@ $(VENV)/.dev: $(VENV)/.runtime requirements-dev.txt
 
 $(VENV)/.spark: $(VENV)/.dev
 	$(PIP) pyspark==4.3.0
+	@touch $@
+
+$(VENV)/.fuzz: $(VENV)/.dev
+	$(PIP) atheris==3.0.0
 	@touch $@
 
 # The first release and the floor run on gunicorn's ASGI worker, at its best with its C parser.
