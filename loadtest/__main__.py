@@ -11,6 +11,7 @@ from loadtest.cluster import through_api_server, until_bound
 from loadtest.commands import commands
 from loadtest.configmaps import config_maps
 from loadtest.controller import controller
+from loadtest.costly import costly
 from loadtest.direct import direct
 from loadtest.growth import growth
 from loadtest.measured import measured, spark
@@ -38,6 +39,7 @@ PARTS = {
     "controller": controller,
     "scale": scale,
     "tenants": tenants,
+    "costly": costly,
     "tiers": tiers,
     "measured": measured,
     "spark": spark,

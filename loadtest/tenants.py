@@ -1,6 +1,6 @@
 """This part measures what one tenant of a shared cluster can cost the controller, and so the other tenants.
 
-Each of its three figures comes from a real API server of its own. `--quick` uses a tenth of the pods and
+Each of its figures comes from a real API server of its own. `--quick` uses a tenth of the pods and
 apps. Memory and CPU time are read from /proc, so the part needs Linux.
 """
 
@@ -23,6 +23,7 @@ from testbed.stalling import StallingWebhook
 from testbed.waiting import eventually
 
 STALLED_RELEASES = 50
+NAMESPACES = 2_000
 LARGE_PODS = 1_500
 LARGE_POD_BYTES = 400_000
 IDLE_APPS = 1_000
@@ -39,6 +40,7 @@ rules:
 
 def tenants(run: Run) -> None:
     _stalled_releases(run)
+    _routine_writes(run, NAMESPACES // 10 if run.quick else NAMESPACES)
     _large_pods(run, LARGE_PODS // 10 if run.quick else LARGE_PODS)
     _idle_apps(run, IDLE_APPS // 10 if run.quick else IDLE_APPS)
 
@@ -81,6 +83,36 @@ def _time_one_release(api: Api, namespace: str, app: str) -> float:
     api.delete(pod_path(first))
     eventually(lambda: not is_gated(api.get(pod_path(held))), "a release", interval=0.005, timeout=180)
     return time.perf_counter() - started
+
+
+def _routine_writes(run: Run, count: int) -> None:
+    """Times releases while a new controller stores every namespace's sizes, of which 70 writes hang."""
+    measure, directory = f"A release while {count:,} namespaces' sizes are stored, s", run.scratch / "routine"
+    run.console.print(measure, style="dim")
+    with ControlPlane(directory) as plane:
+        api, policy = plane.api, directory / "policy.yaml"
+        api.create("/api/v1/namespaces", {"metadata": {"name": "podshaper-system"}})
+        policy.write_text(_POLICY.replace("oom: {}", "oom: {}, measure: {}"))
+        with ThreadPoolExecutor(4) as clients:
+            sound, *others = sorted(clients.map(lambda _: api.create_namespace(OPT_IN), range(count + 1)))
+            list(clients.map(lambda each: api.create_pod(each, executor_pod("measured", 1)), others))
+        due = api.create_pod(sound, executor_pod("due", 2, is_held=True))
+        with (
+            StallingWebhook(api, directory / "certificate", others[:70], timeout=10, config_maps=True),
+            Controller(directory, policy=policy, kubeconfig=plane.kubeconfig) as replica,
+        ):
+            replica.wait_until_leading()
+            started = time.perf_counter()
+            eventually(
+                lambda: not is_gated(api.get(pod_path(due))), "the release", interval=0.005, timeout=180
+            )
+            run.record(measure, "due at the start", time.perf_counter() - started)
+            for number in range(1000):
+                run.record(measure, "later", _time_one_release(api, sound, f"a{number}"))
+                if replica.metric("batch_writes_total", action="sizes", result="done") >= count - 70:
+                    break
+                time.sleep(0.5)
+    run.expect(f"{measure}: slowest", [max(map(max, run.samples[measure].values()))], "<", 3)
 
 
 def _large_pods(run: Run, count: int) -> None:
