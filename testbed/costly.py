@@ -88,7 +88,9 @@ class Tenant:
         if self.pools:
             taints = (Taint("spot", "", "PreferNoSchedule"), Taint("own0", "", "NoSchedule"))
             pools = tuple(
-                NodePool((16 + n % 7) << 30, 8000, {"pool": f"p{n}", "k0": "v"}, taints[: n % 3])
+                NodePool(
+                    (16 + n % 7) << 30, 8000, {"pool": f"p{n}", "pool0": f"x{n}", "k0": "v"}, taints[: n % 3]
+                )
                 for n in range(self.pools)
             )
             named: dict[str, NodePool | str] = {f"node-{n}": pools[0] for n in range(3)}
@@ -225,6 +227,20 @@ def _config_maps(tenant: Tenant, count: int) -> None:
     tenant.add_to_containers("volumeMounts", mounts)
 
 
+def _paths(tenant: Tenant, count: int) -> None:
+    tenant.add_object("ConfigMap", "deep", data={"jvm.options": "-Xmx1g"})
+    source = {"name": "deep", "items": [{"key": "jvm.options", "path": "a" * 50 * count}]}
+    tenant.spec.setdefault("volumes", []).append({"name": "deep", "configMap": source})
+    tenant.add_to_containers("volumeMounts", _each(count, lambda n: {"name": "deep", "mountPath": f"/{n}"}))
+
+
+def _keys(tenant: Tenant, count: int) -> None:
+    for n in range(min(count, 300)):
+        tenant.add_object("ConfigMap", f"k{n}", data={f"{k:x}": f"{n}k" for k in range(190)})
+    refs = _each(count, lambda n: {"configMapKeyRef": {"name": f"k{n % 300}", "key": "z"}})
+    tenant.add_to_containers("env", [{"name": "KEY", "valueFrom": each} for each in refs])
+
+
 def _objects(kind: str, spec: Callable[[int], Json]) -> Trait:
     def add(tenant: Tenant, count: int) -> None:
         for number in range(count):
@@ -236,6 +252,7 @@ def _objects(kind: str, spec: Callable[[int], Json]) -> Trait:
 _USED = {"requests.memory": "1Gi", "requests.cpu": "0"}
 _SPARK = {"spark-app-selector": "app", "spark-exec-id": "9", "queued": "true"}
 _MEMORY_METRIC = {"resource": {"name": "memory"}}
+_CLASSES = {"scopeName": "PriorityClass", "operator": "In", "values": ["a" * 200] * 19}
 _RECORD = {"set": "2Gi", "heap": 512, "grown": 1024}
 
 # The pod's containers. The first trait comes first, as the others are shared among them.
@@ -288,7 +305,9 @@ _trait(
     "volumes",
     30_000,
     lambda t, n: t.spec.update(
-        volumes=_each(n, lambda k: {"name": f"e{k}", "emptyDir": {"medium": "Memory"}})
+        volumes=_each(
+            n, lambda k: {"name": f"e{k}", "emptyDir": {"medium": "Memory", "sizeLimit": f"{k + 1}Ki"}}
+        )
     ),
 )
 _trait(
@@ -300,6 +319,8 @@ _trait(
 )
 _trait("pod's resources", 1, lambda t, _: t.spec.update(resources={"limits": {"memory": "2Gi"}}))
 _trait("ConfigMaps", 5000, _config_maps)
+_trait("paths", 4000, _paths)
+_trait("keys", 20_000, _keys)
 _trait("driver", 1, _engine("spark-kubernetes-driver", "driver", _SPARK | {"spark-role": "driver"}))
 _trait("executor", 1, _engine("spark-kubernetes-executor", "executor", _SPARK | {"spark-role": "executor"}))
 _trait("Flink", 1, _engine("flink-main-container", "taskmanager", {"component": "taskmanager"}))
@@ -309,7 +330,9 @@ _trait("labels", 90_000, lambda t, n: t.metadata["labels"].update(_entries(n, "l
 _trait("label", 3_000_000, lambda t, n: t.metadata["labels"].update({"spark-app-name": "a-1" * (n // 3)}))
 _trait("annotations", 90_000, lambda t, n: t.metadata["annotations"].update(_entries(n, "n")))
 _trait("annotation", 3_000_000, _annotation("note", lambda n: "x" * n))
-_trait("owners", 2000, lambda t, n: t.metadata.update(ownerReferences=[{"kind": "Job", "name": "a"}] * n))
+_trait(
+    "owners", 40_000, lambda t, n: t.metadata.update(ownerReferences=_each(n, lambda k: {"kind": f"a{k}"}))
+)
 _trait("heap", 250_000, _annotation(contract.HEAP, lambda n: "1" * n + "Gi"))
 _trait("defaults", 100_000, _annotation(contract.LIMIT_RANGER, lambda n: " memory limit for a;" * n))
 _trait(
@@ -411,7 +434,7 @@ _trait(
 _trait(
     "globs",
     500,
-    lambda t, n: t.rules.append({"match": {"images": _each(8, lambda k: f"*{'?' * n}{k}")}, "memory": {}}),
+    lambda t, n: t.rules.append({"match": {"images": _each(8, lambda k: f"*{'?' * n}[{k}]")}, "memory": {}}),
 )
 _trait(
     "containers' globs",
@@ -423,6 +446,16 @@ _trait(
     1000,
     lambda t, n: t.rules.append(
         {"memory": {}, "exclude": _each(n, lambda k: {"annotations": {f"x{k}": "v"}})}
+    ),
+)
+_trait(
+    "ordinals", 1900, lambda t, n: t.rules.append({"memory": {}, "exclude": [{"ordinal": {"first": 1}}] * n})
+)
+_trait(
+    "prefixes",
+    80,
+    lambda t, n: t.rules.extend(
+        _each(n, lambda k: {"match": {"ownerKinds": ["a" * (k + 1) + "*"]}, "memory": {}})
     ),
 )
 _trait("naming", 3000, lambda t, n: t.rules.append({"workload": {"fromLabel": [*_entries(n, "w")]}}))
@@ -440,6 +473,11 @@ _trait(
     lambda t, n: t.add_object(
         "ResourceQuota", "wide", spec={"hard": dict.fromkeys(_entries(n, "requests.a/r"), "1")}
     ),
+)
+_trait(
+    "scopes",
+    300,
+    _objects("ResourceQuota", lambda _: {"scopeSelector": {"matchExpressions": [_CLASSES] * 8}}),
 )
 _trait(
     "ranges", 3000, _objects("LimitRange", lambda _: {"limits": [{"type": "Pod", "max": {"memory": "9Gi"}}]})

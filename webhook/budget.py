@@ -4,6 +4,7 @@ Each kind of input has one budget, for the whole and not for each part. Work is 
 time, so that the same input always has the same fate. A step is at most about a microsecond.
 """
 
+import sys
 from contextvars import ContextVar
 
 import msgspec
@@ -74,8 +75,8 @@ def pay_for_json(value: object, bytes_a_step: int = 64) -> None:
 
 
 def steps_left() -> int:
-    """Returns what `spend` may still draw, by which to tell what some work has cost."""
-    return budget.left if (budget := _current.get()) else 0
+    """Returns what `spend` may still draw."""
+    return budget.left if (budget := _current.get()) else sys.maxsize
 
 
 def count_values(json: bytes | bytearray, most: int) -> int:

@@ -52,7 +52,7 @@ def test_a_policy_in_a_namespace_that_is_no_teams_is_said_to_be_unread():
 
 def test_a_refused_policy_among_the_manifests_draws_the_webhooks_warning():
     result = run("mutate", "--policy", "central.yaml", "pod.yaml", "shrinks.yaml")
-    assert (result.exit_code, "only the central rules apply" in result.stderr) == (0, True)
+    assert (result.exit_code, "has a rule that is left out" in result.stderr) == (0, True)
     assert (
         "ConfigMap jobs/podshaper-policy" in run("mutate", "--policy", "central.yaml", "shrinks.yaml").stderr
     )

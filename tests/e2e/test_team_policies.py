@@ -17,7 +17,7 @@ from tests.cli.running import run
 from tests.e2e.teams import executor
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install as Installed
-from webhook.cluster.teamcopies import find_copy
+from webhook.cluster.teamcopies import find_copy, shard_of
 from webhook.kube import contract, paths
 
 CENTRAL = (
@@ -244,13 +244,19 @@ def test_a_replica_that_starts_on_a_teams_broken_policy_has_its_last_good_one(te
         for each in tenants:
             each.apply({"memory": {"headroom": 0.2}})
             eventually(lambda each=each: find_copy(Installed(client), each.name), "the copy")
-    ours.api.create_pod(ours.name, executor())
+    for each in tenants:
+        each.api.create_pod(each.name, executor())
     install.webhook.stop(), install.controller.stop()
     broken = {"data": {contract.POLICY_KEY: "rules: !%C0%80 []"}}
     ours.api.patch(paths_of[0], broken)
     theirs.api.delete(paths_of[1])  # What is made anew has no past.
     theirs.api.create(
         paths.CONFIG_MAPS.path(theirs.name), broken | {"metadata": {"name": "podshaper-policy"}}
+    )
+    (name,) = (each["metadata"]["name"] for each in theirs.api.pods(theirs.name))
+    assert (
+        "gets 4505Mi"
+        in run("explain", name, "-n", theirs.name, "--kubeconfig", install.plane.kubeconfig).stdout
     )
     replicas = install.webhook.start(1) + install.controller.start(1)
     install.wait_until_live()
@@ -262,9 +268,34 @@ def test_a_replica_that_starts_on_a_teams_broken_policy_has_its_last_good_one(te
     as_admin = run("explain", name, "-n", ours.name, "--kubeconfig", install.plane.kubeconfig).stdout
     assert ("gets 5406Mi" in ours.command("explain", name), "gets 5406Mi" in as_admin) == (True, True)
     assert not [each for each in replicas if "forbidden" in each.output()]
-    ours.api.delete(paths_of[0])
     with closing(Client.connect(install.plane.kubeconfig)) as client:
+        eventually(lambda: not find_copy(Installed(client), theirs.name), "the outdated copy to go")
+        ours.api.delete(paths.CONFIG_MAPS.path(contract.NAMESPACE, shard_of(ours.name)))
+        eventually(lambda: find_copy(Installed(client), ours.name), "the copy to come back", timeout=60)
+        ours.api.delete(paths_of[0])
         eventually(lambda: not find_copy(Installed(client), ours.name), "the copy to go")
+
+
+def test_what_only_the_controller_saw_is_the_last_good_policy_of_a_new_webhook_too(tenants, install):
+    ours, _ = tenants
+    install.webhook.stop()
+    ours.apply({"memory": {"headroom": 0.2}})
+    with closing(Client.connect(install.plane.kubeconfig)) as client:
+        eventually(lambda: find_copy(Installed(client), ours.name), "the copy")
+    ours.apply(**{contract.POLICY_KEY: "["})
+    install.webhook.start(1)
+    install.wait_until_live()
+    assert ours.size() == 5406
+
+
+def test_explain_says_what_a_status_cannot_tell(tenants):
+    ours, _ = tenants
+    ours.apply({"batch": {"queue": "ours"}})
+    name = ours.api.create_pod(ours.name, executor())["metadata"]["name"]
+    eventually(lambda: "the controller is taken to be running" in ours.command("explain", name), "the status")
+    ours.api.patch(ours.status, {"immutable": True})
+    assert "podshaper-status is immutable" in ours.command("explain", name)
+    ours.api.delete(ours.status)
 
 
 def test_explain_with_the_fewest_rights_says_what_the_webhook_does(install):

@@ -151,13 +151,13 @@ def test_with_no_controller_new_pods_get_every_tier_and_release_gates_opens_the_
         api.create_pod(namespace, executor_pod("etl", 6))
         assert placed(6, bound=5)[4:] == [None, "virtual"]
     blind = command("release-gates")
-    assert (blind.stdout, "run this again with --policy FILE" in blind.stderr) == ("released 0 pods\n", True)
+    assert (blind.stdout, "run this again with --policy" in blind.stderr) == ("released 0 pods\n", True)
     assert command("release-gates", "--policy", podshaper.policy).stdout == "released 1 pod\n"
     assert placed(6, bound=6)[4] == "virtual"
     assert command("release-gates", "--policy", podshaper.policy).stdout == "released 0 pods\n"
 
 
-def test_release_gates_adds_only_what_the_policy_gives_each_pod(api, command):
+def test_release_gates_adds_only_what_the_policy_gives_each_pod(api, command, tmp_path):
     ours, other, stranger = (api.create_namespace(labels) for labels in (OPT_IN, OPT_IN, None))
     tiers = [{"name": "burst", "after": "1h", "tolerations": [VIRTUAL]}]
     text = policy_text({"match": {"namespaces": [ours, stranger]}, "placement": {"tiers": tiers}})
@@ -173,6 +173,9 @@ def test_release_gates_adds_only_what_the_policy_gives_each_pod(api, command):
         found = (api.get(pod_path(each))["spec"]["tolerations"] for each in pods)
         return [[each["key"] for each in some if "node.k" not in each["key"]] for some in found]
 
+    (tmp_path / "policy.yaml").write_text(text)
+    explained = command("explain", "-n", other, "pod/etl-exec-1", "--policy", tmp_path / "policy.yaml").stdout
+    assert ("does not give it" in explained, "it waits for tier" in explained) == (True, False)
     done = command("release-gates", "--own-namespace", "elsewhere")
     assert added() == [[VIRTUAL["key"]], [], []]
     assert f"{other}/etl-exec-1: the policy does not give it that" in done.stderr

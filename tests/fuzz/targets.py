@@ -222,7 +222,7 @@ def watched(obj):
         bench.show(obj)
     live, new = msgspec.convert(obj, LivePod), as_created_anew(obj, POLICY, FACTS)
     explain("", new, POLICY, FACTS, decide(new, POLICY, FACTS))
-    account_of(live, new, POLICY, FACTS), list(waiting_in_words(live))
+    account_of(live, new, POLICY, FACTS), list(waiting_in_words(live, POLICY, None))
 
 
 @target(

@@ -85,6 +85,6 @@ def test_sparks_variable_is_not_described_as_a_flag(variables, source):
 def test_rewording_every_sentence_changes_no_answer(container, expected, monkeypatch):
     monkeypatch.setattr(hotspot, "_SENTENCES", dict.fromkeys(HeapCause, "reworded"))
     # A memo would hand back answers in the old words, and keep the new ones for other tests.
-    monkeypatch.setattr("webhook.jvm.model._MEMO_KEY_SIZE", -1)
+    monkeypatch.setattr("webhook.jvm.model.MEMO_KEY_SIZE", -1)
     jvm = read(**container)
     assert (jvm.heap, jvm.certain, jvm.follows_limit) == expected

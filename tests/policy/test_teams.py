@@ -30,6 +30,11 @@ def team(centre, *rules, text=None, earlier=None):
     return (earlier or TeamPolicy(NAMESPACE)).edited(entries, centre)
 
 
+def refusal(centre, *rules):
+    """Returns the error of a team that edits a good policy into these rules."""
+    return team(centre, *rules, earlier=team(centre, {"name": "good", "memory": {}})).error
+
+
 def shaped(centre, *rules, obj=JVM, **options):
     """Shapes a pod under a team's rules, and checks that they are accepted and a second pass is idle."""
     own = team(centre, *rules)
@@ -164,9 +169,9 @@ POWERS = {
 @pytest.mark.parametrize("key", POWERS)
 def test_what_is_the_centres_to_switch_on_is_refused_until_it_has(key):
     measuring = [{"memory": {"measure": {}}}] if key.startswith("memory.measure.") else []
-    assert f"rules[0].{key}: " in team(central(*measuring), POWERS[key]).error
-    assert team(central(POWERS[key] | {"mode": "audit"}), POWERS[key]).error
-    assert not team(central(POWERS[key]), POWERS[key]).error
+    assert f"rules[0].{key}: " in refusal(central(*measuring), POWERS[key])
+    assert refusal(central(POWERS[key] | {"mode": "audit"}), POWERS[key])
+    assert not refusal(central(POWERS[key]), POWERS[key])
 
 
 def test_shrinking_repair_and_cuts_reach_only_the_pods_for_which_the_centre_has_them():
@@ -272,7 +277,7 @@ def test_an_excerpt_decides_as_the_policy_does_and_names_no_other_namespace():
 
 def test_a_team_may_not_wait_for_the_tolerations_of_another_namespaces_tier():
     for block in ({"match": {"namespaces": ["team-b"]}}, {"exclude": [{"namespaces": [NAMESPACE]}]}):
-        assert "this namespace's central tiers" in team(central(TIERS | block), TIERS).error
+        assert "this namespace's central tiers" in refusal(central(TIERS | block), TIERS)
 
 
 def test_a_process_that_starts_on_a_broken_policy_takes_the_last_good_one_that_it_is_given():
@@ -288,12 +293,42 @@ def test_a_fault_of_ours_in_reading_a_policy_refuses_only_that(monkeypatch):
 
 
 def test_a_text_that_aliases_repeat_counts_each_time():
-    rule = "{name: r%d, metadata: {annotations: {a: *t}}}"
-    rules = [rule.replace("*t", "&t " + "x" * 30_000) % 0, *(rule % number for number in range(1, 99))]
-    text = f"{{apiVersion: podshaper.io/v1, kind: Policy, rules: [{', '.join(rules)}]}}"
-    assert "keys and values at most" in team(central(), text=text).error
+    def error(count):
+        notes = ", ".join(["a: &t " + "x" * 50_000, *(f"a{number}: *t" for number in range(count))])
+        rule = f"{{name: r, metadata: {{annotations: {{{notes}}}}}}}"
+        return team(central(), text=f"{{apiVersion: podshaper.io/v1, kind: Policy, rules: [{rule}]}}").error
+
+    assert (error(3), "keys and values at most" in error(1000)) == ("", True)
 
 
 def test_a_status_that_the_last_release_wrote_is_read():
     status = read_status({"status.json": (DATA / "status-0.2.0.json").read_text()})
     assert (status.known, shape_once(JVM, policy_in(status)).memory()) == (None, (8192, 8192))
+
+
+def test_with_no_last_good_policy_only_the_rules_that_the_centre_does_not_allow_are_left_out():
+    centre = central(TIERS | {"match": {"namespaces": ["team-b"]}})
+    joined = team(centre, {"name": "size", "memory": {}}, TIERS).under(centre)
+    assert [each.name for each in joined.rules] == ["rule-0", "jobs/size"]
+    assert "has a rule that is left out" in joined.team_error
+
+
+@pytest.mark.parametrize(("grade", "opens_now"), [("gold", False), ("tin", True)])
+@pytest.mark.parametrize("from_status", [False, True])
+def test_a_teams_tier_is_promised_only_where_the_controller_would_open_it(grade, opens_now, from_status):
+    match = {"namespaceSelector": {"matchLabels": {"grade": "gold"}}, "images": ["other"]}
+    centre, labels = central(TIERS | {"match": match}), {"grade": grade}
+    loaded = centre.with_teams({NAMESPACE: team(centre, TIERS)})
+    if from_status:
+        excerpt = msgspec.to_builtins(excerpt_for(loaded, NAMESPACE, labels))
+        loaded = policy_in(TeamStatus(1, labels, (), UsageReport(1), 0, "", "", "", excerpt))
+    result = shape_once(JVM, loaded, facts(labels=labels, nodes=nodes(pool(64, pool="spot"))))
+    assert ("tolerations" in result.spec, "team-policy" in result.warnings) == (opens_now, opens_now)
+
+
+def test_an_excerpt_leaves_out_no_rule_for_a_power_that_another_namespaces_rule_switches_on():
+    capping = {"batch": {"maxExecutors": 5}}
+    centre = central(capping | {"match": {"namespaces": ["team-b"]}})
+    excerpt = msgspec.to_builtins(excerpt_for(centre, NAMESPACE, {}))
+    seen = policy_in(TeamStatus(1, {}, (), UsageReport(1), 0, "", "", "", excerpt), with_own_rules=False)
+    assert [each.name for each in team(seen, capping).under(seen).rules] == ["jobs/rule-0"]

@@ -83,8 +83,10 @@ def test_a_rule_may_list_any_number_of_nodes():
     assert shape(pod(), {"placement": {"nodeName": nodes, "pinBy": "affinity"}}).spec["affinity"]
 
 
-def test_what_is_remembered_changes_no_pods_fate():
-    tenant = Tenant.having({"rules": 5, "containers": 2})
+@pytest.mark.parametrize("traits", [{"rules": 5, "containers": 2}, {"product": 1, "ConfigMaps": 1}])
+def test_what_is_remembered_changes_no_pods_fate(traits):
+    tenant = Tenant.having(traits)
+    tenant.spec["containers"][0]["image"] = "elasticsearch:only-here"
     arguments, costs = (msgspec.convert(tenant.pod, Pod), tenant.policy(), tenant.facts()), []
     REMEMBERED.clear()
     for _ in range(2):
@@ -92,6 +94,20 @@ def test_what_is_remembered_changes_no_pods_fate():
             decide(*arguments, namespace=NAMESPACE)
         costs.append(budget.REVIEW_STEPS - whole.left)
     assert (len(REMEMBERED), costs[0]) == (1, costs[1])
+
+
+def test_hundreds_of_central_globs_leave_room_for_a_pod_with_sidecars():
+    rules = [{"match": {"images": [f"*/payments/service-{n}:*"]}, "memory": {}} for n in range(1000)]
+    sidecars = [
+        container(f"s{n}", image=f"registry.example/platform/agent-{n}@sha256:{'a' * 64}") for n in range(8)
+    ]
+    main = container(heap="1g", image="registry.example/payments/service-7:1")
+    assert shape(pod(main, *sidecars), *rules).decision.rules == ("rule-7",)
+
+
+def test_the_scripts_of_init_containers_do_not_cost_the_main_container_its_heap():
+    script = container("init", image="apache/kafka", command=["sh", "-c", "/opt/kafka/bin/step.sh;" * 300])
+    assert shape(pod(container(heap="1g"), initContainers=[script] * 3)).memory() == (2432, 2432)
 
 
 def test_a_long_script_costs_its_heap_and_not_the_pods_placement():

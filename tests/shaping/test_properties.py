@@ -119,7 +119,7 @@ def test_a_remembered_decision_equals_a_fresh_one(obj, other, rules, known, othe
 TERM = {"matchExpressions": [strategies.requirement("pool", "Exists")]}
 OVERSIZED = {
     "containers": pod(*[container()] * 600),
-    "text": pod(container(image="a" * 5_000_000)),
+    "text": pod(container(image="a" * 20_000_000)),
     "annotations": pod(annotations={contract.LIMIT_RANGER: " memory," * 100_000}),
     "tolerations": pod(tolerations=[{}] * 50_000),
     "spread constraints": pod(topologySpreadConstraints=[{"topologyKey": "zone"}] * 40_000),

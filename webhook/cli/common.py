@@ -185,7 +185,7 @@ def kubectl_client(kubeconfig: Path | None, context: str | None) -> Iterator[tup
 
 
 def with_digest(
-    install: "Install", facts: Facts, policies: Iterable[Policy], notes: list[str], status: TeamStatus | None
+    install: "Install", facts: Facts, policies: Sequence[Policy], notes: list[str], status: TeamStatus | None
 ) -> Facts:
     """Returns the facts with the OOM history and the nodes that the controller has published.
 
@@ -201,6 +201,10 @@ def with_digest(
         ):
             notes.append(
                 "nodes and their free room are not taken into account, as a status does not have them"
+            )
+        if any(each.has_waits or each.has_batch for each in policies):
+            notes.append(
+                "the controller is taken to be running; without it no pod is held, and no tier waits"
             )
         digest = status.known.digest if status.known else EMPTY
         return replace(facts.with_digest(replace(digest, history=status.history)), controller_is_live=True)

@@ -217,7 +217,7 @@ def _read_cluster(
     if isinstance(policy, str):
         caveats.append(f"the packaged policy was used, as the installed one cannot be read: {policy}")
         policy = open_policy(())
-    policy = with_team_files(policy, team_files, namespace, is_excerpt=bool(excerpt))
+    policy = with_team_files(policy, team_files, namespace)
     policy = with_teams_in(facts, policy, last_good_teams(install)).for_namespace(namespace)
     return policy, with_digest(install, facts, [policy], caveats, status)
 
@@ -231,7 +231,8 @@ def _explain_pod(data: Json, policy: Policy, facts: Facts) -> Explanation:
     explanation = explain(f"Pod {stored.key}", new, policy, facts, decision)
     explanation.notes += _creation_notes(stored, policy, decision)
     explanation.got = account_of(stored, new, policy, facts)
-    explanation.got.notes += [Note("kept", Reason.WAITING, text) for text in waiting_in_words(stored)]
+    waits = waiting_in_words(stored, policy, facts.namespace(stored.metadata.namespace).labels)
+    explanation.got.notes += [Note("kept", Reason.WAITING, text) for text in waits]
     return explanation
 
 

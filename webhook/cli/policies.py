@@ -37,13 +37,8 @@ def open_policy(files: Sequence[Path]) -> Policy:
     return Policy(parsed.document)
 
 
-def with_team_files(
-    policy: Policy, files: Sequence[Path], namespace: str | None, *, is_excerpt: bool = False
-) -> Policy:
-    """Returns the policy with the teams' own from these files. One that would be refused is an error.
-
-    An excerpt of the central policy cannot show what the whole allows.
-    """
+def with_team_files(policy: Policy, files: Sequence[Path], namespace: str | None) -> Policy:
+    """Returns the policy with the teams' own from these files. One that would be refused is an error."""
     by_namespace: dict[str, list[PolicyFile]] = defaultdict(list)
     for file in read_files(files):
         if not (name := read_trees([file])[0].namespace or namespace):
@@ -51,7 +46,7 @@ def with_team_files(
         refuse_unless_team(policy, file, name)
         by_namespace[name].append(file)
     teams = {
-        name: TeamPolicy(name, parse_team_files(each, None if is_excerpt else policy, name).document.rules)
+        name: TeamPolicy(name, parse_team_files(each, policy, name).document.rules)
         for name, each in by_namespace.items()
     }
     return policy.with_teams({**policy.teams, **teams})
@@ -80,7 +75,10 @@ def last_good_teams(install: "Install") -> Callable[[str], Mapping[str, bytes] |
     @cache
     def entries_of(namespace: str) -> Mapping[str, bytes] | None:
         with suppress(ApiError):
-            return copy.entries if (copy := find_copy(install, namespace)) else None
+            path = paths.CONFIG_MAPS.path(namespace, contract.POLICY_CONFIG_MAP)
+            copy = find_copy(install, namespace)
+            if copy and copy.uid == install.client.get(path)["metadata"]["uid"]:
+                return copy.entries
         return None
 
     return entries_of

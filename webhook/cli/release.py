@@ -114,7 +114,9 @@ class _Tiers:
     def _read_namespace(self, name: str) -> tuple[Policy, dict[str, str] | None] | str:
         """Returns the policy and the labels of a namespace, or why its pods get nothing."""
         if isinstance(central := self._central(), str):
-            return f"no policy says what it grants ({central}); run this again with --policy FILE"
+            return (
+                f"no policy says what it grants ({central}); run this again with --policy or --own-namespace"
+            )
         install = self._install()
         labels = install.client.get(paths.NAMESPACES.path(name=name))["metadata"].get("labels", {})
         if name != self._named and not NamespaceFacts(labels).is_enabled:

@@ -139,7 +139,6 @@ def list_fact_objects(
     told = {paths.NAMESPACES} if status else set()
     if status and status.known:
         told |= {paths.LIMIT_RANGES, paths.AUTOSCALERS}
-        told |= set() if status.known.namespace.quotas else {paths.RESOURCE_QUOTAS}
         told |= set() if status.known.reads_config_maps else {paths.CONFIG_MAPS}
     for name, kind in FACT_KINDS.items():
         try:
@@ -151,7 +150,10 @@ def list_fact_objects(
         except ApiError as error:
             if error.status != 403:
                 raise
-            if kind.resource not in told:
+            if kind.resource == paths.RESOURCE_QUOTAS and status and status.known:
+                if status.known.namespace.quotas:
+                    notes.append(f"you may not read {name} objects, so their use is not taken into account")
+            elif kind.resource not in told:
                 notes.append(f"you may not read {name} objects, so they are not taken into account")
             if namespace and kind.resource == paths.CONFIG_MAPS:
                 yield from _own_config_maps(client, namespace)

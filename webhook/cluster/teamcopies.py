@@ -40,17 +40,24 @@ def find_copy(install: Install, namespace: str) -> TeamCopy | None:
 
 
 def save_copies(
-    install: Install, shard: str, good: Mapping[str, TeamCopy], teams: Container[str]
+    install: Install,
+    shard: str,
+    good: Mapping[str, TeamCopy],
+    uids: Mapping[str, str],
+    edited: Container[str],
 ) -> list[str]:
-    """Stores a shard's part of the `good` policies, and drops those of namespaces that are not in `teams`.
+    """Stores a shard's part of the `good` policies, and drops copies of ConfigMaps that are not in `uids`.
 
+    It replaces only the copies of `edited` ones, so that replicas which saw different edits do not fight.
     It returns the namespaces for which there was no room, which are those with the largest policies.
     """
     found = install.config_map(shard)
     stored = found.entries() if found else {}
-    wanted = {name: packed for name, packed in stored.items() if name in teams}
+    copies = {name: copy for name, packed in stored.items() if (copy := _unpacked(packed))}
+    wanted = {name: stored[name] for name, copy in copies.items() if copy.uid == uids.get(name)}
     for name, copy in good.items():
-        if shard_of(name) == shard and _unpacked(stored.get(name, b"")) != copy:
+        is_due = name not in wanted or (name in edited and copies[name] != copy)
+        if is_due and shard_of(name) == shard and copy.uid == uids.get(name):
             wanted[name] = gzip.compress(msgspec.json.encode(copy), mtime=0)
     left_out, room = [], _SHARD_BYTES
     for name in sorted(wanted, key=lambda each: (len(wanted[each]), each)):

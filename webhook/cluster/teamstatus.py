@@ -50,8 +50,10 @@ def _read_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus
     except ValueError as error:
         notes.append(str(error))
         return None
+    if found and found.get("immutable"):
+        notes.append(f"{contract.STATUS} is immutable, so it may be outdated; delete it to get a new one")
     if status and (age := time.time() - status.written) > 2 * REFRESH_SECONDS:
-        notes.append(f"{contract.STATUS} is {age // 60:.0f} minutes old; is the controller running?")
+        notes.append(f"{contract.STATUS} is {age // 60:.0f} minutes old, so the controller may be down")
     return status
 
 

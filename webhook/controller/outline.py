@@ -5,6 +5,7 @@ The controller keeps one for each held executor, because the policy may change w
 
 import msgspec
 
+from webhook.budget import OverBudget
 from webhook.kube import engines
 from webhook.kube.pod import Container, Metadata, Owner, Pod, PodSpec, Resources
 from webhook.kube.quantity import QuantityError
@@ -34,7 +35,7 @@ def outline_of(pod: Pod) -> bytes:
     metadata = pod.metadata
     try:
         size = Resources(requests={"memory": str(pod_memory(pod).request)})
-    except QuantityError:
+    except (QuantityError, OverBudget):
         size = None
     images = _shortest_names({each.image for each in pod.containers})
     kinds = _shortest_names({each.kind for each in metadata.owner_references})

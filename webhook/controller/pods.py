@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from webhook.budget import OverBudget
 from webhook.cluster.client import Client
 from webhook.controller.outline import outline_of
 from webhook.kube import batch, contract, engines, paths
@@ -182,7 +183,7 @@ def record_of(pod: LivePod, details: tuple[object, ...]) -> PodRecord:
     metadata, spec, labels = pod.metadata, pod.spec, pod.metadata.labels or {}
     try:
         requests = pod_requests(pod)
-    except QuantityError:  # It asks for more than any node has.
+    except (QuantityError, OverBudget):  # It asks for more than any node has, or has thousands of containers.
         requests = PodRequests(0, 0)
     is_daemon = any(owner.kind == "DaemonSet" for owner in metadata.owner_references)
     is_held = Named(contract.GATE) in (spec.scheduling_gates or ())

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from webhook.budget import POD_STEPS, Budget
+from webhook.budget import POD_STEPS, REVIEW_STEPS, Budget
 from webhook.cluster import ClusterError, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.store import Change, Store
@@ -20,6 +20,7 @@ from webhook.process.timeshare import TimeShare
 
 log = logging.getLogger(__name__)
 
+_TOO_COSTLY = "the pod takes too long to examine"
 _STALEST_SECONDS = 1
 _POLL_SECONDS = 0.25
 _RETRY_SECONDS = 2
@@ -98,7 +99,7 @@ class ClusterRecords:
         return self.staleness() <= _STALEST_SECONDS
 
     def observe(self, pod: LivePod) -> None:
-        with Budget(POD_STEPS, "the pod takes too long to examine"):  # Each kill that it shows asks `decide`.
+        with Budget(POD_STEPS, _TOO_COSTLY):  # Each kill that it shows asks `decide`.
             for listener in self.listeners:
                 _tell(listener.observe, pod)
 
@@ -106,8 +107,9 @@ class ClusterRecords:
         """Returns the record to keep of a pod, or None once it has finished."""
         if pod.is_finished:
             return None
-        details = (_tell(listener.detail_of, pod) for listener in self.listeners)
-        return record_of(pod, tuple(detail for detail in details if detail is not None))
+        details = [_tell(listener.detail_of, pod) for listener in self.listeners]
+        with Budget(REVIEW_STEPS, _TOO_COSTLY):
+            return record_of(pod, tuple(detail for detail in details if detail is not None))
 
     def _pods_changed(self, changes: list[Change[PodRecord]]) -> None:
         for change in changes:

@@ -67,7 +67,7 @@ class Controller:
         self._supervisor = Supervisor()
         self._source = open_policy_source(settings, client, scratch=None)
         live = self._source.policy
-        self._teams = TeamPolicySource(client, settings.namespace, live, keeps_copies=False)
+        self._teams = TeamPolicySource(client, settings.namespace, live)
         self._facts = settings.watch_facts(
             client,
             {

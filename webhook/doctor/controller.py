@@ -74,7 +74,7 @@ _READ_TEAMS = tuple(
 _STATUS = tuple(
     Right(verb, paths.CONFIG_MAPS, name=contract.STATUS) for verb in ("list", "watch", "create", "patch")
 )
-_READ_COPIES, _WRITE_COPIES = (Right(verb, paths.CONFIG_MAPS, True, SHARDS[0]) for verb in ("get", "patch"))
+_COPIES = tuple(Right(verb, paths.CONFIG_MAPS, True, SHARDS[0]) for verb in ("get", "patch"))
 _TURN_ON_TEAMS = "set the chart's `teamPolicies`, or add manifests/components/team-policies"
 
 
@@ -105,7 +105,7 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
     if policy.team_namespaces:
         effect = "it can neither follow teams' rules nor tell them their history"
         yield _Switch(_READ_TEAMS + _STATUS, effect, _TURN_ON_TEAMS, broken)
-        yield _Switch((_READ_COPIES,), _NO_LAST_GOOD, _TURN_ON_TEAMS)
+        yield _Switch(_COPIES, _NO_LAST_GOOD, _TURN_ON_TEAMS)
     if "volcano" in policy.schedulers:
         yield _Switch(
             (_CREATE_GROUPS,), "Volcano's gangs cannot work", turn_on("enabled", "controller"), broken
@@ -203,7 +203,7 @@ def check_team_rights(install: Install) -> CheckResult:
     """Checks that the webhook may read the teams' policies, without which it ignores them."""
     needed = _Switch(_READ_TEAMS, "teamPolicies cannot work", _TURN_ON_TEAMS, broken)
     result = _check_webhooks_rights(install, "teams", needed, "the teams' policies")
-    copies = _Switch((_READ_COPIES, _WRITE_COPIES), _NO_LAST_GOOD, _TURN_ON_TEAMS)
+    copies = _Switch(_COPIES, _NO_LAST_GOOD, _TURN_ON_TEAMS)
     return (
         _check_webhooks_rights(install, "teams", copies, "the teams' policies")
         if result.status == "ok"

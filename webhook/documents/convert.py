@@ -13,11 +13,9 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, cast, get_
 from msgspec import Struct
 from msgspec.structs import fields
 
-from webhook.documents.errors import Faults, FieldPath, Problem
+from webhook.documents.errors import MOST_PROBLEMS, Faults, FieldPath, Problem
 from webhook.documents.yamltree import Node
 from webhook.kube.names import quoted
-
-_MOST_HINTS = 100  # Finding the closest word takes far longer than reading one.
 
 ONE_OR_MANY = object()  # This marks a list that may be written as its only entry.
 
@@ -127,7 +125,10 @@ def _list(read_item: Reader) -> Reader:
     def read(node: Node, path: FieldPath, problems: list[Problem]) -> Any:
         if not isinstance(node.value, list):
             return problems.append(_mismatch(node, path, "a list"))
-        items = tuple(read_item(item, (*path, index), problems) for index, item in enumerate(node.value))
+        items = tuple(
+            read_item(item, (*path, index), problems) if len(problems) < MOST_PROBLEMS else None
+            for index, item in enumerate(node.value)
+        )
         return None if None in items else items
 
     return read
@@ -169,7 +170,7 @@ def _section(section: type[Section]) -> Reader:
         for key, item in node.value.items():
             here = (*path, key)
             if key not in known:
-                hint = f"; {suggest(key, known)}" if len(problems) < _MOST_HINTS else ""
+                hint = f"; {suggest(key, known)}" if len(problems) < MOST_PROBLEMS else ""
                 problems.append(Problem(item.line, here, f"unknown key{hint}"))
             elif not item.is_null:
                 values[known[key].name] = readers[key](item, here, problems)

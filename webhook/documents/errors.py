@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from webhook.kube.names import quoted
 
+MOST_PROBLEMS = 500  # Wording one takes far longer than reading a value, so no more are looked for.
+
 FieldPath = tuple[str | int, ...]
 
 # A section of a schema reports what is wrong with it as a path below that section, and the cause.

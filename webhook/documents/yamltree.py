@@ -9,14 +9,13 @@ from collections.abc import Iterator
 import yaml
 from msgspec import Struct
 
-from webhook.documents.errors import FieldPath, ParseError, Problem
+from webhook.documents.errors import MOST_PROBLEMS, FieldPath, ParseError, Problem
 from webhook.kube.names import quoted
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
 MAX_ALIASED = 500_000  # Aliases may add this many values.
 
-_CHARACTERS_PER_VALUE = 64  # A long text counts as many values, or aliases could repeat it without end.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _STANDARD_TAG = "tag:yaml.org,2002:"
@@ -57,6 +56,7 @@ class ValueBudget:
         """Without `most`, only what aliases add is bounded."""
         self.used = self._aliased = 0
         self._most, self._whose = most, whose
+        self.characters_a_value = 1024 if most else 64  # Otherwise aliases could repeat a text without end.
 
     def spend(self, values: int, line: int, path: FieldPath = (), *, is_alias: bool = False) -> None:
         self.used += values
@@ -95,7 +95,7 @@ def add_entry(
 ) -> None:
     """Stores a value under the last step of `path`, with the line of its key. A repeated key is noted."""
     key = str(path[-1])
-    if key in entries:
+    if key in entries and len(duplicates) < MOST_PROBLEMS:
         duplicates.append(Problem(line, path, f"duplicate key; it is also on line {entries[key].line}"))
     entries[key] = Node(value.value, line, value.plain)
 
@@ -153,7 +153,7 @@ class _Builder:
         self._deepest = 0
         self._reach(len(path), line)
         if isinstance(event, yaml.ScalarEvent):
-            self._budget.spend(1 + len(event.value) // _CHARACTERS_PER_VALUE, line)
+            self._budget.spend(1 + len(event.value) // self._budget.characters_a_value, line)
             node = Node(event.value, line, plain=not event.style and tag != f"{_STANDARD_TAG}str")
         elif isinstance(event, yaml.SequenceStartEvent):
             self._budget.spend(1, line)

@@ -11,7 +11,6 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.budget import spend
 from webhook.jvm.model import WorkBudget
 from webhook.kube.configmap import unpack
 from webhook.kube.pod import Container, EnvVar, FileSource, Projection, Volume, VolumeMount
@@ -32,16 +31,18 @@ class Configuration(Struct, frozen=True, gc=False, array_like=True):
     secrets: tuple[str, ...] = ()
     hides_variables: bool = False  # An `envFrom` names a Secret, or a ConfigMap that was not read.
 
-    def matching(self, globs: Iterable[str]) -> list[tuple[str, str]]:
+    def matching(self, globs: Iterable[str], budget: WorkBudget) -> list[tuple[str, str]]:
         """Returns the files whose paths end as one of the globs says, in the order of the globs."""
-        return [file for glob in globs for file in self.files if _matches(file[0], _anywhere(glob))]
+        return [file for glob in globs for file in self.files if _matches(file[0], _anywhere(glob), budget)]
 
-    def may_hide(self, globs: Iterable[str]) -> bool:
+    def may_hide(self, globs: Iterable[str], budget: WorkBudget) -> bool:
         """Says whether a file that matches one of the globs may be in a mount that was not read."""
         for glob in map(_anywhere, globs):
             patterns = {glob, glob.rpartition("/")[0]} - {"*"}
             if any(
-                _matches(path, each) for path in self.secrets + self.unread_config_maps for each in patterns
+                _matches(path, each, budget)
+                for path in self.secrets + self.unread_config_maps
+                for each in patterns
             ):
                 return True
             if any(map(_CONFIGURATION_FOLDER.search, self.unread_config_maps)):
@@ -52,8 +53,8 @@ class Configuration(Struct, frozen=True, gc=False, array_like=True):
 NO_CONFIGURATION = Configuration()
 
 
-def _matches(path: str, glob: str) -> bool:
-    spend(1 + len(path) // 16)
+def _matches(path: str, glob: str, budget: WorkBudget) -> bool:
+    budget.spend(1 + len(path) // 16)
     return fnmatchcase(path, glob)
 
 
@@ -71,7 +72,9 @@ def with_variables(container: Container, config_maps: ConfigMaps, budget: WorkBu
     """Returns the container with what is kept of its `envFrom` and `valueFrom` variables written out."""
     variables = []
     for source in container.env_from:
-        settings = (source.config_map_ref and _settings(source.config_map_ref.name, config_maps)) or {}
+        settings = (
+            source.config_map_ref and _settings(source.config_map_ref.name, config_maps, budget)
+        ) or {}
         budget.spend(1 + len(settings) // 4)
         variables += [EnvVar(source.prefix[:256] + name, value) for name, value in settings.items()]
     is_changed = bool(variables)
@@ -79,7 +82,7 @@ def with_variables(container: Container, config_maps: ConfigMaps, budget: WorkBu
         value = None
         if entry.value_from and (key := entry.value_from.config_map_key_ref):
             budget.spend(1)
-            value = (_settings(key.name, config_maps) or {}).get(key.key)
+            value = (_settings(key.name, config_maps, budget) or {}).get(key.key)
             is_changed |= value is not None
         variables.append(entry if value is None else EnvVar(entry.name, value))
     return replace(container, env=tuple(variables)) if is_changed else container
@@ -91,7 +94,9 @@ def replaceable_variables(container: Container, config_maps: ConfigMaps, budget:
     replaceable: set[str] = set()
     for source in container.env_from:
         budget.spend(1 + len(safe) // 4)
-        settings = _settings(source.config_map_ref.name, config_maps) if source.config_map_ref else None
+        settings = (
+            _settings(source.config_map_ref.name, config_maps, budget) if source.config_map_ref else None
+        )
         if settings is None:
             replaceable |= {name for name in safe if name.startswith(source.prefix)}
         else:
@@ -120,21 +125,26 @@ def configuration_of(
             if part.secret:
                 secrets.append(mount.mount_path)
             elif part.config_map and part.config_map.name != "kube-root-ca.crt":  # Every pod mounts this.
-                if (settings := _settings(part.config_map.name, config_maps)) is None:
+                if (settings := _settings(part.config_map.name, config_maps, budget)) is None:
                     unread.append(mount.mount_path)
                 else:
-                    count = len(settings) + len(part.config_map.items)
-                    budget.spend(count, count * len(mount.mount_path))
+                    items = part.config_map.items
+                    budget.spend(count := len(settings) + len(items))
+                    texts = (len(each.path) + len(settings.get(each.key, "")) for each in items)
+                    budget.spend(0, count * (len(mount.mount_path) + len(mount.sub_path)) + sum(texts))
                     files += _mounted(part.config_map, settings, mount)
     hides_variables = any(
-        not source.config_map_ref or _settings(source.config_map_ref.name, config_maps) is None
+        not source.config_map_ref or _settings(source.config_map_ref.name, config_maps, budget) is None
         for source in container.env_from
     )
     return Configuration(tuple(sorted(files)), tuple(unread), tuple(secrets), hides_variables)
 
 
-def _settings(name: str, config_maps: ConfigMaps) -> Mapping[str, str] | None:
-    return unpack(fact) if (fact := config_maps.get(name)) else None
+def _settings(name: str, config_maps: ConfigMaps, budget: WorkBudget) -> Mapping[str, str] | None:
+    if not (fact := config_maps.get(name)):
+        return None
+    budget.spend(len(fact) // 64)
+    return unpack(fact)
 
 
 def _mounted(

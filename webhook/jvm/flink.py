@@ -105,9 +105,9 @@ def _is_standalone(container: Container) -> bool:
 def _read_configured(kind: Kind, env: Environment) -> Jvm | None:
     """Returns the JVM that Flink's configuration leads to, or None if part of that cannot be seen."""
     given, role = env.configuration, kind.removeprefix("flink-")
-    files = [text for path, text in given.matching(_FILES) if "flink" in path or "/conf/" in path]
+    files = [text for path, text in given.matching(_FILES, env.budget) if "flink" in path or "/conf/" in path]
     overrides = _overrides(env)
-    if overrides is None or (not files and (given.hides_variables or given.may_hide(_FILES))):
+    if overrides is None or (not files and (given.hides_variables or given.may_hide(_FILES, env.budget))):
         return None
     if not files and env.container.name == MAIN_CONTAINER:
         return None  # Flink and its operator always mount a file into the pods that they make.
@@ -139,6 +139,7 @@ def _overrides(env: Environment) -> dict[str, str] | None:
     settings = settings_in(text)
     for name in env.declared:
         if name.startswith(_BITNAMI_PREFIX):
+            env.budget.spend(1, len(name))
             key = name.removeprefix(_BITNAMI_PREFIX).replace("__", "-").replace("_", ".").lower()
             settings[key] = env.get(name) or ""
         elif name.startswith("FLINK_ENV_JAVA_OPTS"):

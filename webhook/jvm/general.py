@@ -65,6 +65,6 @@ def _places(env: Environment, *, files: bool) -> Iterator[tuple[str, str]]:
     texts.append(("the arguments", " ".join(env.expand(arguments))))
     texts += [("a mounted file", text) for _, text in env.configuration.files if files]
     for place, text in texts:
-        env.budget.spend(2 + len(text) // 16)
+        env.budget.spend(2, len(text))
         env.budget.spend(2 * text.count("-X"))
         yield place, text

@@ -12,7 +12,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.budget import REVIEW_STEPS, spend
+from webhook.budget import REVIEW_STEPS, spend, steps_left
 from webhook.jvm.catalogue.schema import Overhead
 from webhook.kube.configmap import UNREAD
 
@@ -24,7 +24,7 @@ Certainty = Literal["certain", "overridable", "likely", "unknown"]
 HIDDEN = UNREAD
 LIMIT = "\1"  # This stands for the container's own memory, which the downward API supplies.
 
-STEPS_PER_POD = REVIEW_STEPS * 3 // 4
+_LEFT_TO_SHAPE = REVIEW_STEPS // 4
 CHARS_PER_STEP = 32  # This is the rate for text that is only copied or searched.
 SMALL_PERCENT = 50  # HotSpot's default for -XX:MinRAMPercentage
 TOO_LARGE = "the pod is too large to read"
@@ -38,7 +38,7 @@ _ENGINES = {
 _SMALL_HEAP = 125 << 20  # HotSpot's default share gives no less than about this, if it is half the memory.
 
 _MEMO_ENTRIES = 256
-_MEMO_KEY_SIZE = 4096
+MEMO_KEY_SIZE = 4096
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -222,7 +222,7 @@ class WorkBudget:
 
     def __init__(self, trial_steps: int = 0) -> None:
         """A trial has that many steps, and whoever uses its answer pays the review for it."""
-        self.left = trial_steps or STEPS_PER_POD
+        self.left = trial_steps or min(REVIEW_STEPS, steps_left()) - _LEFT_TO_SHAPE
         self.has_run_out = False
         self._is_trial = bool(trial_steps)
 
@@ -249,4 +249,4 @@ class Memo(Generic[K, V]):
 
     def get(self, key: K, size: int) -> V:
         """Returns the function's answer for `key`, and keeps it only if the key's `size` is small."""
-        return self._cached(key) if size <= _MEMO_KEY_SIZE else self._function(key)
+        return self._cached(key) if size <= MEMO_KEY_SIZE else self._function(key)

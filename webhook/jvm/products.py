@@ -176,7 +176,7 @@ def _script_disagrees(
 
     The assignment may be only a default, or go to a weaker variable, so we cannot tell which counts.
     """
-    files = [text for entry in entries for _, text in env.configuration.matching(entry.files)]
+    files = [text for entry in entries for _, text in env.configuration.matching(entry.files, env.budget)]
     if not any(name.isupper() for text in files for name in settings_in(text)):
         return False
     own = _agreed_reading([replace(entry, files=()) for entry in entries], argv, env)
@@ -222,11 +222,11 @@ def _by_default(entry: JvmProduct, jvm: Jvm, env: Environment) -> Jvm:
         return _by_stray_flags(jvm, env)
     if given.hides_variables or (match.is_users and any(map(env.may_inherit, entry.variables))):
         return replace(jvm, source="envFrom may set the heap")
-    if given.may_hide(entry.files):
+    if given.may_hide(entry.files, env.budget):
         return replace(jvm, source="a mounted file that was not read may set the heap")
     if not match.is_users and general.names_heap(env):
         return replace(jvm, source=f"a heap flag stands where {entry.title} is not known to read it")
-    if given.matching(glob for glob in entry.files if "*" not in glob) and not entry.own_heap:
+    if given.matching((glob for glob in entry.files if "*" not in glob), env.budget) and not entry.own_heap:
         return replace(jvm, source="a mounted file replaces the one with the default heap")
     source = f"the default of {entry.title}"
     if default.percent:
@@ -289,7 +289,7 @@ def _file_places(entry: JvmProduct, env: Environment) -> _Places:
     units = dict.fromkeys(entry.heap_settings, "") | {each.name: each.unit for each in entry.heap_variables}
     for glob in entry.files if env.configuration.files else ():
         env.budget.spend(len(env.configuration.files))
-        for path, text in env.configuration.matching([glob]):
+        for path, text in env.configuration.matching([glob], env.budget):
             env.budget.spend(len(text) // 8)
             lines = [line.rpartition(": ") for line in text.splitlines()]
             if path.rpartition("/")[2] in units:  # The file is named for the one setting that it holds.

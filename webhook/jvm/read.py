@@ -17,7 +17,7 @@ from webhook.jvm.configuration import (
     with_variables,
 )
 from webhook.jvm.environment import Environment, Position
-from webhook.jvm.model import Jvm, Kind, Memo, Unknown, WorkBudget
+from webhook.jvm.model import MEMO_KEY_SIZE, Jvm, Kind, Memo, Unknown, WorkBudget
 from webhook.kube.pod import Container, EnvSource, EnvVar, Pod
 
 # Telling whether a container is a JVM at all comes before the budget, so it has bounds of its own.
@@ -45,21 +45,23 @@ def read_jvms(
     The answer is None for a container that is not recognisably a JVM.
     """
     budget, entries = budget or WorkBudget(), 0
-    jvms: list[Jvm | None] = []
-    for container in pod.containers:
+    containers, inits = pod.containers, len(pod.spec.init_containers)
+    jvms: list[Jvm | None] = [None] * len(containers)
+    # Init containers come last, so that their scripts cannot use up what the main heap needs.
+    for at in range(inits, inits + min(len(containers), _MAX_CONTAINERS)):
+        at %= len(containers)
+        container = containers[at]
         size = len(container.env) + len(container.command) + len(container.args)
-        if len(jvms) < _MAX_CONTAINERS and entries + size <= _MAX_ENTRIES:
-            entries += size
-            if size > _FEW_ENTRIES:
-                spend(size // 6)
-            jvm = _read(pod, len(jvms), container, knowledge, budget)
-            if jvm and container.env_from[1:] and _may_be_replaced(jvm, pod, len(jvms), knowledge, budget):
-                jvm = replace(
-                    jvm, certain=False, doubt="a later envFrom, which was not read, may set its heap"
-                )
-            jvms.append(jvm)
-        else:
-            jvms.append(None)
+        if entries + size > _MAX_ENTRIES:
+            continue
+        entries += size
+        if size > _FEW_ENTRIES:
+            spend(size // 6)
+        jvms[at] = jvm = _read(pod, at, container, knowledge, budget)
+        if jvm and container.env_from[1:] and _may_be_replaced(jvm, pod, at, knowledge, budget):
+            jvms[at] = replace(
+                jvm, certain=False, doubt="a later envFrom, which was not read, may set its heap"
+            )
     return tuple(jvms)
 
 
@@ -122,11 +124,14 @@ def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget:
         configuration = _configuration(pod, container, config_maps, budget)
         return _read_plain(container, declared, configuration, position, knowledge.catalogue, budget)
     # The pods of a job differ only in ids, so the answer is remembered, unless it refers to other variables.
-    if essentials and budget.left >= _TRIAL_STEPS and b"$" not in (encoded := _encode(essentials)):
-        jvm, cost = _engine_answers.get((kind, encoded), len(encoded))
-        budget.spend(cost)
-        if cost < _TRIAL_STEPS:
-            return jvm
+    if essentials and budget.left >= _TRIAL_STEPS:
+        if len(encoded := _encode(essentials)) > MEMO_KEY_SIZE:
+            spend(len(encoded) // 400)
+        elif b"$" not in encoded:
+            jvm, cost = _engine_answers.get((kind, encoded), len(encoded))
+            budget.spend(cost)
+            if cost < _TRIAL_STEPS:
+                return jvm
     env = Environment(container, declared, budget)
     if kind != "spark-executor":  # No file bears on an executor's heap.
         env.configuration = _configuration(pod, container, config_maps, budget)
@@ -178,18 +183,20 @@ def _read_plain(
         container.name, container.image, container.command, container.args, container.env, container.env_from
     )
     if budget.left >= _TRIAL_STEPS and len(declared) + len(container.args) < _TRIAL_STEPS:
-        encoded = _encode((essentials, configuration, position))
-        jvm, cost = _plain_answers.get((encoded, catalogue), len(encoded))
-        budget.spend(cost)
-        if cost < _TRIAL_STEPS:
-            return jvm
+        if len(encoded := _pack((essentials, configuration, position))) > MEMO_KEY_SIZE:
+            spend(len(encoded) // 1500)
+        else:
+            jvm, cost = _plain_answers.get((encoded, catalogue), len(encoded))
+            budget.spend(cost)
+            if cost < _TRIAL_STEPS:
+                return jvm
     return _read_command(Environment(container, declared, budget), configuration, position, catalogue)
 
 
 def _read_alone(key: tuple[bytes, Catalogue]) -> tuple[Jvm | None, int]:
     """Reads an encoded container on a fresh budget, and returns its JVM and the steps that it cost."""
     budget = WorkBudget(_TRIAL_STEPS)
-    container, configuration, position = _decode(key[0])
+    container, configuration, position = _unpack(key[0])
     env = Environment(container, {entry.name: entry for entry in container.env}, budget)
     return _read_command(env, configuration, position, key[1]), _cost(budget)
 
@@ -203,7 +210,8 @@ def _read_command(
 
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(tuple[Container, Configuration, Position]).decode
+_pack = msgspec.msgpack.Encoder().encode  # It escapes nothing, so no text is costlier than another.
+_unpack = msgspec.msgpack.Decoder(tuple[Container, Configuration, Position]).decode
 _decode_container = msgspec.json.Decoder(Container).decode
 _engine_answers = Memo(_read_essentials)
 _plain_answers = Memo(_read_alone)

@@ -44,7 +44,7 @@ _FLAG = re.compile(
     r"|MaxDirectMemorySize|MaxMetaspaceSize|ReservedCodeCacheSize|VMOptionsFile)=)([^\s\"',;\\]*)"
 )
 _ASSIGNMENT = re.compile(r"""(?:export +)?["']?([A-Za-z_][-.\w]{0,127})["']?(?: *[:=] *| +)(.*)""")
-_PROPERTY = re.compile(r"""(?<![-\w])-D[-.\w]*=(?:\\?"[^"]*"|'[^']*'|[^\s"',]*)""")
+_PROPERTY = re.compile(r"""(?<![-.\w])-D[-.\w]*+=(?:\\?"[^"]*"|'[^']*'|[^\s"',]*)""")
 _STARTS_WITH_OPTION = re.compile(r"""(?:\s|#.*)*+["']?(?:-[^\s]|[@$])""")
 _FOR_SOME_VERSIONS = re.compile(r"[0-9]+-?[0-9]*:-")  # Elasticsearch's options files may say `8-13:-Xmx1g`.
 _WORD = re.compile(r"""(?:\\.|"[^"]*+"|'[^']*+'|\S)++""")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import islice
 from typing import TypeVar
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ from webhook.kube.quantity import QuantityError, format_bytes, parse_bytes, pars
 from webhook.kube.resources import Amounts
 
 T = TypeVar("T")
+
+_MOST_ITEMS = 16  # The API server takes one of each type.
 
 
 class MemoryRange(Struct, frozen=True):
@@ -73,6 +76,7 @@ class LimitRange(FactKind[tuple[MemoryRange, ...]], frozen=True):
     spec: _Spec = _Spec()
 
     def fact(self) -> tuple[MemoryRange, ...]:
+        items = (each for each in self.spec.limits or () if each.type in ("Container", "Pod"))
         ranges = (
             MemoryRange(
                 name=self.metadata.name,
@@ -85,7 +89,6 @@ class LimitRange(FactKind[tuple[MemoryRange, ...]], frozen=True):
                 default_request=item.default_request.parsed(parse_bytes),
                 default_limit=item.default.parsed(parse_bytes),
             )
-            for item in self.spec.limits or ()
-            if item.type in ("Container", "Pod")
+            for item in islice(items, _MOST_ITEMS)
         )
         return tuple(each for each in ranges if each != MemoryRange(each.name, each.scope))

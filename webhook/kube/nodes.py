@@ -1,11 +1,11 @@
 """This module describes nodes, as far as they decide whether a pod can run on one."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import field
 
 from webhook.budget import spend
-from webhook.kube.constraints import HOSTNAME, constrained_labels, topology_keys
+from webhook.kube.constraints import HOSTNAME
 from webhook.kube.pod import Json, PodSpec, Toleration, View
 from webhook.kube.resources import PodRequests
 from webhook.kube.selectors import required_terms, satisfies
@@ -77,25 +77,6 @@ class NodePool(View, frozen=True):
             return False
         terms = required_terms(spec.affinity)
         return not terms or any(map(holds, terms))
-
-
-def pools_where(
-    suits: Callable[[NodePool], bool], spec: PodSpec, pools: Sequence[NodePool]
-) -> list[NodePool]:
-    """Returns the pools that suit a pod, judged by their taints and by the labels that it goes by.
-
-    A large cluster has hundreds of pools, of which few differ in those, so each kind is judged once.
-    """
-    keys, found = (*constrained_labels(spec), *topology_keys(spec)), []
-    spend(len(pools) * (8 + len(keys)) // 16)
-    verdicts: dict[Hashable, bool] = {}
-    for pool in pools:
-        kind = pool.taints, *map(pool.labels.get, keys)
-        if (verdict := verdicts.get(kind)) is None:
-            verdict = verdicts[kind] = suits(pool)
-        if verdict:
-            found.append(pool)
-    return found
 
 
 def pools_having(names: Sequence[str], pools: list[NodePool]) -> list[NodePool]:

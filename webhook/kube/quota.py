@@ -15,6 +15,10 @@ from webhook.kube.quantity import LARGEST, QuantityError, parse_amount, parse_qu
 from webhook.kube.selectors import pod_affinity_terms, satisfies
 
 _RESOURCES = ("requests.memory", "limits.memory", "requests.cpu")
+_SIDES = ("requests.", "limits.")
+_MOST_RESOURCES = 64
+_MOST_SCOPES = 8
+_LARGEST_SCOPE = 4096  # characters
 
 MUST_SPECIFY = (*_RESOURCES, "limits.cpu")
 """If a quota limits one of these, it refuses a pod with a container that does not state it."""
@@ -63,22 +67,41 @@ class Quota(Struct, frozen=True):
     name: str
     hard: dict[str, int]  # what sizing can change, as `quota_amounts` gives it
     scopes: tuple[Scope, ...] = ()
-    others: dict[str, int] = field(default_factory=dict)  # the rest, such as `pods` and `limits.cpu`
+    others: dict[str, int] = field(default_factory=dict)  # the rest for pods, such as `pods` and `limits.cpu`
 
     @classmethod
     def of(cls, name: str, spec: QuotaSpec) -> "Quota":
-        scopes = (*map(Scope, spec.scopes), *spec.scope_selector.match_expressions)
+        """Returns what bears on pods. Without a scope that is too large, it only covers more of them."""
+        given = (
+            *map(Scope, spec.scopes[:_MOST_SCOPES]),
+            *spec.scope_selector.match_expressions[:_MOST_SCOPES],
+        )
+        scopes = tuple(each for each in given if sum(8 + len(one) for one in each.values) <= _LARGEST_SCOPE)
         limits: dict[str, int] = {}
-        for key, quantity in spec.hard.items():
+        for key, quantity in _for_pods(spec.hard):
             resource = _full_name(key)
             limits[resource] = min(_whole(resource, quantity, math.floor), limits.get(resource, LARGEST))
         hard = {key: limits.pop(key) for key in _RESOURCES if limits.get(key, LARGEST) < LARGEST}
         return cls(name, hard, scopes, limits)
 
+    @property
+    def size(self) -> int:
+        """Returns about how many values it has."""
+        return 4 + len(self.others) + sum(1 + len(each.values) for each in self.scopes)
+
     def covers(self, spec: PodSpec, *, is_best_effort: bool = False) -> bool:
         """Says whether a pod is in all of the scopes. No pod that has been sized is BestEffort."""
         spend(1 + len(self.scopes))
         return all(scope.covers(spec, is_best_effort=is_best_effort) for scope in self.scopes)
+
+
+def _for_pods(amounts: dict[str, str | float]) -> list[tuple[str, str | float]]:
+    """Returns the entries that a pod can count against. If there are too many, the usual ones come first."""
+    keys = (key for key in amounts if key in ("pods", "count/pods") or _full_name(key).startswith(_SIDES))
+    return [
+        (key, amounts[key])
+        for key in sorted(keys, key=lambda key: len(key) > len("requests.memory"))[:_MOST_RESOURCES]
+    ]
 
 
 def _full_name(resource: str) -> str:
@@ -113,7 +136,7 @@ class ResourceQuota(FactKind[QuotaInUse], frozen=True):
     status: _QuotaStatus = field(default_factory=_QuotaStatus)
 
     def fact(self) -> QuotaInUse:
-        used = {_full_name(key): _whole(key, each, math.ceil) for key, each in self.status.used.items()}
+        used = {_full_name(key): _whole(key, each, math.ceil) for key, each in _for_pods(self.status.used)}
         return QuotaInUse(Quota.of(self.metadata.name, self.spec), used)
 
 

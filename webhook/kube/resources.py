@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from webhook.budget import spend
 from webhook.kube.pod import Container, Pod, PodSpec, Resources
 from webhook.kube.quantity import format_bytes, parse_amount, parse_bytes
 
@@ -55,6 +56,7 @@ def init_stage(container: Container) -> Stage:
 
 def staged(pod: Pod) -> list[tuple[Stage, Container]]:
     """Returns each container with its stage, in the order in which they start."""
+    spend(10 * len(pod.containers))  # for the quantities that are then read
     inits: list[tuple[Stage, Container]] = [(init_stage(each), each) for each in pod.spec.init_containers]
     return inits + [("app", each) for each in pod.spec.containers or ()]
 

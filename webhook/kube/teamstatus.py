@@ -44,9 +44,7 @@ class NamespaceKnowledge(View, frozen=True):
     def of(cls, facts: Facts, namespace: str) -> "NamespaceKnowledge | None":
         """Returns None for a namespace that has too much for a status to hold."""
         own, targets = facts.namespace(namespace), facts.of(HorizontalPodAutoscaler, namespace)
-        sizes = (
-            1 + len(each.others) + sum(1 + len(one.values) for one in each.scopes) for each in own.quotas
-        )
+        sizes = (each.size for each in own.quotas)
         if len(own.ranges) + len(targets) + sum(islice(sizes, _MOST_KNOWN)) >= _MOST_KNOWN:
             return None
         contested = tuple(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import field
 
+from webhook.budget import spend
 from webhook.kube import paths
 from webhook.kube.names import LONGEST_NAME
 from webhook.kube.objects import FactKind
@@ -94,10 +95,10 @@ def memory_volumes(volumes: Sequence[Volume]) -> dict[str, str]:
 
 def mounted_memory(container: Container, sizes: Mapping[str, str]) -> int | None:
     """Returns the bytes that a container may keep in those volumes, or None if that has no bound."""
+    names = sizes.keys() & {each.name for each in container.volume_mounts}
+    spend(8 * len(names))
     try:
-        mounted = [
-            parse_bytes(sizes[name]) for name in sizes.keys() & {m.name for m in container.volume_mounts}
-        ]
+        mounted = [parse_bytes(sizes[name]) for name in names]
     except QuantityError:
         return None
     return sum(mounted) if all(mounted) else None

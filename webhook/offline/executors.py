@@ -49,7 +49,7 @@ def _sizes(driver: Pod, config_maps: ConfigMaps) -> tuple[int, int]:
     budget = WorkBudget()
     for container in driver.containers:
         mounted = configuration_of(container, driver.spec.volumes, config_maps, budget)
-        for _, text in mounted.matching([_PROPERTIES]):
+        for _, text in mounted.matching([_PROPERTIES], budget):
             # Only sizes are kept of a ConfigMap, so we take one that is given to be in force.
             settings = {"spark.memory.offHeap.enabled": "true"} | settings_in(text)
             return spark_memory(settings, engines.EXECUTOR, "Python" if "pyspark" in text else "")

@@ -13,7 +13,7 @@ from webhook.documents.errors import Faults
 from webhook.kube.names import quoted
 from webhook.kube.pod import Toleration
 from webhook.kube.tiers import lacking
-from webhook.policy.matching import Policy
+from webhook.policy.matching import Policy, waited_for
 from webhook.policy.schema import (
     DEFAULT_MARGIN,
     DEFAULT_MAX_CUT,
@@ -24,6 +24,7 @@ from webhook.policy.schema import (
     PolicyDocument,
     Rule,
     RuleTraits,
+    TeamRule,
     faults_between,
 )
 
@@ -93,25 +94,27 @@ class CentralBounds:
             (rule.placement.tiers, matcher)
             for rule, matcher in zip(central.rules, central.matchers, strict=True)
             if rule.placement and rule.placement.tiers and (is_on_trial or rule.mode == "enforce")
+            if not isinstance(rule, TeamRule)  # An excerpt has those too.
         ]
 
     def opened_in(self, namespace: str, labels: Mapping[str, str] | None = None) -> set[Toleration]:
         """Returns the tolerations of the central tiers with a wait that may apply in a namespace."""
         return {
-            each.as_in_pod()
+            each
             for tiers, matcher in self._waiting
             if not namespace or matcher.may_match_in(namespace, labels)
-            for tier in tiers
-            for each in (tier.tolerations if tier.after else ())
+            for each in waited_for(tiers)
         }
 
     def trespasses(self, rules: Sequence[Rule], namespace: str) -> Faults:
         """Yields what is wrong with a team's rules under this central policy. Each path is in a rule."""
         yield from faults_between(rules, self._traits.plus(RuleTraits.of(rules)))
+        waits = any(tier.after for rule in rules if rule.placement for tier in rule.placement.tiers)
+        opened = self.opened_in(namespace) if waits else set()
         for index, rule in enumerate(rules):
-            yield from ((("rules", index, *path), cause) for path, cause in self._of(rule, namespace))
+            yield from ((("rules", index, *path), cause) for path, cause in self._of(rule, opened))
 
-    def _of(self, rule: Rule, namespace: str) -> Faults:
+    def _of(self, rule: Rule, opened: set[Toleration]) -> Faults:
         for path in _powers(rule):
             if path not in self._used:
                 yield path, f"{_POWERS[path]} is for the central policy to switch on, and it has not"
@@ -123,9 +126,7 @@ class CentralBounds:
             for key in sorted(keys):
                 yield ("metadata",), f"this rule writes the {what} {key!r}, on which a central rule matches"
         for index, tier in enumerate(rule.placement.tiers if rule.placement else ()):
-            if tier.after and lacking(
-                (each.as_in_pod() for each in tier.tolerations), self.opened_in(namespace)
-            ):
+            if tier.after and lacking((each.as_in_pod() for each in tier.tolerations), opened):
                 cause = (
                     "the controller adds only the tolerations of this namespace's central tiers with `after`"
                 )

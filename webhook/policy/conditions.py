@@ -4,7 +4,9 @@ import fnmatch
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from typing import Any, cast
 
+import msgspec
 from msgspec import Struct
 
 from webhook.budget import spend
@@ -14,6 +16,7 @@ from webhook.kube.workload import position_of
 from webhook.policy.schema import Match, Ordinal
 
 _WILDCARD = re.compile(r"[*?\[]")
+_NOT_LITERAL = re.compile(r"\[.*\]|[*?]", re.DOTALL)
 _NOTHING: Mapping[str, str] = {}
 
 
@@ -23,6 +26,20 @@ class Target(Struct, frozen=True, gc=False):
     pod: Pod
     namespace: str
     namespace_labels: Mapping[str, str] | None  # This is None where they are not known.
+    _found: dict[str, Any] = msgspec.field(default_factory=dict)  # Many conditions look at these.
+
+    def names(self, key: str) -> Sequence[str]:
+        """Returns the distinct names that a key of a block looks at."""
+        found: Sequence[str] = self._found.get(key) or NAMES[key](self)
+        if len(found) > 1 and key not in self._found:
+            found = self._found[key] = tuple(dict.fromkeys(found))
+        return found
+
+    @property
+    def position(self) -> int:
+        if "ordinal" not in self._found:
+            self._found["ordinal"] = position_of(self.pod.metadata)
+        return cast(int, self._found["ordinal"])
 
 
 # These two tables say what each key of a block looks at.
@@ -47,11 +64,19 @@ class _Patterns:
         self._count = len(patterns)
         # What follows a star may be tried at every character of a name.
         self._width = sum(len(each.partition("*")[2]) + 8 for each in patterns if "*" in each.rstrip("*"))
+        self._literals = (
+            {max(_NOT_LITERAL.split(each), key=len) for each in patterns} if self._width else set()
+        )
 
     def match_any(self, names: Sequence[str]) -> bool:
-        spend(
-            len(names) * (8 + self._count) // 32 + (self._width and self._width * sum(map(len, names)) // 500)
-        )
+        if self._width:  # Most names lack every pattern's longest literal part, which is quick to see.
+            joined = "\n".join(names)
+            spend(len(names) // 50 + len(self._literals) * (100 + len(joined)) // 500)
+            if not any(map(joined.__contains__, self._literals)):
+                return False
+            spend(self._width * len(joined) // 500)
+        if steps := len(names) * (8 + self._count) // 32:
+            spend(steps)
         return any(map(self._match, names))
 
 
@@ -69,7 +94,6 @@ class Globs:
     def __init__(self, field: str, patterns: Sequence[str]) -> None:
         self.field = field
         self.patterns = patterns
-        self._names = NAMES[field]
 
     @cached_property
     def compiled(self) -> _Patterns:
@@ -77,7 +101,7 @@ class Globs:
         return _Patterns(self.patterns)
 
     def holds(self, target: Target) -> bool | None:
-        return self.compiled.match_any(self._names(target))
+        return self.compiled.match_any(target.names(self.field))
 
     def tokens(self) -> Iterable[Hashable]:
         """Returns the literal start of each pattern, for the index.
@@ -123,7 +147,7 @@ class Position:
         self.ordinal = ordinal
 
     def holds(self, target: Target) -> bool | None:
-        return position_of(target.pod.metadata) in self.ordinal
+        return target.position in self.ordinal
 
     def tokens(self) -> Iterable[Hashable]:
         return ()

@@ -46,6 +46,7 @@ def policy_in(status: TeamStatus, *, with_own_rules: bool = True) -> Policy | No
     else:
         policy = Policy(replace(document, rules=central))
         policy.hash = status.central_hash
+    policy.is_excerpt = True
     return policy
 
 

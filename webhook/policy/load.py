@@ -175,7 +175,7 @@ def _unwrap(config_map: PolicyTree, budget: ValueBudget) -> list[PolicyTree]:
         found = parse_documents(
             text.removeprefix("\ufeff"), problems, budget, first_line=entries[key].line + 1
         )
-        trees.append(PolicyTree(config_map.source, _only(found), []))
+        trees.append(PolicyTree(config_map.source, _only(found, entries[key].line), []))
     trees[0].problems, trees[0].namespace = problems, namespace if isinstance(namespace, str) else ""
     trees[0].warnings = [
         Problem(entries[key].line, ("data",), f"warning: {text}")
@@ -184,9 +184,9 @@ def _unwrap(config_map: PolicyTree, budget: ValueBudget) -> list[PolicyTree]:
     return trees
 
 
-def _only(documents: list[Node]) -> Node:
+def _only(documents: list[Node], line: int = 1) -> Node:
     if not documents:
-        raise ParseError(1, "the file is empty; a policy needs apiVersion, kind and rules")
+        raise ParseError(line, "the file is empty; a policy needs apiVersion, kind and rules")
     if len(documents) > 1:
         raise ParseError(documents[1].line, "a second document starts here; a policy is one document")
     return documents[0]

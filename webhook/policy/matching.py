@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Protocol
 
@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from webhook.budget import spend
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
-from webhook.kube.pod import Metadata, Pod, PodSpec
+from webhook.kube.pod import Metadata, Pod, PodSpec, Toleration
 from webhook.policy.conditions import MAPS, NAMES, Condition, Target, compile_block
-from webhook.policy.schema import PolicyDocument, Rule, SizeRange
+from webhook.policy.schema import PolicyDocument, Rule, SizeRange, TeamRule, Tier
 
 
 class Candidate(Struct, frozen=True, gc=False):
@@ -93,7 +93,7 @@ class _Index:
                 filed[best.field].setdefault(token, []).append(position)
         self._by_entry = [(MAPS[field], rules) for field, rules in filed.items() if field in MAPS]
         self._by_prefix = [
-            (NAMES[field], *_lengths_by_start(map(str, rules)), rules)
+            (field, *_lengths_by_start(map(str, rules)), rules)
             for field, rules in filed.items()
             if field in NAMES
         ]
@@ -106,10 +106,11 @@ class _Index:
         for map_of, rules in self._by_entry:
             for entry in rules.keys() & (map_of(target) or {}).items():
                 found += rules[entry]
-        for names_of, shortest, lengths, rules in self._by_prefix:
-            for name in names_of(target):
+        for field, shortest, lengths, rules in self._by_prefix:
+            for name in target.names(field):
                 for length in lengths.get(name[:shortest], ()):
-                    found += rules.get(name[:length], ())
+                    found += (filed := rules.get(name[:length], ()))
+                    spend(1 + len(filed) // 16)
         return sorted(set(found)) if len(found) > 1 else found
 
 
@@ -119,6 +120,11 @@ def _lengths_by_start(prefixes: Iterable[str]) -> tuple[int, dict[str, tuple[int
     for prefix in by_length:
         lengths[prefix[: len(by_length[0])]].add(len(prefix))
     return len(by_length[0]), {start: tuple(each) for start, each in lengths.items()}
+
+
+def waited_for(tiers: Iterable[Tier]) -> Iterator[Toleration]:
+    """Yields the tolerations of the tiers that have a wait."""
+    return (each.as_in_pod() for tier in tiers if tier.after for each in tier.tolerations)
 
 
 def short_hash(data: bytes) -> str:
@@ -150,6 +156,7 @@ class Policy:
         self.teams: Mapping[str, TeamRules] = {}
         self.team_error = ""  # In a team's namespace, this says why not all of its own policy is in force.
         self.has_own_rules = False  # This is true for a policy whose rules include those of its one team.
+        self.is_excerpt = False  # An excerpt cannot show what the whole policy allows a team.
         self._without_teams: Policy | None = None
         batches = [rule.batch for rule in self.rules if rule.batch]
         self.has_batch = bool(batches)
@@ -161,6 +168,9 @@ class Policy:
         placements = [rule.placement for rule in self.rules if rule.placement]
         self.most_nodes = max((len(each.node_name) for each in placements), default=0)  # that one rule lists
         self.has_waits = any(tier.after for each in placements for tier in each.tiers)
+        teams_own = (rule.placement for rule in self.rules if rule.placement and isinstance(rule, TeamRule))
+        # These are the tolerations that a team's own tiers wait for.
+        self.team_waits = tuple(dict.fromkeys(one for each in teams_own for one in waited_for(each.tiers)))
         self.goes_by_ordinal = any(block.ordinal for rule in self.rules for _, block in rule.blocks())
         self.keeps_near_driver = any(each.near_driver for each in placements)
         self.added_annotations = frozenset(key for rule in self.rules for key in rule.metadata.annotations)

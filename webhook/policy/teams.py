@@ -47,7 +47,7 @@ def parse_team_files(
     try:
         parsed = combine(read_trees(files, ValueBudget(TEAM_POLICY_VALUES, "a team's policy")))
         parsed.refuse(excesses(parsed.document))
-        if central:
+        if central and not central.is_excerpt:
             parsed.refuse(bounds_of(central.central).trespasses(parsed.document.rules, namespace))
     except PolicyError:
         raise
@@ -71,13 +71,15 @@ class TeamPolicy:
         """Returns the policy in a ConfigMap's entries or, if that is refused, this one with the error.
 
         If this one has no rules, as in a process that has just started, `last_good` is asked for some.
+        Without any, a policy that only goes beyond what the centre allows loses just those rules.
         """
         try:
             rules, error = parse_team_files(files_in(entries), central, self.namespace).document.rules, ""
         except PolicyError as refusal:
-            rules = self.rules or _rules_in(last_good())
+            written = _rules_in(entries)
+            rules = self.rules or _rules_in(last_good()) or written
             outcome = "its last good rules stay" if rules else "only the central rules apply"
-            error = f"is refused, so {outcome}: {refusal.lines[0]}"
+            error = "" if rules and rules == written else f"is refused, so {outcome}: {refusal.lines[0]}"
         team = TeamPolicy(self.namespace, rules, error)
         team.under(central).compile_globs()
         return team
@@ -90,7 +92,7 @@ class TeamPolicy:
 
 
 def _rules_in(entries: Entries | None) -> tuple[Rule, ...]:
-    """Returns the rules of a policy that was once accepted. What the centre allows now is judged later."""
+    """Returns the rules of a valid policy, or none. What the centre allows is judged later."""
     with suppress(PolicyError):
         return parse_team_files(files_in(entries or {}), None).document.rules
     return ()
@@ -101,7 +103,9 @@ class NamespacePolicy(Policy):
 
     def __init__(self, central: Policy, team: TeamPolicy) -> None:
         # The centre may have taken away what it allowed when the team's rules were accepted.
-        trespasses = list(bounds_of(central).trespasses(team.rules, team.namespace))
+        trespasses = (
+            [] if central.is_excerpt else [*bounds_of(central).trespasses(team.rules, team.namespace)]
+        )
         refused = {path[1] for path, _ in trespasses}
         rules = tuple(
             _as_teams(rule, team.namespace, central)
@@ -121,6 +125,7 @@ class NamespacePolicy(Policy):
         self.learning = _Joined(central.learning, own.learning)
         self.executor_caps = sorted({*central.executor_caps, *own.executor_caps})
         self.schedulers = sorted({*central.schedulers, *own.schedulers})
+        self.team_waits = own.team_waits
         if own.added_annotations:
             self.added_annotations = central.added_annotations | own.added_annotations
         left_out = (f"has a rule that is left out: {render_path(at)}: {cause}" for at, cause in trespasses)

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 2
+_CHECK_SECONDS = 30  # A copy that was deleted is back within this time.
 _BURST_SECONDS = 0.1
 _MOST_LOGGED = 20
 
@@ -37,18 +38,17 @@ class _ListedConfigMap(TeamConfigMap, frozen=True):
 class TeamPolicySource:
     """A watch that runs only while the central policy has `teamPolicies`, as it takes a right of its own."""
 
-    def __init__(self, client: Client, own_namespace: str, policy: LivePolicy, *, keeps_copies: bool) -> None:
-        """The webhook `keeps_copies` of the last good policies, and the controller only reads those."""
+    def __init__(self, client: Client, own_namespace: str, policy: LivePolicy) -> None:
         self._policy = policy
         self._install = Install(client, own_namespace)
-        self._keeps_copies = keeps_copies
         self._lock = threading.Lock()
         self._store = Store[TeamCopy](self._changed, self._lock)
         self._edited: set[Key] = set()
         self._time = TimeShare(_BURST_SECONDS)  # Reading a policy holds up reviews.
         self._good: dict[str, TeamCopy] = {}  # the text of each team's rules in force
         self._unrestored: dict[Key, float] = {}  # when to ask again for a copy that could not be had
-        self._unsaved = set(SHARDS)
+        self._unsaved: set[str] = set()  # namespaces
+        self._check_at = 0.0
         self._save_error = ""
         self._central = policy.current.central
         self._is_loaded = False
@@ -67,8 +67,7 @@ class TeamPolicySource:
     def start(self, supervisor: Supervisor) -> None:
         supervisor.follow([self.watch])
         supervisor.repeat("team-policies", self._load, _POLL_SECONDS)
-        if self._keeps_copies:
-            supervisor.repeat("team-copies", self._save, _POLL_SECONDS)
+        supervisor.repeat("team-copies", self._save, _POLL_SECONDS)
 
     def unloaded(self) -> list[str]:
         """Returns why a process that is starting should wait. It does not wait for a watch that fails."""
@@ -151,32 +150,40 @@ class TeamPolicySource:
             fields = {"namespace": key.namespace, "error": str(error)}
             log.warning("cannot read a team's last good policy", extra={"fields": fields})
             return None
-        return copy.entries if copy and copy.uid == uid else None
+        if not (copy and copy.uid == uid):
+            return None
+        with self._lock:
+            self._good[key.namespace] = copy
+        return copy.entries
 
     def _set_good(self, namespace: str, copy: TeamCopy | None) -> None:
         with self._lock:
             self._good.pop(namespace, None)
             self._good.update({namespace: copy} if copy else {})
-            self._unsaved.add(shard_of(namespace))
+            self._unsaved.add(namespace)
 
     def _save(self) -> None:
         """Brings the copies up to date, unless an outage may have let another replica know better."""
         is_current = self.watch.is_wanted() and self.watch.synced and not self.watch.staleness()
-        if not (self._unsaved and self._is_loaded and is_current):
+        is_check_due = time.monotonic() >= self._check_at
+        if not ((self._unsaved or is_check_due) and self._is_loaded and is_current):
             return
         with self._lock:
-            shards, self._unsaved = self._unsaved, set()
-            good, teams = dict(self._good), {key.namespace for key in self._store.records}
+            edited, self._unsaved = self._unsaved, set()
+            good, uids = (
+                dict(self._good),
+                {key.namespace: each.uid for key, each in self._store.records.items()},
+            )
         try:
-            for shard in sorted(shards):
-                if left_out := save_copies(self._install, shard, good, teams):
+            for shard in SHARDS if is_check_due else sorted({*map(shard_of, edited)}):
+                if left_out := save_copies(self._install, shard, good, uids, edited):
                     fields = {"namespaces": left_out[:_MOST_LOGGED]}
                     log.warning("no room for a team's last good policy", extra={"fields": fields})
-                shards.remove(shard)
+            self._check_at = time.monotonic() + _CHECK_SECONDS if is_check_due else self._check_at
             self._save_error = ""
         except ClusterError as error:
             with self._lock:
-                self._unsaved |= shards
+                self._unsaved |= edited
             if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:  # A replica was first.
                 return
             if str(error) != self._save_error:

@@ -50,9 +50,7 @@ class Runtime:
         self.policy = self._source.policy
         wanted: WhileWanted = {SizesConfigMap: lambda: self.policy.current.measures}
         self._watcher = settings.watch_facts(client, wanted) if client else None
-        self._teams = (
-            TeamPolicySource(client, settings.namespace, self.policy, keeps_copies=True) if client else None
-        )
+        self._teams = TeamPolicySource(client, settings.namespace, self.policy) if client else None
         self.certificate = open_certificate(settings, client, scratch)
 
     @property

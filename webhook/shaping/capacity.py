@@ -1,14 +1,14 @@
 """This module says whether a shaped pod can ever fit its nodes and quotas, and what it claims there."""
 
-from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from webhook.budget import spend
 from webhook.kube.constraints import allowed_values, named_nodes
-from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary, pools_having, pools_where
+from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary, pools_having
 from webhook.kube.pod import PodSpec
+from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.quantity import format_cores
 from webhook.kube.resources import PodRequests
 from webhook.policy.merge import MergedRules
@@ -122,14 +122,16 @@ def usable_pools(
     if named:
         return named
 
-    def admits(pool: NodePool, is_vague: Callable[[str], bool]) -> bool:
-        return (bool(names) or pool.tolerated(spec)) and pool.selected(spec, is_vague)
+    def admits(shape: NodePool) -> bool:
+        return (bool(names) or shape.tolerated(spec)) and shape.selected(
+            spec, partial(_may_have, shape.labels)
+        )
 
-    pools = pools_where(lambda pool: admits(pool, nodes.vague.__contains__), spec, nodes.pools)
+    index = index_of(nodes)
+    pools = pools_in(index.selected(spec) & (-1 if names else index.tolerated(spec)), nodes.pools)
     listed = rules.capacity.node_shapes if rules.capacity else ()
     spend(2 * len(listed) + len(pools) // 4)  # That also pays for what is done with each.
-    shapes = (each.as_pool() for each in listed)
-    return pools + [shape for shape in shapes if admits(shape, partial(_may_have, shape.labels))]
+    return [*pools, *filter(admits, (each.as_pool() for each in listed))]
 
 
 def why_unusable(name: str, nodes: NodeSummary, spec: PodSpec, requests: PodRequests) -> str | None:

@@ -22,16 +22,18 @@ from webhook.kube.digest import OomRecord
 from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.names import annotations_size, quoted
-from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources
+from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources, Toleration
 from webhook.kube.quota import Quota
 from webhook.kube.resources import PodRequests, Stage, init_stage, total_requests
 from webhook.kube.sizes import MeasuredSize
+from webhook.kube.tiers import lacking
 from webhook.kube.volumes import (
     memory_volumes,
     mounted_memory,
 )
 from webhook.kube.workload import bare_workload
 from webhook.policy import Policy
+from webhook.policy.bounds import bounds_of
 from webhook.policy.matching import Candidate
 from webhook.shaping.batch.job import BatchJob
 from webhook.shaping.memory.record import MemoryRecords, read_records
@@ -39,7 +41,7 @@ from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 
 _STEPS_A_CONTAINER = 30
-_STEPS_AN_IMAGE = 80  # to look it up in the catalogue
+_STEPS_AN_IMAGE = 30  # to look it up in the catalogue
 _MOST_HEAP_SITES = 8
 
 _BLANK_CPU: dict[str, str | float] = {"cpu": "0"}  # This replaces CPU that has no bearing on the decision.
@@ -96,6 +98,9 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
     has_owner: bool = False
     autoscaler: str = ""  # the one that scales it on memory utilization
     volume_terms: tuple[list[Json], ...] = ()  # For each bound volume, a node must meet one of these terms.
+    unopened: Sequence[
+        Toleration
+    ] = ()  # A team's tiers wait for these, but the controller would not add them.
     room: Room = ANY_ROOM
 
     def annotation(self, key: str) -> str | None:
@@ -130,6 +135,8 @@ def input_of(
     containers: list[ContainerInput] = []
     namespace, knowledge = facts.namespace(name), knowledge_of(name, policy, facts)
     jvms = read_jvms(pod, knowledge, budget := WorkBudget())
+    if namespace.quotas or namespace.ranges:
+        spend(len(namespace.ranges) + sum(each.size for each in namespace.quotas))
     resources_of = _all_resources if job or namespace.quotas or facts.nodes else _resources_but_cpu
     for each in spec.init_containers:
         containers.append(
@@ -195,6 +202,8 @@ def input_of(
         bool(metadata.owner_references),
         autoscaler_of(metadata, targets) if (targets := facts.of(HorizontalPodAutoscaler, name)) else "",
         facts.volume_terms(name, spec.volumes) if has_claim else (),
+        policy.team_waits
+        and lacking(policy.team_waits, bounds_of(policy.central).opened_in(name, namespace.labels)),
     )
 
 
@@ -291,7 +300,12 @@ def pay_for_pod(pod: Pod) -> None:
     """Pays for the passes over a pod's containers, lists and texts."""
     metadata, spec, containers = pod.metadata, pod.spec, pod.containers
     spend(_STEPS_A_CONTAINER * len(containers))
-    spend(sum(_STEPS_AN_IMAGE + len(image[:512]) for image in {each.image for each in containers}))
+    spend(
+        sum(
+            _STEPS_AN_IMAGE + len(image[:512].partition("@")[0])
+            for image in {each.image for each in containers}
+        )
+    )
     lists: list[Sized | None] = [metadata.labels, metadata.annotations, metadata.owner_references]
     lists += spec.volumes, spec.tolerations, spec.node_selector
     for each in containers:

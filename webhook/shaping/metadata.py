@@ -32,6 +32,7 @@ def add_metadata(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
             labels.add(key)
         for key, value in rule.metadata.annotations.items():
             if key not in annotations:
+                spend(len(value) // 256)
                 annotations.add(key)
                 draft.annotations[key] = value
                 draft.change(Reason.ANNOTATION, f"annotation added: {key}", rule.name, [])

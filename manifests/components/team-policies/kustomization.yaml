@@ -17,7 +17,7 @@ patches:
           resources: [configmaps]
           resourceNames: [podshaper-status]
           verbs: [list, watch, create, patch]
-  # The teams' last good policies, which the webhook stores in its own namespace.
+  # The teams' last good policies, which podshaper stores in its own namespace.
   - target: {kind: Role, name: "podshaper(-controller)?"}
     patch: |
       - op: add
@@ -42,10 +42,7 @@ patches:
             - podshaper-teams-last-good-d
             - podshaper-teams-last-good-e
             - podshaper-teams-last-good-f
-          verbs: [get]
-  - target: {kind: Role, name: podshaper}
-    patch: |
-      - {op: add, path: /rules/0/verbs/-, value: patch}
+          verbs: [get, patch]
   # A team's policy is checked when it is applied. Only ConfigMaps of that name are sent.
   - target: {kind: ValidatingWebhookConfiguration}
     patch: |

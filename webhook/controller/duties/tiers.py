@@ -71,7 +71,7 @@ def unschedulable_since(pod: LivePod, *, was_gated: bool) -> int:
     return since and since + 1  # These times are rounded down.
 
 
-def waiting_in_words(pod: LivePod) -> Iterator[str]:
+def waiting_in_words(pod: LivePod, policy: Policy, namespace_labels: dict[str, str] | None) -> Iterator[str]:
     """Yields what a pod that has no node is waiting for, and until when."""
     if pod.spec.node_name or pod.is_finished:
         return
@@ -81,7 +81,10 @@ def waiting_in_words(pod: LivePod) -> Iterator[str]:
         yield f"it waits for a node: {quoted(condition.message, 400)}"
     if record := read_tiers((pod.metadata.annotations or {}).get(contract.TIERS)):
         since = unschedulable_since(pod, was_gated=record.gated)
-        for tier in (each for each in record.tiers if each.lacking(pod.spec.tolerations)):
+        granted = granted_tiers(pod, record, policy, namespace_labels)
+        for tier in (each for each in ungranted(record.tiers, granted) if each.lacking(pod.spec.tolerations)):
+            yield f"it asks for tier {quoted(tier.name)}, which the policy as it is now does not give it"
+        for tier in (each for each in granted if each.lacking(pod.spec.tolerations)):
             opens = datetime.fromtimestamp(min(since + tier.after, 1 << 37), UTC)
             when = f"at {opens:%Y-%m-%dT%H:%M:%SZ}" if since else f"{tier.after}s after it finds no node"
             yield f"it waits for tier {quoted(tier.name)}, which opens {when}"
@@ -121,9 +124,7 @@ class TiersDuty(Duty):
         policy, namespace = self.context.policy(), self.context.facts().namespace(pod.metadata.namespace)
         if not (earlier or namespace.is_enabled):
             return None
-        tiers = (
-            earlier.tiers if earlier else ()
-        )  # These stay, so that an edit strands no pod that is waiting.
+        tiers = earlier.tiers if earlier else ()  # These stay, so that an edit strands no waiting pod.
         judged = hash((annotation, policy.for_namespace(pod.metadata.namespace).hash))
         if (
             namespace.is_enabled

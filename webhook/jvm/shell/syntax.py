@@ -52,7 +52,7 @@ _QUOTED = re.compile(
 def parse(script: str, budget: WorkBudget) -> tuple[SimpleCommand, ...]:
     """Returns the commands of `script` in order. Keywords such as `if` stay in them as ordinary words."""
     budget.spend(0, len(script))
-    budget.spend(len(script.split()) + 2 * sum(map(script.count, _SPECIAL)))
+    budget.spend(len(script.split()) + 2 * sum(map(script.count, _SPECIAL)) + script.count(";"))
     return _scripts.get(script, 4 * len(script))  # The result is much larger than the key.
 
 

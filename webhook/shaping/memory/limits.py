@@ -107,7 +107,7 @@ def quota_charges(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[Char
     is_best_effort = not (total.larger or _use(pod, "requests.cpu", total) or _use(pod, "limits.cpu", total))
     for quota in pod.quotas:
         if quota.covers(pod.spec, is_best_effort=is_best_effort):
-            spend((len(quota.hard) + len(quota.others)) * (4 + len(containers)))
+            spend((len(quota.hard) + len(quota.others)) * (4 + len(containers) * 2 // 3))
             for resource, hard in (quota.hard | quota.others).items():
                 yield Charge(quota.name, resource, hard, _use(pod, resource, total, with_overhead=True))
 

@@ -1,11 +1,10 @@
 """Says whether a constraint would leave a pod with no node, when it had one without it."""
 
-from collections.abc import Sequence
-
 from webhook.budget import spend
 from webhook.kube.constraints import constrained_labels, is_satisfiable, sole_node, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary, pools_having, pools_where
+from webhook.kube.nodes import NodePool, NodeSummary, pools_having
 from webhook.kube.pod import PodSpec
+from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.selectors import required_terms
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement.affinity import with_volumes
@@ -34,18 +33,15 @@ def why_stranded(pod: PodInput, before: PodSpec, after: PodSpec, known: NodeSumm
     if not (known and known.pools):
         return cause if node and pod.volume_terms else None
 
-    def meeting(spec: PodSpec, pools: Sequence[NodePool]) -> list[NodePool]:
-        keys, is_vague = topology_keys(spec) - known.vague, known.vague.__contains__
-        return pools_where(
-            lambda each: keys <= each.labels.keys() and each.selected(spec, is_vague), spec, pools
-        )
+    def meeting(spec: PodSpec) -> list[NodePool]:
+        return pools_in(index_of(known).selected(spec, topology_keys(spec)), known.pools)
 
-    reachable = pools_having([node] if node else [], meeting(old, known.pools))
-    suitable = meeting(new, reachable)
+    reachable = pools_having([node] if node else [], meeting(old))
+    suitable = {*map(id, reachable)}.intersection(map(id, meeting(new)))
     # A label with a value for each node is not in the summary, so the node may be in any of these pools.
     if node or known.vague & (constrained_labels(old) - constrained_labels(before)):
-        return cause if suitable != reachable else None
-    return cause if reachable and not suitable and meeting(after, known.pools) else None
+        return cause if len(suitable) < len({*map(id, reachable)}) else None
+    return cause if reachable and not suitable and meeting(after) else None
 
 
 def _asks_of_nodes(spec: PodSpec) -> object:

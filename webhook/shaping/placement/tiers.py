@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from webhook.kube import contract
 from webhook.kube.constraints import is_satisfiable
-from webhook.kube.nodes import NodeSummary, pools_where
+from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import PodSpec
+from webhook.kube.poolindex import index_of
 from webhook.kube.selectors import required_terms
 from webhook.kube.tiers import PodTier, TierRecord, read_tiers
 from webhook.policy.scheduling import (
@@ -125,6 +126,10 @@ def open_tiers(
                 draft.keep(
                     Reason.TIER, f"tier {tier.name} is open: the pod has its tolerations already", rule
                 )
+        elif "/" in rule and any(each in pod.unopened for each in lacking):
+            why = "no central tier with `after` has its tolerations in this namespace"
+            draft.warn(Reason.TEAM_POLICY, f"tier {tier.name} is opened at once: {why}", rule)
+            add_tolerations([(rule, each) for each in tier.tolerations], draft)
         elif pod.is_stored or (pod.controller_is_live and pod.controller_can_release):
             draft.later_tolerations += tuple(lacking)
             draft.keep(
@@ -151,12 +156,10 @@ def open_tiers(
 
 
 def _has_open_nodes(tier: Tier, spec: PodSpec, known: NodeSummary) -> bool:
-    within = replace(spec, node_selector=tier.node_selector, affinity=None)
-    return bool(tier.node_selector) and bool(
-        pools_where(
-            lambda each: each.selected(within, lambda _: False) and each.tolerated(spec), within, known.pools
-        )
-    )
+    if not (tier.node_selector and known.vague.isdisjoint(tier.node_selector)):
+        return False
+    index = index_of(known)
+    return bool(index.selected(PodSpec(node_selector=tier.node_selector)) & index.tolerated(spec))
 
 
 def record_tiers(pod: PodInput, tiers: Sequence[Tier], rule: str, draft: Draft) -> None:

@@ -1,13 +1,15 @@
 """This module applies `placement.nearDriver`, which keeps a Spark app's executors in its driver's zone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from webhook.budget import spend
 from webhook.kube import engines
 from webhook.kube.constraints import constrained_labels, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary, pools_where
+from webhook.kube.nodes import NodePool, NodeSummary
 from webhook.kube.pod import PodSpec
+from webhook.kube.poolindex import index_of, pools_in
 from webhook.policy.scheduling import Affinity, LabelSelector, PodAffinity, PodTerm, PreferredPodTerm
 from webhook.policy.schema import Tier
 from webhook.shaping.input import PodInput
@@ -54,7 +56,8 @@ def risk_of_requiring(
         return None
     usable: set[str] = set()
     for part in [each.node_selector for each in tiers] or [{}]:
-        pools = _usable(replace(spec, node_selector=selector | part), known)
+        within, index = replace(spec, node_selector=selector | part), index_of(known)
+        pools = pools_in(index.selected(within) & index.tolerated(within), known.pools)
         if pools and not _zones(pools):
             return "it may have to run on nodes that have no zone"
         usable |= _zones(pools)
@@ -63,10 +66,6 @@ def risk_of_requiring(
     return None
 
 
-def _usable(spec: PodSpec, known: NodeSummary) -> list[NodePool]:
-    is_vague = known.vague.__contains__
-    return pools_where(lambda each: each.tolerated(spec) and each.selected(spec, is_vague), spec, known.pools)
-
-
-def _zones(pools: Iterable[NodePool]) -> set[str]:
+def _zones(pools: Sequence[NodePool]) -> set[str]:
+    spend(len(pools) // 10)
     return {each.labels[ZONE] for each in pools if ZONE in each.labels}

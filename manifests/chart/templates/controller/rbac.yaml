@@ -110,7 +110,7 @@ metadata:
 rules:
   {{- if .Values.teamPolicies }}
   {{- include "podshaper.teamCopies" . | nindent 2 }}
-    verbs: [get]
+    verbs: [get, patch]
   {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
