@@ -36,7 +36,8 @@ KNOWN: list[Traits] = [
     {"rules' selector": 32, "rules' spreads": 48, "pod affinity": 981},
     {"commands": 1250, "quotas": 2700},
     {"escapes": 340_000, "task groups": 13, "killed": 1},
-    {"variables": 60_000, "gates": 50_000},
+    {"exports": 1527, "gates": 50_000},
+    {"jvms": 2000, "flags": 22_352},
     {"exports": 520, "containers": 120},
     {"argument": 3_000_000, "product": 1, "volumes": 17_000},
 ]
