@@ -322,7 +322,7 @@ EXCERPT = json.loads(compact(excerpt_for(POLICY, NAMESPACE, {})))
     TeamStatus(1, {}, HISTORY, USAGE, 1, "a", "b", "", EXCERPT, NamespaceKnowledge.of(FACTS, NAMESPACE)),
     Digest(1, "us", HISTORY, NODES, free_room=FreeRoom((Vacancy(((9000, 8000),), 9000),))),
     USAGE,
-    TeamCopy(1, "1", {"policy.yaml": b"rules: []"}),
+    TeamCopy(1, "1", 1, {"policy.yaml": b"rules: []"}),
     {"version": 1, "workloads": ["a"]},
 )
 def stored_formats(data):

@@ -332,3 +332,10 @@ def test_an_excerpt_leaves_out_no_rule_for_a_power_that_another_namespaces_rule_
     excerpt = msgspec.to_builtins(excerpt_for(centre, NAMESPACE, {}))
     seen = policy_in(TeamStatus(1, {}, (), UsageReport(1), 0, "", "", "", excerpt), with_own_rules=False)
     assert [each.name for each in team(seen, capping).under(seen).rules] == ["jobs/rule-0"]
+
+
+def test_rules_that_stand_in_for_a_last_good_policy_give_way_to_it():
+    entries = {"policy.yaml": policy_text({"memory": {}}, {"batch": {"maxExecutors": 1}}).encode()}
+    stand_in = TeamPolicy(NAMESPACE).edited(entries, central())
+    assert (len(stand_in.rules), stand_in.is_accepted) == (2, False)
+    assert stand_in.edited(entries, central(), lambda: {"policy.yaml": policy_text().encode()}).rules == ()

@@ -7,7 +7,7 @@ number of ConfigMaps, as RBAC grants by name. An entry is a `TeamCopy` as gzippe
 import base64
 import gzip
 import zlib
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -26,6 +26,7 @@ class TeamCopy(View, frozen=True):
 
     version: Literal[1]
     uid: str  # the ConfigMap's, as one that is made anew has no past
+    revision: int  # its resourceVersion, by which the later of two copies wins
     entries: dict[str, bytes]
 
 
@@ -44,19 +45,19 @@ def save_copies(
     shard: str,
     good: Mapping[str, TeamCopy],
     uids: Mapping[str, str],
-    edited: Container[str],
 ) -> list[str]:
     """Stores a shard's part of the `good` policies, and drops copies of ConfigMaps that are not in `uids`.
 
-    It replaces only the copies of `edited` ones, so that replicas which saw different edits do not fight.
     It returns the namespaces for which there was no room, which are those with the largest policies.
     """
     found = install.config_map(shard)
     stored = found.entries() if found else {}
-    copies = {name: copy for name, packed in stored.items() if (copy := _unpacked(packed))}
-    wanted = {name: stored[name] for name, copy in copies.items() if copy.uid == uids.get(name)}
+    copies = {name: _unpacked(packed) for name, packed in stored.items() if name in uids}
+    # One that cannot be read may be a later release's.
+    wanted = {name: stored[name] for name, copy in copies.items() if not copy or copy.uid == uids[name]}
     for name, copy in good.items():
-        is_due = name not in wanted or (name in edited and copies[name] != copy)
+        old = copies.get(name) if name in wanted else None
+        is_due = not old or (copy.revision > old.revision and copy.entries != old.entries)
         if is_due and shard_of(name) == shard and copy.uid == uids.get(name):
             wanted[name] = gzip.compress(msgspec.json.encode(copy), mtime=0)
     left_out, room = [], _SHARD_BYTES

@@ -63,6 +63,8 @@ class TeamPolicy:
         self.namespace = namespace
         self.rules = rules
         self.error = error
+        self.is_accepted = False  # The latest edit was.
+        self._good: tuple[Rule, ...] | None = None
         self._joined: NamespacePolicy | None = None
 
     def edited(
@@ -70,17 +72,21 @@ class TeamPolicy:
     ) -> "TeamPolicy":
         """Returns the policy in a ConfigMap's entries or, if that is refused, this one with the error.
 
-        If this one has no rules, as in a process that has just started, `last_good` is asked for some.
-        Without any, a policy that only goes beyond what the centre allows loses just those rules.
+        If this one knows of none, as in a process that has just started, `last_good` is asked for it.
+        Without one, a policy that only goes beyond what the centre allows loses just those rules.
         """
+        good: tuple[Rule, ...] | None
         try:
-            rules, error = parse_team_files(files_in(entries), central, self.namespace).document.rules, ""
+            good = parse_team_files(files_in(entries), central, self.namespace).document.rules
+            team = TeamPolicy(self.namespace, good)
+            team.is_accepted = True
         except PolicyError as refusal:
-            written = _rules_in(entries)
-            rules = self.rules or _rules_in(last_good()) or written
+            good, written = _rules_in(last_good()) if self._good is None else self._good, _rules_in(entries)
+            rules = (written or ()) if good is None else good
             outcome = "its last good rules stay" if rules else "only the central rules apply"
-            error = "" if rules and rules == written else f"is refused, so {outcome}: {refusal.lines[0]}"
-        team = TeamPolicy(self.namespace, rules, error)
+            error = "" if rules == written else f"is refused, so {outcome}: {refusal.lines[0]}"
+            team = TeamPolicy(self.namespace, rules, error)
+        team._good = good
         team.under(central).compile_globs()
         return team
 
@@ -91,11 +97,11 @@ class TeamPolicy:
         return self._joined
 
 
-def _rules_in(entries: Entries | None) -> tuple[Rule, ...]:
-    """Returns the rules of a valid policy, or none. What the centre allows is judged later."""
+def _rules_in(entries: Entries | None) -> tuple[Rule, ...] | None:
+    """Returns the rules of a policy, if it is valid. What the centre allows is judged later."""
     with suppress(PolicyError):
         return parse_team_files(files_in(entries or {}), None).document.rules
-    return ()
+    return None
 
 
 class NamespacePolicy(Policy):

@@ -31,8 +31,12 @@ _BURST_SECONDS = 0.1
 _MOST_LOGGED = 20
 
 
+class _Metadata(Metadata, frozen=True):
+    resource_version: str = "0"
+
+
 class _ListedConfigMap(TeamConfigMap, frozen=True):
-    metadata: Metadata = Metadata()
+    metadata: _Metadata = _Metadata()
 
 
 class TeamPolicySource:
@@ -79,7 +83,11 @@ class TeamPolicySource:
 
     def _kept(self, found: _ListedConfigMap) -> TeamCopy | None:
         is_team = self._is_team(found.metadata.namespace, self._policy.current)
-        return TeamCopy(1, found.metadata.uid, found.fact()) if is_team else None
+        return (
+            TeamCopy(1, found.metadata.uid, int(found.metadata.resource_version), found.fact())
+            if is_team
+            else None
+        )
 
     def _changed(self, changes: list[Change[TeamCopy]]) -> None:
         self._edited.update(each.key for each in changes)
@@ -117,7 +125,9 @@ class TeamPolicySource:
     def _follow(self, central: Policy) -> None:
         """Has the refused policies read again, and all of them if other namespaces may now have one."""
         teams = self._policy.teams
-        self._edited.update(Key(name, TeamConfigMap.only_name) for name, each in teams.items() if each.error)
+        self._edited.update(
+            Key(name, TeamConfigMap.only_name) for name, each in teams.items() if not each.is_accepted
+        )
         if central.team_namespaces != self._central.team_namespaces:
             self._edited.update(self._store.records)
             self.watch.relist()
@@ -129,12 +139,12 @@ class TeamPolicySource:
             self._set_good(key.namespace, None)
         with self._time.charging(key.namespace):
             team = earlier.edited(found.entries, central, partial(self._restore, key, found.uid))
-        if not team.error:
+        if team.is_accepted:
             self._set_good(key.namespace, found)
         self._policy.team_loads += 1
         joined = team.under(central)
         fields = {"namespace": key.namespace, "hash": joined.hash, "rules": len(team.rules)}
-        if team.error:
+        if not team.is_accepted:
             log.warning("team policy refused", extra={"fields": fields | {"error": joined.team_error}})
         else:
             log.info("team policy loaded", extra={"fields": fields})
@@ -176,7 +186,7 @@ class TeamPolicySource:
             )
         try:
             for shard in SHARDS if is_check_due else sorted({*map(shard_of, edited)}):
-                if left_out := save_copies(self._install, shard, good, uids, edited):
+                if left_out := save_copies(self._install, shard, good, uids):
                     fields = {"namespaces": left_out[:_MOST_LOGGED]}
                     log.warning("no room for a team's last good policy", extra={"fields": fields})
             self._check_at = time.monotonic() + _CHECK_SECONDS if is_check_due else self._check_at
