@@ -38,7 +38,7 @@ KNOWN: list[Traits] = [
     {"escapes": 340_000, "task groups": 13, "killed": 1},
     {"exports": 1527, "gates": 50_000},
     {"jvms": 2000, "flags": 22_352},
-    {"exports": 520, "containers": 120},
+    {"exports": 108, "containers": 96, "variables": 27_851, "ConfigMaps": 1},
     {"argument": 3_000_000, "product": 1, "volumes": 17_000},
 ]
 """Where the search starts. An API server takes the first as it is."""

@@ -7,6 +7,8 @@ has not been seen, so both are noted as places where a heap may hide.
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import compress, count
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -77,15 +79,13 @@ def with_variables(container: Container, config_maps: ConfigMaps, budget: WorkBu
         ) or {}
         budget.spend(1 + len(settings) // 4)
         variables += [EnvVar(source.prefix[:256] + name, value) for name, value in settings.items()]
-    is_changed = bool(variables)
-    for entry in container.env:
-        value = None
-        if entry.value_from and (key := entry.value_from.config_map_key_ref):
-            budget.spend(1)
-            value = (_settings(key.name, config_maps, budget) or {}).get(key.key)
-            is_changed |= value is not None
-        variables.append(entry if value is None else EnvVar(entry.name, value))
-    return replace(container, env=tuple(variables)) if is_changed else container
+    is_changed, own = bool(variables), list(container.env)
+    for at in compress(count(), map(attrgetter("value_from"), own)):
+        budget.spend(1)
+        key = (origin := own[at].value_from) and origin.config_map_key_ref
+        if key and (value := (_settings(key.name, config_maps, budget) or {}).get(key.key)) is not None:
+            own[at], is_changed = EnvVar(own[at].name, value), True
+    return replace(container, env=(*variables, *own)) if is_changed else container
 
 
 def replaceable_variables(container: Container, config_maps: ConfigMaps, budget: WorkBudget) -> set[str]:

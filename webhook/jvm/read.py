@@ -56,7 +56,7 @@ def read_jvms(
             continue
         entries += size
         if size > _FEW_ENTRIES:
-            spend(size // 6)
+            spend(size // 5)
         jvms[at] = jvm = _read(pod, at, container, knowledge, budget)
         if jvm and container.env_from[1:] and _may_be_replaced(jvm, pod, at, knowledge, budget):
             jvms[at] = replace(
@@ -184,7 +184,7 @@ def _read_plain(
     )
     if budget.left >= _TRIAL_STEPS and len(declared) + len(container.args) < _TRIAL_STEPS:
         if len(encoded := _pack((essentials, configuration, position))) > MEMO_KEY_SIZE:
-            spend(len(encoded) // 1500)
+            spend(len(encoded) // 1500 + len(declared) // 5)
         else:
             jvm, cost = _plain_answers.get((encoded, catalogue), len(encoded))
             budget.spend(cost)

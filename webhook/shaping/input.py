@@ -40,7 +40,7 @@ from webhook.shaping.memory.record import MemoryRecords, read_records
 from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 
-_STEPS_A_CONTAINER = 30
+_STEPS_A_CONTAINER = 55
 _STEPS_AN_IMAGE = 30  # to look it up in the catalogue
 _MOST_HEAP_SITES = 8
 
