@@ -109,4 +109,5 @@ def test_a_server_that_cannot_start_says_why(server, tmp_path, flag, cause):
     value = server.port if flag == "--port" else tmp_path / "absent"
     command = [sys.executable, "-m", "webhook", "serve", "--port", "0", flag, str(value)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, cause in done.stderr, "internal error" in done.stderr) == (1, True, False)
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert "internal error" not in done.stderr
