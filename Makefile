@@ -8,6 +8,8 @@ IMAGE ?= podshaper
 ENGINE ?= docker
 PLATFORMS ?= linux/amd64,linux/arm64
 HELM ?= helm
+# `make test-node` upgrades from this commit or tag.
+UPGRADE_FROM ?= 3f8269b
 DIST ?= dist
 VERSION := $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
 
@@ -38,7 +40,7 @@ test-image: $(VENV)/.dev ## Build the Dockerfile and run the server from it (nee
 
 test-node: $(VENV)/.spark ## Run the chart on a real kubelet in QEMU (needs root, apt and a quiet machine)
 	$(call apt_install,$(NODE_PACKAGES))
-	CI=true $(BIN)/pytest -m node --durations=0 $(ARGS)
+	CI=true UPGRADE_FROM=$(UPGRADE_FROM) $(BIN)/pytest -m node --durations=0 $(ARGS)
 
 image: ## Build the image for this machine, as IMAGE with this version for its tag
 	$(ENGINE) build --tag $(IMAGE):$(VERSION) .
@@ -101,7 +103,7 @@ $(VENV)/.fuzz: $(VENV)/.dev
 	$(PIP) atheris==3.0.0
 	@touch $@
 
-# The first release and the floor run on gunicorn's ASGI worker, at its best with its C parser.
+# The floor runs on gunicorn's ASGI worker, at its best with its C parser.
 $(VENV)/.bench: $(VENV)/.dev
-	$(PIP) a2wsgi==1.10.11 gunicorn-h1c==0.6.14
+	$(PIP) gunicorn-h1c==0.6.14
 	@touch $@

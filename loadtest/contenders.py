@@ -11,7 +11,6 @@ import jsonpatch
 
 from loadtest.workloads import fill, is_shaped, policy_text
 from loadtest.wrk import WrongResultError
-from testbed.release import extract_release
 from testbed.server import Server
 
 
@@ -22,13 +21,6 @@ def podshaper(
     directory = Path(tempfile.mkdtemp(dir=scratch))
     (directory / "policy.yaml").write_text(policy or policy_text())
     return Server(directory, policy=directory / "policy.yaml", kubeconfig=kubeconfig, args=args)
-
-
-def first_release(scratch: Path) -> Server:
-    """That release's code runs on today's libraries, so only podshaper's own differs."""
-    directory = Path(tempfile.mkdtemp(dir=scratch))
-    (directory / "policy.yaml").write_text(policy_text())
-    return Server(directory, policy=directory / "policy.yaml", source=extract_release(directory / "source"))
 
 
 def peer(scratch: Path, name: str, answer: str) -> Server:

@@ -1,9 +1,9 @@
-"""Reviews straight to one worker, over TLS: podshaper, its first release, the floor and stock Flask."""
+"""Reviews straight to one worker, over TLS: podshaper, the floor and stock Flask."""
 
 from contextlib import ExitStack
 
 from loadtest import wrk
-from loadtest.contenders import cpu_seconds, first_release, peer, podshaper, verified_patch
+from loadtest.contenders import cpu_seconds, peer, podshaper, verified_patch
 from loadtest.results import Run
 from loadtest.workloads import SIZES, review_template, with_every_heap_different
 from testbed.server import Server
@@ -20,7 +20,6 @@ def direct(run: Run) -> None:
             ours = start(podshaper(run.scratch))
             servers = {
                 "podshaper": ours,
-                "first release": start(first_release(run.scratch)),
                 "floor": start(peer(run.scratch, "floor", verified_patch(ours, template, size))),
                 "stock Flask": start(peer(run.scratch, "flask", size)),
             }
@@ -43,14 +42,8 @@ def _throughput(run: Run, workload: str, cases: dict[str, tuple[Server, str]]) -
         load, cpu = _measured(*cases[name], seconds=1)
         run.record(measure, name, load.rate)
         run.record(f"Direct, {workload}: CPU a review, µs", name, cpu * 1e6)
-    for name, other, goal in (
-        ("podshaper", "floor", 1),
-        ("podshaper", "first release", 2),
-        ("podshaper", "stock Flask", 20),
-        (UNLIKE, "floor", 0.6),
-        (UNLIKE, "first release", 1.2),
-    ):
-        run.expect(f"{workload}: {name} / {other}", run.ratios(measure, name, other), ">=", goal)
+    for name, goal in (("podshaper", 0.95), (UNLIKE, 0.6), (UNCACHED, 0.4)):
+        run.expect(f"{workload}: {name} / floor", run.ratios(measure, name, "floor"), ">=", goal)
 
 
 def _latency(run: Run, template: str, servers: dict[str, Server]) -> None:

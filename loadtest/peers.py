@@ -3,8 +3,9 @@
 import base64
 import copy
 import json
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 import flask
@@ -13,10 +14,22 @@ from gunicorn.app.base import BaseApplication
 
 from loadtest.workloads import SELECTOR, TOLERATION
 from webhook.process.settings import listen
-from webhook.released.asgi import KEEP_ALIVE_SECONDS, Gunicorn, Message, Receive, Send
+from webhook.server.http import ConnectionStage
+from webhook.server.listener import SECONDS
+from webhook.server.worker import GunicornLogger, WebhookServer
 from webhook.tls.certificates import service_names
 from webhook.tls.directory import ensure_certificate, read_directory
 from webhook.tls.identity import Identity
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+KEEP_ALIVE_SECONDS = SECONDS[ConnectionStage.IDLE]
+
+
+class _Logger(GunicornLogger):
+    access_log_enabled = False  # gunicorn would work this out again for every request.
 
 
 class Floor:
@@ -25,9 +38,6 @@ class Floor:
     def __init__(self, patch: str) -> None:
         response = {"uid": "%s", "allowed": True, "patchType": "JSONPatch", "patch": patch}
         self._reply = json.dumps(_envelope(response)).encode()
-
-    def drain(self) -> float:
-        return 0
 
     async def __call__(self, _scope: Message, receive: Receive, send: Send) -> None:
         message = await receive()
@@ -94,7 +104,20 @@ def main(peer: str, port: int, cert_dir: Path, namespace: str, answer: str) -> N
     else:
         listener = listen("127.0.0.1", port).detach()
         tls = Identity(*read_directory(cert_dir)).context
-        Gunicorn(lambda: Floor(answer), tls, listener=listener, workers=1, http_parser="fast").run()
+        options: dict[str, Any] = {
+            "worker_class": "asgi",
+            "asgi_loop": "uvloop",
+            "asgi_lifespan": "off",
+            "asgi_disconnect_grace_period": 0,
+            "http_parser": "fast",
+            "keepalive": KEEP_ALIVE_SECONDS,
+            "graceful_timeout": 1,
+            "certfile": "/dev/null",  # This only turns TLS on.
+            "ssl_context": lambda _config, _default: tls,
+            "forwarded_allow_ips": "",
+            "logger_class": _Logger,
+        }
+        WebhookServer(lambda _: cast(Any, Floor(answer)), tls, listener=listener, workers=1, **options).run()
 
 
 if __name__ == "__main__":

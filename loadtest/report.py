@@ -16,7 +16,7 @@ from loadtest.results import Run
 from webhook import __version__
 
 _PLOTTED = re.compile(r"reviews/s$|pods/s$|bound, s$|p99, ms$|Soak")
-_PEERS = ("floor", "first release", "stock Flask", "CEL", "no webhook", "not sent")
+_PEERS = ("floor", "stock Flask", "no webhook", "not sent")
 
 
 def _number(value: float) -> str:

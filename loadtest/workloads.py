@@ -111,7 +111,6 @@ def policy_text(
         {"images": ["registry.example/team-{}/*"]},
     ]
     placement = placement or {"nodeSelector": SELECTOR}
-    # With the overhead given, the first release arrives at the same sizes, and so can be compared.
     actions = {
         "memory": {"overhead": {"factor": 0.1}},
         "placement": {"tolerations": [TOLERATION], **placement},

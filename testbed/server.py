@@ -33,7 +33,6 @@ class Server:
         args: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         program: Sequence[str] = ("webhook", "serve"),
-        source: Path = ROOT,
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.policy = policy
@@ -46,7 +45,6 @@ class Server:
         self.session = https_session(self.ca)
         # Tests that themselves run in a pod must not reach that pod's cluster.
         self._env = {"KUBERNETES_SERVICE_HOST": "", **(env or {})}
-        self._source = source
         self._command = [sys.executable, "-m", *program, "--port", str(self.port)]
         options = {"cert-dir": self.cert_dir, "policy": policy, "kubeconfig": kubeconfig}
         for flag, value in options.items():
@@ -62,7 +60,7 @@ class Server:
 
     def start(self, ready: str = "/readyz") -> Self:
         """Start, and wait until the route `ready` answers 200."""
-        self.process = Process(self._command, self.log, env=self._env, cwd=self._source)
+        self.process = Process(self._command, self.log, env=self._env, cwd=ROOT)
         self.process.wait_until(lambda: self.get(ready).ok, f"podshaper's {ready}", timeout=60)
         return self
 

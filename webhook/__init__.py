@@ -1,7 +1,3 @@
-"""podshaper is a Kubernetes admission webhook that sizes and places JVM pods from one policy file."""
-
-from webhook import released
+"""A Kubernetes admission webhook that sizes and places JVM pods from one policy file."""
 
 __version__ = "0.3.0"
-
-released.install()

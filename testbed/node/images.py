@@ -17,7 +17,6 @@ from functools import partial
 from pathlib import Path
 
 from testbed.api import Json
-from testbed.release import RELEASED, extract_release
 from testbed.server import ROOT
 from testbed.spark import spark_home
 from testbed.tools import ToolUnavailable, cache_dir, tool
@@ -117,8 +116,16 @@ def podshaper_image(source: Path = ROOT, tag: str = "current") -> Image:
 
 
 def released_source() -> Path:
-    """Returns a folder with the files of the commit `RELEASED`."""
-    return _cached("released-source", [RELEASED], lambda folder, _: extract_release(folder))
+    """Returns a folder with the files of the commit or tag that the variable UPGRADE_FROM names."""
+    name = os.environ.get("UPGRADE_FROM", "")
+    archive = subprocess.run(["git", "-C", ROOT, "archive", name], capture_output=True)
+    if archive.returncode:
+        raise ToolUnavailable(f"UPGRADE_FROM must name a commit or tag of this clone, and is {name!r}")
+
+    def extract(folder: Path, _: Path) -> None:
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+    return _cached("released-source", [hashlib.sha256(archive.stdout).hexdigest()], extract)
 
 
 @contextmanager

@@ -21,9 +21,9 @@ def test_a_format_that_no_command_has_is_wrong_usage():
 
 
 @pytest.mark.parametrize("command", [serve, controller])
-def test_podshapers_own_namespace_has_its_own_variable_and_the_released_one_still_works(command, monkeypatch):
+def test_podshapers_own_namespace_has_its_own_variable(command, monkeypatch):
     monkeypatch.setenv("PODSHAPER_NAMESPACE", "shop")
-    assert command.make_context("", []).params["namespace"] == "shop"
+    assert command.make_context("", []).params["namespace"] == "podshaper-system"
     monkeypatch.setenv("PODSHAPER_OWN_NAMESPACE", "platform")
     assert command.make_context("", []).params["namespace"] == "platform"
     assert command.make_context("", ["--namespace", "flag"]).params["namespace"] == "flag"

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 
 import pytest
 from hypothesis import given, settings
@@ -16,34 +15,34 @@ from webhook.documents.yamldata import to_data
 
 TEXT = st.lists(st.sampled_from(['"', "\\", "ud800", "NaN", "😀", ", ", "1", "\n"])).map("".join)
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers(-(1 << 63), 1 << 63) | st.sampled_from([1.5, -2e-9]) | TEXT,
+    st.none()
+    | st.booleans()
+    | st.integers(1 - (1 << 63), (1 << 63) - 1)
+    | st.sampled_from([1.5, -2e-9])
+    | TEXT,
     lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner),
     max_leaves=10,
 )
 
 
 def streamed(text):
-    return list(JsonStream(io.StringIO(text)).values())
-
-
-def piped(text):
-    reader, writer = os.pipe()
-    with os.fdopen(writer, "w") as file:
-        file.write(text)
-    with os.fdopen(reader) as file:
-        return list(JsonStream(file).values())
+    return list(JsonStream(io.StringIO(text)).objects())
 
 
 def from_trees(text):
     return [to_data(tree) for tree in parse_json(text, [])]
 
 
-READERS = pytest.mark.parametrize("read", [streamed, piped, from_trees])
+READERS = pytest.mark.parametrize("read", [streamed, from_trees])
 
 
 @READERS
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(values=st.lists(VALUES, max_size=3), indent=st.sampled_from([None, 1]), chunk=st.integers(1, 40))
+@given(
+    values=st.lists(st.fixed_dictionaries({"a": VALUES}), max_size=3),
+    indent=st.sampled_from([None, 1]),
+    chunk=st.integers(1, 40),
+)
 def test_values_are_read_as_they_were_written(read, values, indent, chunk):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jsonstream, "_CHUNK", chunk)
@@ -52,22 +51,8 @@ def test_values_are_read_as_they_were_written(read, values, indent, chunk):
 
 @READERS
 @pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        (r'"\ud800\u0041 \udc00 \ud83d\ude00 \\ud800"', "\ufffdA \ufffd 😀 \\ud800"),
-        ('[NaN, "NaN", -Infinity, 2]', ["NaN", "NaN", "-Infinity", 2]),
-        (f'"{"1" * 5000}"', "1" * 5000),
-    ],
-    ids=["surrogates", "not a number", "digits in a string"],
-)
-def test_what_the_c_parser_mishandles_is_read(read, text, value):
-    assert read(text) == [value]
-
-
-@READERS
-@pytest.mark.parametrize(
     "mistake",
-    ["oops", '{"a" 1}', '"é' + "é" * 40 + '" x', "1" * 5000, "1e" + "9" * 30],
+    ["oops", '{"a" 1}', '"é' + "é" * 40 + '" x', "1" * 5000, "1e" + "9" * 30, "NaN", r'"\udc00"'],
     ids=lambda text: text[:9],
 )
 def test_a_mistake_is_reported_on_its_line(read, mistake):
@@ -97,7 +82,7 @@ def test_a_stream_takes_any_mix_of_arrays_lists_and_objects():
 
 def test_a_stream_skips_what_is_nested_too_deeply():
     (value,) = streamed('{"deep": ' + "[" * 5000 + "]" * 5000 + ', "after": 1}')
-    assert (json.dumps(value["deep"]), value["after"]) == ("[" * 199 + "null" + "]" * 199, 1)
+    assert (json.dumps(value["deep"]), value["after"]) == ("[" * 200 + "null" + "]" * 200, 1)
 
 
 def test_a_stream_bounds_each_object_but_not_the_list(monkeypatch):
@@ -105,7 +90,7 @@ def test_a_stream_bounds_each_object_but_not_the_list(monkeypatch):
     text = json.dumps(["x" * 1000] * 1000)
     assert len(list(JsonStream(io.StringIO(text)).objects())) == 1000
     with pytest.raises(ParseError, match="an object over"):
-        streamed(text)
+        streamed(f'{{"a": {text}}}')
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "bom"])

@@ -15,7 +15,7 @@ from testbed.server import ROOT, Server
 from testbed.tools import tool
 from tests.builders import pod, review
 
-MONITORING = ROOT / "manifests/monitoring"
+MONITORING, OVERLAY = ROOT / "manifests/chart/monitoring", ROOT / "manifests/monitoring"
 CHART = ROOT / "manifests/chart"
 DOCS = (ROOT / "docs/monitoring.md").read_text()
 RULES = yaml.safe_load((MONITORING / "rules.yaml").read_text())["spec"]
@@ -71,7 +71,7 @@ def served_metrics(webhook_metrics, controller_metrics):
 
 def test_promtool_accepts_the_rules_and_their_unit_tests_pass(tmp_path):
     (tmp_path / "groups.yaml").write_text(yaml.safe_dump(RULES))
-    shutil.copy(MONITORING / "rules.test.yaml", tmp_path)
+    shutil.copy(OVERLAY / "rules.test.yaml", tmp_path)
     assert f": {len(ALERTS)} rules found" in run("promtool", "check", "rules", "groups.yaml", cwd=tmp_path)
     assert "SUCCESS" in run("promtool", "test", "rules", "rules.test.yaml", cwd=tmp_path)
 
@@ -86,7 +86,7 @@ def test_every_dashboard_query_is_valid_promql(tmp_path):
 
 
 def test_every_alert_is_unit_tested_and_documented():
-    assert set(re.findall(r'alertname="(\w+)"', (MONITORING / "rules.test.yaml").read_text())) == ALERTS
+    assert set(re.findall(r'alertname="(\w+)"', (OVERLAY / "rules.test.yaml").read_text())) == ALERTS
     assert set(re.findall(r"^\| `(Podshaper\w+)`", DOCS, re.MULTILINE)) == ALERTS
 
 
@@ -130,11 +130,6 @@ def test_the_api_server_counts_failed_calls_the_way_the_rules_expect(api, scope,
             each.remove()
 
 
-@pytest.mark.parametrize("name", ["rules.yaml", "servicemonitor.yaml", "dashboard.json"])
-def test_the_released_path_is_a_link_to_the_charts_file(name):
-    assert (MONITORING / name).resolve(strict=True) == CHART.resolve() / "monitoring" / name
-
-
 def test_the_packaged_chart_has_the_monitoring_files_and_no_kustomization(tmp_path):
     run("helm", "package", CHART, f"--destination={tmp_path}")
     with tarfile.open(next(tmp_path.glob("*.tgz"))) as package:
@@ -148,7 +143,7 @@ def test_the_chart_and_kustomize_give_the_same_objects():
     for each in rendered.values():
         for label in ("instance", "version", "managed-by"):
             del each["metadata"]["labels"][f"app.kubernetes.io/{label}"]
-    assert rendered == by_kind(run("kubectl", "kustomize", MONITORING))
+    assert rendered == by_kind(run("kubectl", "kustomize", OVERLAY))
 
 
 def test_the_chart_adds_no_monitoring_unless_asked():

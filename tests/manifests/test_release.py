@@ -40,7 +40,7 @@ def test_pushes_and_pull_requests_run_all_checks():
 
 def test_no_test_that_ci_runs_needs_the_history_that_its_checkout_lacks():
     tests = set((ROOT / "tests").rglob("*.py")) - {Path(__file__), *(ROOT / "tests/node").iterdir()}
-    from_history = re.compile(r"\b(extract_release|released_source|first_release)\(")
+    from_history = re.compile(r"\breleased_source\(")
     assert [path.name for path in tests if from_history.search(path.read_text())] == []
 
 

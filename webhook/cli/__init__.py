@@ -1,9 +1,11 @@
-"""This package is the `podshaper` command, and this module lists its subcommands.
+"""The `podshaper` command and its subcommands.
 
-Each one imports the heavy libraries that it needs only when it runs, so that all of them start quickly. A
-command's docstring is its `--help` text.
+Each imports its heavy libraries only when it runs, so that all start quickly. A command's docstring is its
+`--help` text.
 """
 
+import io
+import sys
 import traceback
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,6 @@ from webhook.cli.mutate import mutate
 from webhook.cli.oom import oom
 from webhook.cli.release import release_gates
 from webhook.cli.serve import serve
-from webhook.cli.streams import guarded_streams
 from webhook.cli.usage import usage
 from webhook.cluster import ClusterError
 from webhook.policy import PolicyError
@@ -34,8 +35,13 @@ class _Commands(click.Group):
     """A group that reports whatever goes wrong in a command as a message, and never as a traceback."""
 
     def main(self, *args: Any, **options: Any) -> Any:
-        with guarded_streams():
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
             return super().main(*args, **options)
+        except OSError as error:
+            sys.stdout = None  # Python would try the same write again as it exits.
+            sys.exit(str(error))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

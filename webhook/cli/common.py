@@ -111,8 +111,7 @@ read_configmaps_option = option(
 )
 own_namespace_option = option(
     "--namespace",
-    # The second is the workloads' namespace to other commands. It is read for the installs that set it.
-    envvar=["PODSHAPER_OWN_NAMESPACE", "PODSHAPER_NAMESPACE"],
+    envvar="PODSHAPER_OWN_NAMESPACE",  # PODSHAPER_NAMESPACE is the workloads' namespace to other commands.
     default=contract.NAMESPACE,
     type=namespace_name,
     metavar="NS",

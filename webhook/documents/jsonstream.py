@@ -1,4 +1,4 @@
-"""This module reads JSON with ijson, either as a tree that knows its lines or as a stream of plain values.
+"""Reads JSON with ijson, as a tree that knows its lines or as a stream of plain values.
 
 `parse_json` builds the same tree as the YAML reader, so that an error in a manifest can name its line.
 `JsonStream` keeps no lines and holds one object at a time, so that a list of any length fits in memory.
@@ -6,7 +6,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import IO, Any
 
@@ -21,16 +22,7 @@ _CHUNK = 16 << 10  # The events of this many characters fit in the processor's c
 
 _JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*["}/]|\])')
 _DOCUMENT_MARKER = re.compile(r"^---", re.MULTILINE)
-_TOKEN = re.compile(
-    r'(?P<string>"(?:[^"\\]++|\\.)*+"?)|(?P<word>NaN|-?Infinity)|(?P<number>-?[0-9][-+.eE0-9]*)'
-)
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_ESCAPE = re.compile(
-    r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<lone>\\u[dD][89a-fA-F][0-9a-fA-F]{2})|\\.",
-)
-_LONGEST_NUMBER = 4300  # Python converts no integer of more digits.
-_TEN_DIGITS = re.compile(r"[0-9]{10}")
-_ENDLESS_NUMBER = "it holds an endless number"
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(?P<number>-?[0-9][-+.eE0-9]*)')
 
 # An event is one of ijson's names, such as "start_map" or "string", with the value that goes with it.
 _Event = tuple[str, Any]
@@ -58,7 +50,7 @@ def parse_json(text: str, duplicates: list[Problem]) -> list[Node]:
 
 
 class _TreeBuilder:
-    """This builder feeds the parser a line at a time, which is how it knows the line of each event."""
+    """Feeds the parser a line at a time, which is how it knows the line of each event."""
 
     def __init__(self, text: str, duplicates: list[Problem]) -> None:
         self._parser = _Parser()
@@ -94,18 +86,13 @@ class _TreeBuilder:
 
 
 class JsonStream:
-    """A stream reads JSON values one after another from a text file, and raises ParseError at a mistake."""
+    """The JSON values of a seekable text file, one after another. A mistake raises ParseError."""
 
     def __init__(self, file: IO[str]) -> None:
         self._file = file
         self._parser = _Parser()
         self._held = 0  # This many characters have been read since the current value began.
         self._events = chain.from_iterable(self._batches())
-
-    def values(self) -> Iterator[Any]:
-        """Yields each value at the top level, whole."""
-        for event, value in self._events:
-            yield self._whole(event, value)
 
     def objects(self) -> Iterator[Any]:
         """Yields each value at the top level, but the elements in place of an array or a Kubernetes List."""
@@ -142,15 +129,10 @@ class JsonStream:
     def _batches(self) -> Iterator[list[_Event]]:
         """Yields the file's events. After a mistake it reads the file again, to find the exact line."""
         try:
-            start = self._file.tell()
-        except OSError:  # A pipe cannot be read again, so it goes by lines from the start.
-            yield from self._parser.batches(chain.from_iterable(map(_lines, self._pieces())))
-            return
-        try:
             yield from self._parser.batches(self._pieces())
         except _SyntaxError:
             near, self._parser = self._parser.line, _Parser()
-            self._file.seek(start)
+            self._file.seek(0)
             for _ in self._parser.batches(self._pieces_by_lines_from(near)):
                 self._held = 0
             raise
@@ -160,20 +142,12 @@ class JsonStream:
             yield from _lines(piece) if self._parser.next_line >= line else (piece,)
 
     def _pieces(self) -> Iterator[str]:
-        """Yields the file in pieces that end between tokens, as `_repaired` needs whole ones."""
-        rest = ""
-        while more := self._file.read(max(_CHUNK, len(rest))):
+        while piece := self._file.read(_CHUNK):
             if self._held > LARGEST_VALUE:
-                cause = (
-                    f"not valid JSON: a value that never ends, or an object over {LARGEST_VALUE >> 20} MiB"
-                )
-                raise ParseError(self._parser.line, cause)
-            self._held += len(more)
-            text = rest + more
-            end = text.rfind("\n") + 1 or _end_of_whole_tokens(text)
-            rest = text[end:]
-            yield text[:end]
-        yield rest
+                cause = f"a value that never ends, or an object over {LARGEST_VALUE >> 20} MiB"
+                raise ParseError(self._parser.line, f"not valid JSON: {cause}")
+            self._held += len(piece)
+            yield piece
 
 
 def _build(event: str, value: Any, events: Iterator[_Event], room: int) -> Any:
@@ -205,43 +179,45 @@ def _build(event: str, value: Any, events: Iterator[_Event], room: int) -> Any:
 
 
 class _SyntaxError(ParseError):
-    """This error names the first line of the piece in which the parser stumbled."""
+    """An error that names the first line of the piece in which the parser stumbled."""
 
 
 class _Parser:
-    """This wrapper pushes text into ijson, counts its lines, and turns ijson's errors into ours."""
+    """Pushes text into ijson, counts its lines, and turns ijson's errors into ours."""
 
     def __init__(self) -> None:
         self.line = 1  # The latest piece starts on this line.
         self.next_line = 1
 
     def batches(self, pieces: Iterable[str]) -> Iterator[list[_Event]]:
-        """Yields the events of each piece in turn. A piece must end between two tokens."""
+        """Yields the events of each piece in turn."""
         events = ijson.sendable_list()
         parser = ijson.basic_parse_coro(events, multiple_values=True)
         is_blank = True
-        try:
-            for piece in filter(None, pieces):
-                self.line = self.next_line
-                self.next_line += piece.count("\n")
-                is_blank = is_blank and piece.isspace()
-                parser.send(_repaired(piece).encode())
-                yield events
-                events.clear()
+        for piece in filter(None, pieces):
             self.line = self.next_line
-            if not is_blank:  # ijson takes a blank file for one that was cut short.
-                parser.send(b"\n")  # Without this, ijson overlooks a last string that is never closed.
-                parser.close()
-                yield events
-        except (ijson.JSONError, ArithmeticError) as error:
+            self.next_line += piece.count("\n")
+            is_blank = is_blank and piece.isspace()
+            yield from self._batch(partial(parser.send, piece.encode()), events)
+        self.line = self.next_line
+        if not is_blank:  # ijson takes a blank file for one that was cut short.
+            yield from self._batch(partial(parser.send, b"\n"), events)  # This ends a last string or number.
+            yield from self._batch(parser.close, events)
+
+    def _batch(self, push: Callable[[], object], events: list[_Event]) -> Iterator[list[_Event]]:
+        try:
+            push()
+        except ijson.JSONError as error:
             yield events
             raise _SyntaxError(self.line, f"not valid JSON: {_cause(error)}") from None
+        except (ArithmeticError, UnicodeError, SystemError):
+            raise _SyntaxError(self.line, "not valid JSON: a number or an escape is out of range") from None
+        yield events
+        events.clear()
 
 
 def _cause(error: Exception) -> str:
     """Returns the first line of the parser's message, which goes on to draw the place."""
-    if isinstance(error, ArithmeticError):
-        return _ENDLESS_NUMBER
     message = error.args[0]  # It is left as bytes if the drawing cuts a character in two.
     first = repr(message.splitlines()[0])[2:-1] if isinstance(message, bytes) else message.splitlines()[0]
     return re.sub(r"^(lexical|parse) error: ", "", first).rstrip(".")
@@ -249,32 +225,3 @@ def _cause(error: Exception) -> str:
 
 def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
-
-
-def _end_of_whole_tokens(line: str) -> int:
-    """Returns how much of an unfinished line is sure to hold only whole tokens."""
-    plain = line.replace("\\\\", "__").replace('\\"', "__")
-    quote = plain.rfind('"')
-    return quote if plain.count('"') % 2 else max(quote, *map(plain.rfind, ",]} ")) + 1
-
-
-def _repaired(piece: str) -> str:
-    """Returns the text without the three things that ijson's C parser mishandles.
-
-    - It garbles half a surrogate pair, which the API server reads as U+FFFD.
-    - It refuses the NaN and Infinity that Python writes. They are read as text, as YAML reads them.
-    - It can crash on an integer that is too long for Python, so this raises OverflowError first.
-    """
-    if "\\" in piece and _ESCAPED_SURROGATE.search(piece):
-        piece = _ESCAPE.sub(lambda escape: r"\ufffd" if escape["lone"] else escape[0], piece)
-    # Such an integer would put ten digits in a row into this sample, which is far quicker to search.
-    if "NaN" in piece or "Infinity" in piece or _TEN_DIGITS.search(piece[:: _LONGEST_NUMBER // 10]):
-        piece = _TOKEN.sub(_repaired_token, piece)
-    return piece
-
-
-def _repaired_token(token: re.Match[str]) -> str:
-    digits = (token["number"] or "").removeprefix("-")
-    if digits[: _LONGEST_NUMBER + 1].isdigit() and len(digits) > _LONGEST_NUMBER:
-        raise OverflowError
-    return f'"{token[0]}"' if token["word"] else token[0]

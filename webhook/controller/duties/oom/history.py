@@ -25,7 +25,6 @@ class OomObservation(Struct, frozen=True):
     born: int  # when the pod was created
     forget_after: int
     noticed: int  # when the controller saw this
-    is_new: bool = False  # Nothing reads this, but programs written for the first release may give it.
     fault: Fault = Fault.NONE
     at: int = 0  # when the container ended
     limit: int = 0

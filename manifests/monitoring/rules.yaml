@@ -1,1 +1,0 @@
-../chart/monitoring/rules.yaml

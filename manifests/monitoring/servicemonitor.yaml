@@ -1,1 +1,0 @@
-../chart/monitoring/servicemonitor.yaml
