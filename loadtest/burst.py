@@ -12,7 +12,8 @@ import click
 from loadtest.workloads import executor_template, fill
 from webhook.cluster import ClusterError
 from webhook.cluster.client import Client
-from webhook.kube import contract, names
+from webhook.formats import contract
+from webhook.kube import names
 
 LABEL = "podshaper.io/burst"
 

@@ -23,10 +23,11 @@ from testbed.costly import CENTRAL, MOST, NAMESPACE, Tenant
 from testbed.registration import OPT_IN, register
 from testbed.waiting import eventually
 from webhook.budget import OverBudget
-from webhook.jvm import read
+from webhook.engines import read
+from webhook.formats import contract
 from webhook.jvm.catalogue import matching
 from webhook.jvm.shell import syntax
-from webhook.kube import contract, paths, review
+from webhook.kube import paths, review
 from webhook.shaping import decide
 
 Traits = dict[str, int]
@@ -86,7 +87,7 @@ def _milliseconds(tenant: Tenant, rounds: int) -> float:
     policy, facts, samples = tenant.policy(), tenant.facts(), []
     for _ in range(rounds):
         import_module("webhook.shaping.decide")._remembered.clear()
-        for memo in (read._engine_answers, read._plain_answers, syntax._scripts):
+        for memo in (read._answers, syntax._scripts):
             memo._cached.cache_clear()
         matching._built_in_index()._by_image.cache_clear()
         gc.freeze()  # A worker has none of this process's other objects to look through.

@@ -20,14 +20,14 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
+from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers
+from webhook.formats.sizes import MemorySize, Peaks, merge_peaks
 from webhook.kube.facts import NO_FACTS
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
-from webhook.kube.sizes import MemorySize, Peaks, merge_peaks
 from webhook.policy import parse_policy
 from webhook.shaping import decide
-from webhook.shaping.measuring import Figures, MeasuredContainer, measured_containers
-from webhook.shaping.memory.recommender import Recommender
+from webhook.sizing.recommender import Recommender
 
 DAY = 86400
 OURS, MAXIMUM = "podshaper", "max + 15%"

@@ -13,7 +13,8 @@ from testbed.controlplane import ControlPlane
 from testbed.pods import memory_of
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.policy import DEFAULT_POLICY
 
 TITLE = "5,000 nodes and 20,000 pods"

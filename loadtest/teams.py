@@ -21,7 +21,8 @@ from testbed.controlplane import ControlPlane
 from testbed.registration import OPT_IN
 from testbed.server import Server
 from testbed.waiting import eventually
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 
 MEASURE = "Teams: reviews/s"
 COSTS = "1,000 team policies"

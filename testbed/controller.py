@@ -21,7 +21,7 @@ from testbed.process import Process, free_port
 from testbed.registration import register
 from testbed.server import ROOT, Server
 from testbed.waiting import eventually
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.policy import load_policy
 
 _EXECUTORS = "spark-role=executor"

@@ -13,10 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from testbed.api import Json
-from webhook.kube import batch, contract
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats import batch, contract
+from webhook.formats.digest import NodeSummary, OomRecord, OwnerSize
 from webhook.kube.facts import Facts, facts_of
-from webhook.kube.nodes import NodePool, NodeSummary, Taint
+from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.selectors import PREFERRED, REQUIRED
 from webhook.policy import Policy, parse_policy
 from webhook.policy.teams import TeamPolicy

@@ -22,7 +22,7 @@ from testbed.replicas import Replicas
 from testbed.server import ROOT
 from testbed.tools import tool
 from testbed.waiting import eventually
-from webhook.kube import contract
+from webhook.formats import contract
 
 BASE = ROOT / "manifests" / "base"
 WITH_CONTROLLER = ROOT / "manifests" / "overlays" / "controller"

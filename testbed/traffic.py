@@ -10,7 +10,7 @@ from testbed.api import Json
 from testbed.install import Install
 from testbed.pods import captured_pod
 from testbed.waiting import eventually
-from webhook.kube import contract
+from webhook.formats import contract
 
 _PAUSE_SECONDS = 0.05
 _LONGEST_SECONDS = 180

@@ -9,8 +9,9 @@ import jsonpatch
 import msgspec
 import yaml
 
+from webhook.formats.digest import NodeSummary
 from webhook.kube.facts import NO_FACTS, Facts, NamespaceFacts, facts_of
-from webhook.kube.nodes import NodePool, NodeSummary, Taint
+from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB, parse_bytes
 from webhook.policy import parse_policy

@@ -3,14 +3,14 @@
 import msgspec
 
 from tests.builders import EXACT, NAMESPACE, container, facts, pod, policy, shape_once
-from webhook.kube import contract
+from webhook.evidence.figures import Figures, measured_containers
+from webhook.formats import contract
+from webhook.formats.sizes import MeasuredEntry, SizesConfigMap, merge_peaks, write_sizes
 from webhook.kube.paths import Key
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
-from webhook.kube.sizes import MeasuredEntry, SizesConfigMap, merge_peaks, write_sizes
 from webhook.shaping import decide
-from webhook.shaping.measuring import Figures, measured_containers
-from webhook.shaping.memory.stepping import Trouble, take_step
+from webhook.sizing.stepping import Trouble, take_step
 
 DAY = 86400
 BOTH = {"memory": {"max": "64Gi", "measure": {"apply": "both"}} | EXACT}

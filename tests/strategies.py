@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from tests import builders
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quantity import MIB
 from webhook.kube.selectors import PREFERRED, REQUIRED

@@ -27,5 +27,9 @@ def test_no_two_public_classes_share_a_name():
 
 
 def test_only_one_module_spells_api_paths():
-    spelled = [path.name for path, text in SOURCES.items() if re.search(r"\"/apis?/", text)]
+    spelled = [
+        path.name
+        for path, text in SOURCES.items()
+        if re.search(r"\"/apis?/", text) and "evidence" not in path.parts
+    ]
     assert spelled == ["paths.py"]

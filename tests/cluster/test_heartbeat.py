@@ -9,8 +9,9 @@ import pytest
 from testbed.waiting import eventually
 from webhook.cluster.facts import FactsWatcher
 from webhook.cluster.install import Install
-from webhook.kube import contract, paths
-from webhook.kube.digest import VERSION, Digest, write_digest
+from webhook.formats import contract
+from webhook.formats.digest import VERSION, Digest, write_digest
+from webhook.kube import paths
 
 SKEWS = pytest.mark.parametrize("skew", [-12, 3600])
 

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from testbed.httpd import http_server
-from webhook.cluster.evidence import EvidenceError, spark
-from webhook.cluster.evidence.spark import DriverAddress, executor_figures
+from webhook.evidence import EvidenceError, spark
+from webhook.evidence.spark import DriverAddress, executor_figures
 
 EXECUTOR = {
     "id": "1",

@@ -6,7 +6,8 @@ import pytest
 
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
-from webhook.cluster.teamcopies import TeamCopy, find_copy, save_copies, shard_of
+from webhook.cluster.teamcopies import find_copy, save_copies, shard_of
+from webhook.formats.teams import TeamCopy
 from webhook.kube import paths
 
 SHARD = shard_of("a")

@@ -14,7 +14,8 @@ from testbed.waiting import eventually
 from webhook.cluster import ApiError
 from webhook.cluster.store import Store
 from webhook.cluster.watch import Watch
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.policy import DEFAULT_POLICY
 
 

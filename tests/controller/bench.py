@@ -6,10 +6,10 @@ from tests import builders
 from webhook.cluster.install import DigestEditor, Install
 from webhook.controller.events import Events
 from webhook.controller.manager import Clock, DutyContext
-from webhook.controller.pods import LivePod
 from webhook.controller.records import ClusterRecords
 from webhook.controller.writes import WriteQueue
 from webhook.kube.facts import NO_FACTS
+from webhook.kube.live import LivePod
 
 
 class HandClock(Clock):

@@ -7,7 +7,8 @@ import pytest
 from tests.builders import pod
 from tests.controller.bench import Bench
 from webhook.cluster.client import Client
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.facts import Facts, NamespaceFacts
 
 

@@ -5,8 +5,8 @@ import pytest
 from tests.builders import container, pod
 from tests.controller.bench import Bench
 from webhook.controller.duties.contested import FORGET_SECONDS, SHORT_LIFE_SECONDS, ContestedDuty
-from webhook.kube import contract
-from webhook.kube.digest import EMPTY
+from webhook.formats import contract
+from webhook.formats.digest import EMPTY
 from webhook.kube.paths import Key
 
 CRASHED = {"containerStatuses": [{"name": "main", "lastState": {"terminated": {"exitCode": 1}}}]}

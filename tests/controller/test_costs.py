@@ -13,9 +13,10 @@ from tests.controller.bench import Bench
 from tests.controller.test_duties import LEARNING, killed, stored_digest
 from webhook.controller.duties import DUTIES, gates, usage
 from webhook.controller.manager import Manager
-from webhook.kube import batch, contract, paths
+from webhook.formats import batch, contract
+from webhook.formats.usage import read_usage
+from webhook.kube import paths
 from webhook.kube.facts import Facts, NamespaceFacts
-from webhook.kube.usage import read_usage
 from webhook.policy.teams import TeamPolicy
 
 OPTED_IN = {contract.ENABLED: "true"}

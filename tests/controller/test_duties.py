@@ -11,10 +11,11 @@ from tests.builders import container, policy
 from webhook.cluster import ClusterError
 from webhook.controller.duties import digest, gates, oom, podgroups, usage
 from webhook.controller.nodes import NodeRecord
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.formats.usage import read_usage
+from webhook.kube import paths
 from webhook.kube.nodes import NodePool
 from webhook.kube.paths import Key
-from webhook.kube.usage import read_usage
 
 GIB = 1 << 30
 LEARNING = policy({"memory": {"max": "64Gi", "oom": {"forgetAfter": "1000s"}}})

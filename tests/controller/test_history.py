@@ -13,7 +13,7 @@ from webhook.controller.duties.oom.history import (
     history_of,
     take_in,
 )
-from webhook.kube.digest import HistoryEntry, OomRecord, OwnerSize
+from webhook.formats.digest import HistoryEntry, OomRecord, OwnerSize
 
 KEY = "jobs", "Deployment/web", "main"
 BASIS = OwnerSize(heap=4096)

@@ -10,7 +10,8 @@ from webhook.cluster import ClusterError
 from webhook.controller import writes
 from webhook.controller.duties import oom, usage
 from webhook.controller.events import reference
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 
 
 @pytest.fixture

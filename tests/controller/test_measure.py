@@ -11,13 +11,13 @@ from testbed.prometheus import PrometheusServer, Series, container_use
 from tests.builders import NAMESPACE, facts, policy
 from tests.controller.bench import Bench
 from tests.measuring import BOTH, Measured, service
-from webhook.cluster.evidence import PrometheusSettings
-from webhook.cluster.evidence.prometheus import Prometheus
-from webhook.controller.duties.measure import MeasureDuty, PrometheusDuty, SparkDuty, ledger
-from webhook.controller.pods import LivePod
-from webhook.kube import contract
+from webhook.controller.duties.measure import MeasureDuty, PrometheusDuty, SparkDuty
+from webhook.evidence import PrometheusSettings, ledger
+from webhook.evidence.figures import Figures
+from webhook.evidence.prometheus.client import Prometheus
+from webhook.formats import contract
+from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
-from webhook.shaping.measuring import Figures
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from tests.builders import pool
 from webhook.controller.nodes import NodeRecord, pool_places, summarise
 from webhook.controller.occupancy import Occupancy
 from webhook.controller.pods import PodRecord
-from webhook.kube.nodes import Vacancy
+from webhook.formats.digest import Vacancy
 from webhook.kube.paths import Key
 
 GIB = 1 << 30

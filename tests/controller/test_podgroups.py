@@ -6,7 +6,8 @@ from testbed.controlplane import ControlPlane
 from testbed.waiting import eventually
 from tests.e2e.test_batch import CRDS, POD_GROUP_CRD
 from webhook.controller.duties import podgroups
-from webhook.kube import batch, contract, paths
+from webhook.formats import batch, contract
+from webhook.kube import paths
 
 GROUP = "podshaper-" + "a" * 20
 IN_GROUP = {batch.VOLCANO_GROUP: GROUP}

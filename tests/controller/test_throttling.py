@@ -10,7 +10,8 @@ from webhook.controller import writes
 from webhook.controller.duties import digest, gates, oom, usage
 from webhook.controller.events import reference
 from webhook.controller.manager import Manager
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 
 RETRY_AFTER = 20
 

@@ -12,9 +12,9 @@ from testbed.controller import pod_path
 from tests.builders import NAMESPACE, facts, pod, policy, policy_text
 from tests.controller.bench import Bench
 from webhook.controller.duties.tiers import TiersDuty
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.tiers import PodTier, TierRecord
 from webhook.kube.pod import Toleration
-from webhook.kube.tiers import PodTier, TierRecord
 from webhook.policy import parse_policy
 from webhook.policy.teams import TeamPolicy
 

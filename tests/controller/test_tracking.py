@@ -7,8 +7,8 @@ import pytest
 
 from tests.builders import DATA, facts, policy
 from webhook.controller.duties.oom.tracking import track_of
-from webhook.controller.pods import LivePod
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.kube.live import LivePod
 from webhook.kube.quantity import MIB
 
 POLICY = policy({"memory": {"max": "8Gi", "oom": {}}})

@@ -13,8 +13,8 @@ import pytest
 
 from testbed.controlplane import ControlPlane
 from testbed.tools import tool
-from tests.audit.saved import column, deployment, manifest, run
 from tests.builders import ROOT, container, pod
+from tests.reports.saved import column, deployment, manifest, run
 
 PODS = 5000
 NAMESPACES = ("analytics", "streaming", "web")

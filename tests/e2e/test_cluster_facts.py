@@ -4,7 +4,7 @@ import pytest
 
 from testbed.pods import captured_pod
 from testbed.waiting import eventually
-from webhook.kube.contract import DIGEST, LEASE
+from webhook.formats.contract import DIGEST, LEASE
 
 POLICY = """
 apiVersion: podshaper.io/v1

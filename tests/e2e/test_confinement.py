@@ -8,7 +8,7 @@ from testbed.install import Install
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
 from tests.builders import container, pod
-from webhook.kube import contract
+from webhook.formats import contract
 
 OURS, THEIRS = {"name": contract.GATE}, {"name": "example.com/queue"}
 RELEASE = {"spec": {"schedulingGates": [OURS | {"$patch": "delete"}]}}

@@ -6,7 +6,7 @@ import pytest
 
 from testbed.pods import review_of
 from testbed.waiting import eventually
-from webhook.kube import contract
+from webhook.formats import contract
 
 POLICY = "{apiVersion: podshaper.io/v1, kind: Policy, rules: [{name: jvms, memory: {}}]}"
 NAME = "a\x1b[2J\r\x00\x7f\x85\x9b\u2028\u202e\U000e0001é"

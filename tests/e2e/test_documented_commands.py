@@ -13,7 +13,7 @@ from testbed.tools import tool
 from tests.builders import ROOT, container, memory, pod
 from tests.test_docs import blocks
 from webhook import __version__
-from webhook.kube import contract
+from webhook.formats import contract
 
 IMAGE = f"registry.example/podshaper:{__version__}"
 AUDIT = (ROOT / "policies" / "audit.yaml").read_text()

@@ -10,7 +10,8 @@ from testbed.controlplane import CONTROLLERS
 from testbed.server import ROOT
 from testbed.waiting import eventually
 from tests.builders import DATA, container, memory, pod
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.policy import DEFAULT_POLICY
 
 HARM = DATA / "harm"

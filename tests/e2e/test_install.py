@@ -26,7 +26,7 @@ from testbed.waiting import eventually
 from tests.builders import container
 from tests.cli.running import run
 from tests.e2e.teams import replica as web_pod
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.tls.certificates import KeyPair, issue, make_authority, service_names
 
 DAY = timedelta(days=1)

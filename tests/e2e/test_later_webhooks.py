@@ -11,7 +11,7 @@ from testbed.waiting import eventually
 from tests.builders import container, memory, pod, policy_text
 from tests.e2e.test_validity import create
 from tests.strategies import requirement
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.selectors import REQUIRED
 
 SIZING = policy_text({"memory": {}})

@@ -12,8 +12,8 @@ from testbed.registration import OPT_IN
 from testbed.waiting import eventually
 from tests.builders import EXACT, policy_text
 from tests.e2e.teams import replica, variant
-from webhook.kube import contract
-from webhook.kube.sizes import KEY
+from webhook.formats import contract
+from webhook.formats.sizes import KEY
 
 POLICY = policy_text(
     variant("quick", measure={"window": "2m"}),

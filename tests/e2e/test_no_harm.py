@@ -26,7 +26,8 @@ from testbed.waiting import eventually
 from tests.builders import container, memory, policy_text
 from tests.e2e.test_validity import add_quota
 from tests.strategies import requirement
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.constraints import HOSTNAME
 from webhook.kube.selectors import REQUIRED
 

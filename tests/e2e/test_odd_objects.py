@@ -11,7 +11,8 @@ from testbed.process import Process
 from testbed.server import ROOT
 from testbed.stalling import StallingWebhook
 from testbed.waiting import eventually
-from webhook.kube import batch, contract, paths
+from webhook.formats import batch, contract
+from webhook.kube import paths
 
 POLICY = """
 apiVersion: podshaper.io/v1

@@ -16,7 +16,8 @@ from testbed.stalling import StallingWebhook
 from testbed.waiting import eventually
 from tests.builders import ROOT, container, pod, policy_text, review
 from tests.e2e.teams import executor
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 

@@ -19,7 +19,7 @@ from testbed.pods import memory_of
 from testbed.waiting import eventually
 from tests.builders import DATA, EXACT, container, memory, pod, policy_text
 from tests.e2e.teams import executor, replica, variant
-from webhook.kube import contract
+from webhook.formats import contract
 
 LEARNING = {"memory": {"max": "16Gi", "oom": {}} | EXACT}
 RULES = [

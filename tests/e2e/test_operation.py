@@ -15,7 +15,7 @@ from testbed.pods import captured_pod, memory_of
 from testbed.tools import tool
 from testbed.traffic import is_shaped, steady_pods
 from testbed.waiting import eventually
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.policy import parse_policy
 from webhook.tls.certificates import issue, make_authority
 

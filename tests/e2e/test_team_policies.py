@@ -18,7 +18,8 @@ from tests.e2e.teams import executor
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install as Installed
 from webhook.cluster.teamcopies import find_copy, shard_of
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 
 CENTRAL = (
     policy_text(

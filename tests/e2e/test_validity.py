@@ -6,7 +6,7 @@ from testbed.api import Refused
 from testbed.neighbours import later_webhook
 from tests.builders import EXACT, container, memory, pod, policy_text
 from tests.strategies import requirement
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.selectors import REQUIRED
 
 GATE = {"name": "example.com/queue"}

@@ -15,11 +15,8 @@ from tests import builders
 from tests.builders import DATA, NAMESPACE, ROOT, container, pod
 from tests.controller.bench import Bench
 from webhook.budget import count_values
-from webhook.cluster.evidence import EvidenceError, spark
-from webhook.cluster.teamcopies import TeamCopy
 from webhook.controller.duties import DUTIES
 from webhook.controller.duties.tiers import waiting_in_words
-from webhook.controller.pods import LivePod
 from webhook.documents import values
 from webhook.documents.errors import ParseError
 from webhook.documents.jsonrepair import repaired
@@ -27,25 +24,30 @@ from webhook.documents.jsonstream import is_json, parse_json
 from webhook.documents.text import decode_text
 from webhook.documents.yamldata import to_data
 from webhook.documents.yamltree import parse_documents
-from webhook.jvm import flink_memory
-from webhook.kube import batch, contract, podnames, quantity, runs
-from webhook.kube.digest import Digest, DigestError, HistoryEntry, OomRecord, OwnerSize, read_digest
-from webhook.kube.nodes import FreeRoom, Vacancy
+from webhook.engines import podnames, runs
+from webhook.engines.flink import memory as flink_memory
+from webhook.evidence import EvidenceError, spark
+from webhook.formats import batch, contract
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import Digest, FreeRoom, HistoryEntry, OomRecord, OwnerSize, Vacancy, read_digest
+from webhook.formats.sizes import MeasuredEntry, read_sizes, write_sizes
+from webhook.formats.status import NamespaceKnowledge, StatusConfigMap, TeamStatus, read_status
+from webhook.formats.teams import TeamCopy
+from webhook.formats.usage import AppUsage, Usage, read_usage, report_of
+from webhook.kube import quantity
+from webhook.kube.live import LivePod
 from webhook.kube.objects import ConfigMap
 from webhook.kube.pod import Metadata, Pod
 from webhook.kube.review import NotAReviewError
-from webhook.kube.sizes import MeasuredEntry, SizesError, read_sizes, write_sizes
-from webhook.kube.teamstatus import NamespaceKnowledge, StatusConfigMap, TeamStatus, read_status
-from webhook.kube.usage import AppUsage, Usage, read_usage, report_of
-from webhook.offline.account import account_of, as_created_anew
-from webhook.offline.explain import explain
 from webhook.policy import parse_policy
 from webhook.policy.excerpt import excerpt_for, policy_in
 from webhook.policy.teams import TeamPolicy
+from webhook.reports.account import account_of, as_created_anew
+from webhook.reports.explain import explain
 from webhook.server.admission import admit, validate
 from webhook.server.http import RequestReader
 from webhook.shaping import Reason, decide
-from webhook.shaping.memory.stepping import take_step
+from webhook.sizing.stepping import take_step
 
 POLICY = parse_policy(b"""
 apiVersion: podshaper.io/v1
@@ -305,7 +307,7 @@ def sizes(data):
     found = {"kind": "ConfigMap", "metadata": {"name": contract.SIZES}, "data": entries}
     decided(JVM, facts=replace(builders.with_objects(FACTS, found), lessons={}))
     (need,) = decided(JVM).demands
-    with suppress(SizesError):
+    with suppress(FormatError):
         read, _ = read_sizes(entries, MeasuredEntry)
         steps = [
             take_step(each, need.terms, 86400 * 4, troubles=(), tried=(), may_cut=True) for each in read[:9]
@@ -330,7 +332,7 @@ def stored_formats(data):
     StatusConfigMap(data={"status.json": text, "forget.1": text}).fact()
     with suppress(ValueError):
         read_usage(ConfigMap(data={"usage.json": text}))
-    with suppress(DigestError):
+    with suppress(FormatError):
         FACTS.with_digest(read_digest(ConfigMap(data={"digest.json": text})))
     try:
         status = read_status({"status.json": text})

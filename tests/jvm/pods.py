@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from webhook.jvm import read_jvms
+from webhook.engines.read import read_jvms
 from webhook.kube.pod import Pod
 
 DATA = Path(__file__).parents[1] / "data"

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tests.jvm.pods import GIB, MIB, SECRET, env, read, read_pod
-from webhook.jvm import Knowledge, read_jvms
+from webhook.engines.read import Knowledge, read_jvms
 from webhook.jvm.catalogue.matching import CATEGORIES, built_in
 from webhook.kube.pod import Pod
 from webhook.policy import PolicyError, parse_policy

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.jvm.pods import GIB, MIB, env
-from webhook.jvm import Knowledge, read_jvms
+from webhook.engines.read import Knowledge, read_jvms
+from webhook.formats.configmap import MOST_KEPT, UNREAD, ConfigMapSettings, unpack
 from webhook.jvm.catalogue.matching import Catalogue
 from webhook.jvm.catalogue.schema import DefaultHeap, JvmProduct, SizeVariable
-from webhook.kube.configmap import MOST_KEPT, UNREAD, ConfigMapSettings, unpack
 from webhook.kube.pod import Pod
 
 FROM_ALL = {"envFrom": [{"configMapRef": {"name": "settings"}}]}

@@ -7,7 +7,8 @@ import pytest
 
 from loadtest.workloads import DATA as BENCH_DATA
 from tests.jvm.pods import GIB, SECRET, env, load, read, read_all, read_pod
-from webhook.jvm import flink, spark
+from webhook.engines.flink import heap as flink
+from webhook.engines.spark import heap as spark
 
 EXECUTOR = {"spark-role": "executor"}
 

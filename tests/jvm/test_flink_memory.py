@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.jvm.pods import MIB, load
-from webhook.jvm.flink_memory import job_manager, task_manager
+from webhook.engines.flink.memory import job_manager, task_manager
 from webhook.jvm.model import Unknown
 
 

@@ -7,7 +7,7 @@ import pytest
 from tests.builders import DATA
 from tests.jvm.pods import MIB
 from webhook.documents.files import read_documents
-from webhook.jvm import read_jvms
+from webhook.engines.read import read_jvms
 from webhook.kube.resources import Amounts
 from webhook.offline.manifests import Place, read_manifests
 from webhook.policy import DEFAULT_POLICY, load_policy

@@ -1,7 +1,7 @@
 import pytest
 
+from webhook.engines.podnames import PodNames, form_of, run_in
 from webhook.kube.pod import Metadata, Owner
-from webhook.kube.podnames import PodNames, form_of, run_in
 
 LONG = "a-deployment-whose-name-goes-on-for-a-very-long-while"
 HASH = {"pod-template-hash": "5d9c7b8f6d"}

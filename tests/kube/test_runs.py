@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from webhook.kube.runs import without_run
+from webhook.engines.runs import without_run
 
 DATED = [
     "etl-20261225",

@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from tests.builders import captured
+from webhook.engines.workload import workload_of
 from webhook.kube.pod import Metadata
-from webhook.kube.workload import workload_of
 
 STAMPS = ("20261225", "12252026", "30122026", "2026122503", "1798231234")
 SCHEDULED_RUN = {

@@ -15,7 +15,7 @@ from tests.builders import DATA, policy, policy_text
 from webhook import __version__
 from webhook.cli.controller import controller
 from webhook.cli.serve import serve
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.policy import DEFAULT_POLICY, parse_policy
 
 HELMS_OWN = {f"app.kubernetes.io/{key}" for key in ("instance", "version", "managed-by")}

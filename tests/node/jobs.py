@@ -8,7 +8,7 @@ from testbed.node import images
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
 from tests.builders import memory
-from webhook.kube import contract
+from webhook.formats import contract
 
 JVM = "localhost/jvm:1"
 slowly = partial(eventually, timeout=600, interval=1)  # The guest is some twenty times slower than its host.

@@ -16,7 +16,7 @@ from testbed.server import ROOT
 from testbed.spark import Spark
 from tests.builders import EXACT, policy_text
 from tests.node.jobs import JVM, hog, limit_of, slowly, status_of, template
-from webhook.kube import contract
+from webhook.formats import contract
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(2400)]
 

@@ -8,10 +8,10 @@ import yaml
 from tests.builders import DATA, captured, container, memory, policy
 from tests.cli.running import json_of, run, write_policy
 from webhook.documents.files import Document
-from webhook.kube import batch
+from webhook.engines.workload import workload_of
+from webhook.formats import batch
 from webhook.kube.pod import EnvVar
 from webhook.kube.resources import Amounts, pod_requests
-from webhook.kube.workload import workload_of
 from webhook.offline.manifests import Place, read_manifests
 
 INDEX = json.loads((DATA / "pods" / "index.json").read_text())

@@ -5,7 +5,7 @@ import yaml
 
 from tests.builders import container, pod, policy, policy_text, shape_once
 from tests.cli.running import EXECUTOR, json_of, run
-from webhook.kube.objects import policy_keys
+from webhook.formats.teams import policy_keys
 from webhook.policy import PolicyError, load_policy
 
 CEILING = {"name": "ceiling", "memory": {"max": "8Gi"}}

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from tests.builders import DATA, NAMESPACE, container, facts, nodes, pod, policy_text, pool, shape_once
-from webhook.kube.teamstatus import TeamStatus, read_status
-from webhook.kube.usage import UsageReport
+from webhook.formats.status import TeamStatus, read_status
+from webhook.formats.usage import UsageReport
 from webhook.policy import parse_policy
 from webhook.policy.excerpt import excerpt_for, policy_in
 from webhook.policy.teams import TeamPolicy

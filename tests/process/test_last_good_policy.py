@@ -6,7 +6,8 @@ from testbed.server import Server
 from testbed.throttle import Throttle
 from testbed.waiting import eventually
 from tests.builders import policy_text
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.process.policy import open_policy_source
 from webhook.process.settings import ProcessSettings
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import NAMESPACE, captured, container, facts, nodes, pod, policy, shape
-from webhook.kube.digest import Digest, OomRecord, OwnerSize
+from webhook.formats.digest import Digest, OomRecord, OwnerSize
 from webhook.policy import PolicyError
 
 LIVE, DOWN = facts(nodes=nodes()), facts(nodes=nodes(), live=False)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests import strategies
 from tests.builders import NAMESPACE, container, facts, memory, nodes, pod, pool, shape
 from tests.strategies import few, one, seeded, some
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats.digest import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota, Scope
 from webhook.kube.selectors import REQUIRED

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import EXACT, captured, container, facts, nodes, pod, pool, shape, with_objects
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats.digest import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import EXACT, NAMESPACE, captured, container, facts, memory, nodes, pod, pool, shape
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats.digest import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
 

@@ -6,10 +6,10 @@ import pytest
 
 from tests.builders import EXACT, facts, nodes, policy, pool, shape, shape_once
 from tests.measuring import BOTH, service, with_sizes
-from webhook.kube.digest import OwnerSize
+from webhook.formats.digest import OwnerSize
+from webhook.formats.sizes import KEY, MOST_BYTES, MeasuredEntry, Peaks, read_sizes, write_sizes
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
-from webhook.kube.sizes import KEY, MOST_BYTES, MeasuredEntry, Peaks, read_sizes, write_sizes
 
 GIB = 1 << 30
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from testbed.controller import ended
 from tests.builders import EXACT, NAMESPACE, captured, facts
 from tests.measuring import BOTH, Measured, full, service
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.sizes import Hold
 from webhook.kube.pod import Pod
-from webhook.kube.sizes import Hold
 from webhook.kube.status import ContainerStatus
-from webhook.shaping.memory.stepping import StepKind
+from webhook.sizing.stepping import StepKind
 
 OWNERS = (4096, 4505)
 

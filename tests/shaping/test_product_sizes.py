@@ -5,7 +5,7 @@ import pytest
 
 from tests.builders import EXACT, container, facts, memory, nodes, pod, pool, shape
 from tests.jvm.pods import env
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats.digest import OomRecord, OwnerSize
 from webhook.kube.pod import Pod
 from webhook.kube.resources import Amounts
 from webhook.offline.stored import as_it_arrived

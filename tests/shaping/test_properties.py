@@ -13,7 +13,7 @@ from hypothesis import given
 from tests import strategies
 from tests.builders import NAMESPACE, container, memory, pod, policy, shape, shape_once
 from tests.strategies import UNKNOWN, seeded
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.pod import Pod
 from webhook.kube.selectors import REQUIRED
 from webhook.policy.conditions import Target

@@ -13,12 +13,12 @@ import yaml
 
 from tests import builders
 from tests.builders import DATA, NAMESPACE, ROOT
-from webhook.kube.digest import OomRecord
+from webhook.engines.workload import workload_of
+from webhook.formats.digest import OomRecord
 from webhook.kube.facts import NO_FACTS
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
-from webhook.kube.workload import workload_of
 from webhook.policy import load_policy
 from webhook.shaping import decide
 

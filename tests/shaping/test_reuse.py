@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import container, facts, nodes, pod, policy, pool, shape_once
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size
 from webhook.kube.quota import Quota
 

@@ -7,8 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import NAMESPACE, container, facts, nodes, pod, policy, pool, shape, with_objects
-from webhook.kube.digest import OomRecord, OwnerSize
-from webhook.kube.nodes import FreeRoom, Vacancy
+from webhook.formats.digest import FreeRoom, OomRecord, OwnerSize, Vacancy
 from webhook.kube.pod import Pod
 from webhook.kube.selectors import REQUIRED
 from webhook.shaping import decide

@@ -7,8 +7,8 @@ import pytest
 from testbed.neighbours import spark_operator, vertical_pod_autoscaler
 from tests.builders import container, facts, nodes, pod, pool, shape
 from tests.strategies import GIB, requirement
-from webhook.kube import contract
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.formats import contract
+from webhook.formats.digest import OomRecord, OwnerSize
 from webhook.kube.facts import NO_FACTS
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tests.builders import container, facts, nodes, pod, policy, policy_text, pool, shape, shape_once
 from tests.cli.running import run, write_policy
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.pod import PodSpec
 from webhook.kube.selectors import PREFERRED, REQUIRED, required_terms, unmet
 from webhook.shaping.placement.zone import ZONE

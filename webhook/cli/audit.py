@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
-from webhook.audit.report import RISKS, Report, SkippedObject
 from webhook.cli.common import (
     FILE,
     PATH,
@@ -36,17 +35,18 @@ from webhook.cli.policies import (
     with_team_files,
 )
 from webhook.cli.prometheus import prometheus_options
-from webhook.cluster.evidence import PrometheusSettings
+from webhook.evidence import PrometheusSettings
 from webhook.kube.facts import Facts
 from webhook.policy import Policy, PolicyError
 from webhook.policy.excerpt import policy_in
 from webhook.policy.teams import with_teams_in
+from webhook.reports.audit.report import RISKS, Report, SkippedObject
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from webhook.audit.inventory import Inventory
     from webhook.cluster.client import Client
+    from webhook.reports.inventory.gather import Inventory
 
 _MOST_CAUSES = 5
 
@@ -104,7 +104,9 @@ def audit(
     with its command. SAVED may also hold the output of: kubectl get
     pods,deployments,namespaces,limitranges,resourcequotas,hpa,configmaps -A -o json
     """
-    from webhook.audit import auditor, render, terminal
+    from webhook.reports.audit import auditor
+    from webhook.reports.render import layout as render
+    from webhook.reports.render import terminal
 
     if installed and (policy or source["inputs"]):
         raise click.UsageError("--installed is for a cluster, and goes with neither --policy nor files")
@@ -180,9 +182,9 @@ def recommend(
     margin and window. In place of a cluster, SAVED is a file, a folder or - with the output of: kubectl get
     pods,namespaces,limitranges,resourcequotas,configmaps -A -o json
     """
-    from webhook.audit import savings
-    from webhook.audit.recommend import recommend_sizes
-    from webhook.cluster.evidence.prometheus import Prometheus
+    from webhook.evidence.prometheus.client import Prometheus
+    from webhook.reports.recommend import recommend_sizes
+    from webhook.reports.render import savings
 
     loaded = open_policy(policy)
     with (
@@ -229,7 +231,7 @@ def _inventory(
 
     `policies` are those that will be used, or None for the installed one. `kept` is for the inventory.
     """
-    from webhook.audit.inventory import Inventory
+    from webhook.reports.inventory.gather import Inventory
 
     with _failing_without_disk(), _progress() as progress:
         task, labels = progress.add_task("Reading pods", total=None), merged_labels(namespace_labels)

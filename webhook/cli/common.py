@@ -11,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.cluster import ClusterError
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.digest import EMPTY
+from webhook.formats.status import TeamStatus
 from webhook.kube.autoscaler import HorizontalPodAutoscaler
-from webhook.kube.digest import EMPTY
 from webhook.kube.facts import UNKNOWN_NAMESPACE, Facts, NamespaceFacts
 from webhook.kube.names import label_key, label_value, namespace_name, printable, printable_json
 from webhook.kube.paths import Key
-from webhook.kube.teamstatus import TeamStatus
 from webhook.policy import Policy
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from webhook.cli.common import context_option, kubeconfig_option, kubectl_client, option
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.names import namespace_name, plain_name
 
 

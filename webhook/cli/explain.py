@@ -33,16 +33,18 @@ from webhook.cli.policies import (
     with_team_files,
 )
 from webhook.documents.files import SUFFIXES, Document, read_documents
-from webhook.kube import contract, names, paths
+from webhook.documents.objects import POD_HOLDERS
+from webhook.engines import ENGINES
+from webhook.formats import contract
+from webhook.kube import names, paths
 from webhook.kube.facts import NO_FACTS, Facts
 from webhook.kube.pod import Json, Pod
-from webhook.offline.account import PodAccount, account_of, as_created_anew
-from webhook.offline.explain import Explanation, explain
 from webhook.offline.manifests import Manifests, Place, read_manifests
-from webhook.offline.objects import POD_HOLDERS
 from webhook.policy import Policy
 from webhook.policy.excerpt import policy_in
 from webhook.policy.teams import with_teams_in
+from webhook.reports.account import PodAccount, account_of, as_created_anew
+from webhook.reports.explain import Explanation, explain
 from webhook.shaping import Decision, Note, Reason, decide
 
 if TYPE_CHECKING:
@@ -52,9 +54,7 @@ _RESOURCES = {
     name: resource
     for resource in (
         *(resource for resource, _ in POD_HOLDERS.values()),
-        paths.SPARK_APPLICATIONS,
-        paths.SPARK_SCHEDULES,
-        paths.FLINK_DEPLOYMENTS,
+        *(resource for engine in ENGINES for resource, _ in engine.resources),
     )
     for name in (resource.kind.lower(), resource.plural)
 } | {
@@ -67,8 +67,7 @@ _RESOURCES = {
     "cj": paths.CRON_JOBS,
     "dc": paths.DEPLOYMENT_CONFIGS,
     "ro": paths.ROLLOUTS,
-    "sparkapp": paths.SPARK_APPLICATIONS,
-    "flinkdep": paths.FLINK_DEPLOYMENTS,
+    **{short: resource for engine in ENGINES for resource, short in engine.resources if short},
 }
 _COLOURS = {"matched": "green", "changed": "green", "audited": "cyan", "warning": "yellow", "denied": "red"}
 
@@ -224,7 +223,7 @@ def _read_cluster(
 
 def _explain_pod(data: Json, policy: Policy, facts: Facts) -> Explanation:
     from webhook.controller.duties.tiers import waiting_in_words
-    from webhook.controller.pods import LivePod
+    from webhook.kube.live import LivePod
 
     stored, new = msgspec.convert(data, LivePod), as_created_anew(data, policy, facts)
     decision = decide(new, policy, facts)

@@ -23,7 +23,8 @@ from webhook.cli.common import (
     say,
 )
 from webhook.cluster import ApiError
-from webhook.kube.digest import EMPTY, DigestError, HistoryEntry, without_records
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import EMPTY, HistoryEntry, without_records
 
 if TYPE_CHECKING:
     from webhook.cluster.install import Install
@@ -42,7 +43,7 @@ def _install(kubeconfig: Path | None, context: str | None) -> Iterator[tuple["In
     with kubectl_client(kubeconfig, context) as (client, default):
         try:
             yield Install.find_or_assume(client), default
-        except DigestError as error:
+        except FormatError as error:
             raise Failure(str(error)) from None
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from webhook.cli.common import PATH, Failure, option, say
 from webhook.cluster import ApiError
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.offline.manifests import Manifests
 from webhook.policy import DEFAULT_POLICY, Policy, PolicyError
 from webhook.policy.load import PolicyFile, files_in, parse_files, read_files, read_trees

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from webhook.cli.common import PATH, option
-from webhook.cluster.evidence import PrometheusSettings
+from webhook.evidence import PrometheusSettings
 
 _HEADER = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[:=] *([\x20-\x7e]*)")
 _LABEL = re.compile(r"([a-zA-Z_][a-zA-Z0-9_]*)=(.*)")

@@ -11,11 +11,12 @@ import msgspec
 from webhook.cli.common import FILE, Failure, context_option, kubeconfig_option, kubectl_client, option, say
 from webhook.cli.policies import Paths, last_good_teams, open_policy, policy_in_force
 from webhook.cluster import ClusterError
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.formats.tiers import read_tiers
+from webhook.kube import paths
 from webhook.kube.facts import NamespaceFacts, facts_of
 from webhook.kube.names import namespace_name
 from webhook.kube.pod import Json, Pod, Toleration
-from webhook.kube.tiers import read_tiers
 from webhook.policy import Policy
 from webhook.policy.teams import with_teams_in
 from webhook.shaping.placement.grants import granted_tiers, ungranted

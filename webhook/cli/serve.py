@@ -15,7 +15,7 @@ from webhook.cli.common import (
     read_configmaps_option,
 )
 from webhook.documents.values import parse_duration
-from webhook.kube import contract
+from webhook.formats import contract
 
 
 @click.command()

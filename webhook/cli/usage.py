@@ -18,10 +18,10 @@ from webhook.cli.common import (
     say,
 )
 from webhook.cluster import ApiError
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.usage import AppUsage, Usage, UsageReport, read_usage, report_of
 from webhook.kube.names import namespace_name
 from webhook.kube.quantity import readable_bytes
-from webhook.kube.usage import AppUsage, Usage, UsageReport, read_usage, report_of
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client

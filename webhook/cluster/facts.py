@@ -14,13 +14,15 @@ from webhook.cluster.client import PAGE_SIZE, Client
 from webhook.cluster.heartbeat import Heartbeat
 from webhook.cluster.store import Change, Store, watch_one
 from webhook.cluster.watch import Watch
-from webhook.kube import contract, paths
-from webhook.kube.digest import EMPTY, DigestError, read_digest
+from webhook.formats import contract
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import EMPTY, read_digest
+from webhook.formats.status import TeamStatus
+from webhook.kube import paths
 from webhook.kube.facts import FACT_KINDS, NO_FACTS, Facts, FactSet
 from webhook.kube.objects import ConfigMap, FactKind, Lease
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
-from webhook.kube.teamstatus import TeamStatus
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +117,7 @@ class FactsWatcher:
     def _digest_changed(self, found: ConfigMap | None) -> None:
         try:
             digest = read_digest(found) if found else EMPTY
-        except DigestError as error:
+        except FormatError as error:
             if str(error) != self.digest_error:
                 fields = {"error": str(error)}
                 log.error("digest refused; the last good one stays in use", extra={"fields": fields})

@@ -13,8 +13,10 @@ from msgspec.structs import replace
 from webhook.cluster import ApiError
 from webhook.cluster.client import Client
 from webhook.cluster.heartbeat import await_leader
-from webhook.kube import contract, paths
-from webhook.kube.digest import EMPTY, Digest, DigestError, read_digest, write_digest
+from webhook.formats import contract
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import EMPTY, Digest, read_digest, write_digest
+from webhook.kube import paths
 from webhook.kube.facts import Facts
 from webhook.kube.objects import ConfigMap, Lease
 from webhook.kube.pod import Json
@@ -101,7 +103,7 @@ class Install:
         return None
 
     def read_digest(self) -> tuple[Digest | None, str]:
-        """Returns the stored digest, if there is one, with its resourceVersion. It raises DigestError."""
+        """Returns the stored digest, if there is one, with its resourceVersion. It raises FormatError."""
         found = self.read(paths.CONFIG_MAPS, contract.DIGEST)
         if found is None:
             return None, ""
@@ -127,7 +129,7 @@ class Install:
             if digest is None:
                 return facts
             return replace(facts.with_digest(digest), controller_is_live=self.live_leader() == digest.leader)
-        except (ApiError, DigestError) as error:
+        except (ApiError, FormatError) as error:
             notes.append(f"OOM history and nodes are not taken into account: {error}")
             return facts
 
@@ -144,7 +146,7 @@ class DigestEditor:
         """Reads the digest, stores what `change` makes of it, and returns that.
 
         `change` is called again if somebody has written in between. A digest that was deleted is put back
-        from `last_good`, and one that cannot be read raises DigestError and is left as it is.
+        from `last_good`, and one that cannot be read raises FormatError and is left as it is.
         """
         with self._lock:
             for attempts_left in reversed(range(_EDIT_ATTEMPTS)):

@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 
 from webhook.cluster import ApiError, ClusterError, asked_delay
 from webhook.cluster.client import Client
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.pod import Json
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,8 @@ from http import HTTPStatus
 
 from webhook.cluster import ApiError, ClusterError
 from webhook.cluster.client import JSON_PATCH, STRATEGIC_MERGE_PATCH, Client
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Pod, Toleration
 from webhook.kube.quantity import format_bytes

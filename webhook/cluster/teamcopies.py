@@ -5,29 +5,17 @@ number of ConfigMaps, as RBAC grants by name. An entry is a `TeamCopy` as gzippe
 """
 
 import base64
-import gzip
 import zlib
 from collections.abc import Mapping
-from typing import Literal
-
-import msgspec
 
 from webhook.cluster.install import Install
-from webhook.kube import contract, paths
-from webhook.kube.pod import View
+from webhook.formats import contract
+from webhook.formats.teams import TeamCopy, packed, unpacked
+from webhook.kube import paths
 
 SHARDS = tuple(f"{contract.TEAM_COPIES}-{number:x}" for number in range(16))
 
 _SHARD_BYTES = 1000 * 1024
-
-
-class TeamCopy(View, frozen=True):
-    """The entries of a team's ConfigMap, in version 1 of the stored format."""
-
-    version: Literal[1]
-    uid: str  # the ConfigMap's, as one that is made anew has no past
-    revision: int  # its resourceVersion, by which the later of two copies wins
-    entries: dict[str, bytes]
 
 
 def shard_of(namespace: str) -> str:
@@ -37,7 +25,7 @@ def shard_of(namespace: str) -> str:
 def find_copy(install: Install, namespace: str) -> TeamCopy | None:
     """Returns a team's copy, if there is one that can be read."""
     found = install.config_map(shard_of(namespace))
-    return _unpacked(found.entries().get(namespace, b"")) if found else None
+    return unpacked(found.entries().get(namespace, b"")) if found else None
 
 
 def save_copies(
@@ -52,14 +40,14 @@ def save_copies(
     """
     found = install.config_map(shard)
     stored = found.entries() if found else {}
-    copies = {name: _unpacked(packed) for name, packed in stored.items() if name in uids}
+    copies = {name: unpacked(data) for name, data in stored.items() if name in uids}
     # One that cannot be read may be a later release's.
     wanted = {name: stored[name] for name, copy in copies.items() if not copy or copy.uid == uids[name]}
     for name, copy in good.items():
         old = copies.get(name) if name in wanted else None
         is_due = not old or (copy.revision > old.revision and copy.entries != old.entries)
         if is_due and shard_of(name) == shard and copy.uid == uids.get(name):
-            wanted[name] = gzip.compress(msgspec.json.encode(copy), mtime=0)
+            wanted[name] = packed(copy)
     left_out, room = [], _SHARD_BYTES
     for name in sorted(wanted, key=lambda each: (len(wanted[each]), each)):
         if (room := room - len(name) - len(wanted[name])) < 0:
@@ -74,10 +62,3 @@ def save_copies(
         collection = paths.CONFIG_MAPS.path(install.namespace)
         install.client.create(collection, {"metadata": metadata, "binaryData": changes})
     return left_out
-
-
-def _unpacked(packed: bytes) -> TeamCopy | None:
-    try:
-        return msgspec.json.decode(gzip.decompress(packed), type=TeamCopy)
-    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
-        return None

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from webhook.cluster import ApiError, ClusterError
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
-from webhook.kube import contract, paths
-from webhook.kube.teamstatus import (
+from webhook.formats import contract
+from webhook.formats.status import (
     FORGET_PREFIX,
     MOST_A_REQUEST,
     REFRESH_SECONDS,
@@ -20,6 +20,7 @@ from webhook.kube.teamstatus import (
     TeamStatus,
     read_status,
 )
+from webhook.kube import paths
 
 _PATIENCE_SECONDS = 15
 _POLL_SECONDS = 0.2

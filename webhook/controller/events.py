@@ -8,13 +8,13 @@ from http import HTTPStatus
 
 from webhook.cluster import ApiError
 from webhook.cluster.client import Client
-from webhook.controller.pods import LivePod
 from webhook.controller.writes import WriteQueue
 from webhook.kube import paths
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable
+from webhook.kube.owners import INDIRECT_OWNERS, object_behind
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
-from webhook.kube.workload import INDIRECT_OWNERS, object_behind
 
 log = logging.getLogger(__name__)
 

@@ -16,12 +16,12 @@ from typing import ClassVar, TypeVar
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from webhook.cluster import ClusterError
-from webhook.cluster.evidence.prometheus import Prometheus
 from webhook.cluster.install import DigestEditor, Install
 from webhook.controller.events import Events
 from webhook.controller.records import ClusterRecords, Listener
 from webhook.controller.writes import WriteQueue, delay_asked_by
-from webhook.kube.digest import EMPTY, Digest
+from webhook.evidence.prometheus.client import Prometheus
+from webhook.formats.digest import EMPTY, Digest
 from webhook.kube.facts import Facts
 from webhook.policy import Policy
 from webhook.process.supervisor import Supervisor

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from webhook.kube.nodes import NodePool, NodeSummary, Taint
+from webhook.formats.digest import NodeSummary
+from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.pod import View
 from webhook.kube.quantity import QuantityError
 from webhook.kube.resources import PodRequests, cpu_of, memory_of

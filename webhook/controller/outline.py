@@ -6,7 +6,7 @@ The controller keeps one for each held executor, because the policy may change w
 import msgspec
 
 from webhook.budget import OverBudget
-from webhook.kube import engines
+from webhook.engines.spark import labels as spark
 from webhook.kube.pod import Container, Metadata, Owner, Pod, PodSpec, Resources
 from webhook.kube.quantity import QuantityError
 from webhook.kube.resources import pod_memory
@@ -15,11 +15,11 @@ LABEL_BYTES = ANNOTATION_BYTES = NAME_BYTES = 2048
 
 _SPARKS_OWN = frozenset(
     {
-        engines.SPARK_ROLE,
-        engines.SPARK_APP,
-        engines.SPARK_APP_NAME,
-        engines.SPARK_EXECUTOR,
-        engines.SPARK_PROFILE,
+        spark.ROLE,
+        spark.APP,
+        spark.APP_NAME,
+        spark.EXECUTOR_ID,
+        spark.PROFILE,
     }
 )
 _encode = msgspec.json.Encoder().encode

@@ -13,8 +13,9 @@ from webhook.cluster.store import Change, Store
 from webhook.cluster.watch import Watch
 from webhook.controller.nodes import NodeRecord, read_node
 from webhook.controller.occupancy import Occupancy
-from webhook.controller.pods import LivePod, PodRecord, record_of
+from webhook.controller.pods import PodRecord, record_of
 from webhook.kube import paths
+from webhook.kube.live import LivePod
 from webhook.process.supervisor import Supervisor
 from webhook.process.timeshare import TimeShare
 

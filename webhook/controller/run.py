@@ -15,8 +15,6 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from webhook import __version__
 from webhook.cluster.client import Client
-from webhook.cluster.evidence import PrometheusSettings
-from webhook.cluster.evidence.prometheus import Prometheus
 from webhook.cluster.install import DigestEditor, Install
 from webhook.cluster.lease import Election
 from webhook.cluster.watch import Watch
@@ -25,8 +23,10 @@ from webhook.controller.events import Events
 from webhook.controller.manager import Clock, DutyContext, Manager
 from webhook.controller.records import ClusterRecords
 from webhook.controller.writes import WriteQueue
-from webhook.kube.sizes import SizesConfigMap
-from webhook.kube.teamstatus import StatusConfigMap
+from webhook.evidence import PrometheusSettings
+from webhook.evidence.prometheus.client import Prometheus
+from webhook.formats.sizes import SizesConfigMap
+from webhook.formats.status import StatusConfigMap
 from webhook.process.health import health_app, scraped_registry, shared_metrics
 from webhook.process.logs import WRITER, configure_logging
 from webhook.process.policy import open_policy_source, why_no_policy

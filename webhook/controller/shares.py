@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from webhook.kube.digest import ContestedPod, HistoryEntry
+from webhook.formats.digest import ContestedPod, HistoryEntry
 
 Entry = TypeVar("Entry", HistoryEntry, ContestedPod)
 

@@ -19,7 +19,8 @@ from webhook.doctor.neighbours import check_neighbours
 from webhook.doctor.probe import ProbeResult, choose_namespaces, send_probe
 from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, logs_of, ok, unchecked, warning
 from webhook.doctor.trust import Address, check_trust
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.policy import Policy, PolicyError
 from webhook.policy.load import files_in, parse_files, unread_entries
 

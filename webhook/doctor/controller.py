@@ -9,8 +9,9 @@ from webhook.cluster.install import Install
 from webhook.cluster.pods import held_pods
 from webhook.cluster.teamcopies import SHARDS
 from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, ok, unchecked, warning
-from webhook.kube import contract, paths
-from webhook.kube.digest import DigestError
+from webhook.formats import contract
+from webhook.formats.codec import FormatError
+from webhook.kube import paths
 from webhook.kube.facts import FACT_KINDS
 from webhook.kube.pod import Json
 from webhook.policy import Policy
@@ -141,7 +142,7 @@ def _check_leader(install: Install, policy: Policy | None, deployment: Json | No
     if leader := install.live_leader():
         try:
             install.read_digest()
-        except DigestError as error:
+        except FormatError as error:
             fix = f"correct or delete the ConfigMap {contract.DIGEST}"
             return broken(_CONTROLLER, f"{leader} leads, but stores nothing: {error}", fix)
         return ok(_CONTROLLER, f"{leader} leads")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from webhook.cluster import ApiError
 from webhook.cluster.install import Install, takes_new_pods
 from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, ok, unchecked, warning
-from webhook.kube import batch, contract, paths
+from webhook.formats import batch, contract
+from webhook.kube import paths
 from webhook.kube.pod import Json
 from webhook.policy import Policy
 

@@ -12,7 +12,8 @@ from itertools import islice
 from webhook.cluster import ApiError
 from webhook.cluster.install import Install
 from webhook.doctor.results import CheckResult, broken, is_hidden, logs_of, ok, unchecked
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.pod import Json
 from webhook.kube.quantity import QuantityError, parse_quantity
 from webhook.kube.selectors import Expression, expressions, unmet

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from webhook.cluster import ApiError
 from webhook.cluster.install import Install
 from webhook.doctor.results import CheckResult, broken, is_hidden, logs_of, ok, unchecked, warning
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.tls.inspect import is_issued_by, names_of, read_certificates
 
 Address = tuple[str, int]  # An address is a host and a port.

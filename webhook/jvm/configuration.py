@@ -13,8 +13,8 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.formats.configmap import unpack
 from webhook.jvm.model import WorkBudget
-from webhook.kube.configmap import unpack
 from webhook.kube.pod import Container, EnvVar, FileSource, Projection, Volume, VolumeMount
 
 ConfigMaps = Mapping[str, bytes]

@@ -8,10 +8,10 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from webhook.formats.configmap import is_setting_name
 from webhook.jvm.catalogue.matching import NO_MATCH
 from webhook.jvm.configuration import NO_CONFIGURATION
 from webhook.jvm.model import HIDDEN, LIMIT, Unknown, WorkBudget
-from webhook.kube.configmap import is_setting_name
 from webhook.kube.pod import Container, EnvVar
 
 Position = Literal["init", "main", "other"]

@@ -5,7 +5,7 @@ one pod can cost, and `Memo` caps the memory that is kept between pods.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from enum import IntEnum, auto
+from enum import IntEnum, StrEnum, auto
 from functools import lru_cache
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -13,10 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import REVIEW_STEPS, spend, steps_left
+from webhook.formats.configmap import UNREAD
 from webhook.jvm.catalogue.schema import Overhead
-from webhook.kube.configmap import UNREAD
 
-Kind = Literal["spark-executor", "spark-driver", "flink-taskmanager", "flink-jobmanager", "java"]
 Certainty = Literal["certain", "overridable", "likely", "unknown"]
 
 # These markers stand for text that only exists at run time. They pass through expansion like any other
@@ -29,12 +28,6 @@ CHARS_PER_STEP = 32  # This is the rate for text that is only copied or searched
 SMALL_PERCENT = 50  # HotSpot's default for -XX:MinRAMPercentage
 TOO_LARGE = "the pod is too large to read"
 
-_ENGINES = {
-    "spark-executor": "Spark executor",
-    "spark-driver": "Spark driver",
-    "flink-taskmanager": "Flink TaskManager",
-    "flink-jobmanager": "Flink JobManager",
-}
 _SMALL_HEAP = 125 << 20  # HotSpot's default share gives no less than about this, if it is half the memory.
 
 _MEMO_ENTRIES = 256
@@ -66,7 +59,8 @@ class HeapShare(Struct, frozen=True, omit_defaults=True):
 class Jvm(Struct, frozen=True, omit_defaults=True):
     """This is what a pod shows of one container's JVM. Sizes are in bytes."""
 
-    kind: Kind
+    kind: str
+    """`java`, or one of an engine's kinds, such as `spark-executor`."""
     heap: int | None = None
     """This is the maximum heap before the JVM aligns it, or None if it is unknown or follows the limit."""
     source: str = ""
@@ -79,7 +73,7 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     direct: int = 0
     """This is the value of -XX:MaxDirectMemorySize, or zero if none is given."""
     process: int = 0
-    """This is the whole process's size, where Flink's configuration gives it."""
+    """This is the whole process's size, where the engine's configuration gives it."""
     product: str = ""
     """This is the product's name from the catalogue, or empty for a JVM that is not in it."""
     certain: bool = True
@@ -99,7 +93,7 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     head_room: int = 0
     """That calculator also keeps this percentage of the limit free."""
     is_configured: bool = False
-    """This is True if the heap comes from Spark's or Flink's configuration, which the pod may not show."""
+    """This is True if the heap comes from the engine's configuration, which the pod may not show."""
     non_heap: int = 0
     """The stated metaspace, Netty's own cap, and as much of a stated code cache as is above the default."""
     reads_memory: bool = False
@@ -115,24 +109,9 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     """Why these flags may not bound what the container uses. Like `source`, it quotes nothing."""
 
     @property
-    def is_spark(self) -> bool:
-        """Says whether this is a Spark driver or executor."""
-        return self.kind in ("spark-executor", "spark-driver")
-
-    @property
-    def is_flink(self) -> bool:
-        """Says whether this is a Flink JobManager or TaskManager."""
-        return self.kind in ("flink-taskmanager", "flink-jobmanager")
-
-    @property
     def may_follow_limit(self) -> bool:
         """Says whether the true heap may be a share of the limit, whatever the pod says of it."""
         return self.by_script or not self.heap
-
-    @property
-    def title(self) -> str:
-        """Returns the product's name, or Spark's or Flink's role. It is empty for any other JVM."""
-        return self.product or _ENGINES.get(self.kind, "")
 
     def with_caps_of(self, jvms: "Sequence[Jvm]") -> "Jvm":
         """Returns this JVM with the most that any of these may take beside its heap."""
@@ -157,6 +136,14 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
         if self.likely_heap or self.may_be_ignored or (self.share and self.share.is_assumed):
             return "likely"
         return "certain" if self.certain else "overridable"
+
+
+class Fault(StrEnum):
+    """The way in which a container ran out of memory."""
+
+    NONE = ""
+    KILLED = "killed"  # The kernel killed it at its limit, which more overhead can cure.
+    EXHAUSTED = "exhausted"  # It filled its heap, which only a larger heap can cure.
 
 
 class HeapCause(IntEnum):

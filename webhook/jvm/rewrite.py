@@ -1,20 +1,13 @@
-"""This module finds the text in a pod that can safely be rewritten to change a heap.
-
-A place counts only once it is proven: we put another size there, read the pod again, and get that size.
-"""
+"""The text of a container that sets its heap, and the flags that must change with it."""
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.jvm.model import Jvm, Unknown, WorkBudget
-from webhook.jvm.read import Knowledge, read_jvms
-from webhook.jvm.spark import EXECUTOR_MEMORY
-from webhook.kube.pod import Container, Pod, PodSpec
+from webhook.jvm.model import WorkBudget
+from webhook.kube.pod import Container
 
 _SIZE = r"([0-9]{1,20}[kmgtKMGT]?)(?!\w)"
 _FLAG = re.compile(rf"(?:-Xmx|-XX:MaxHeapSize=){_SIZE}")
@@ -34,11 +27,8 @@ _FLOOR_VARIABLE = re.compile(
     r"XM[SN]|^(?=.*(?:MIN|INIT|START|NEW))(?=.*(?:HEAP|MEM))", re.IGNORECASE | re.DOTALL
 )
 _SHIFTS = {"k": 10, "m": 20, "g": 30, "t": 40}
-_MOST_TRIED = 4
 _MOST_FLOORS = 8
 _LONGEST_TEXT = 8192
-_LEAST_HEAP = 64
-_LEAST_SPARK_HEAP = 512  # Spark refuses to start in less than 450 MiB, of which a collector hides a ninth.
 
 Place = tuple[str, int]
 """This is a text of a container: "command", "args" or "env", and an index in that."""
@@ -79,58 +69,45 @@ class HeapSite(Struct, frozen=True, gc=False):
         return own | {place: new for place, old, new in others if new != old}
 
 
-def least_heap_of(jvm: Jvm) -> int:
-    """Returns the MiB below which the heap of such a JVM is never lowered."""
-    return _LEAST_SPARK_HEAP if jvm.is_spark else _LEAST_HEAP
-
-
 def path_of(place: Place) -> str:
     """Returns the JSON Pointer of a text, relative to its container."""
     return f"/{place[0]}/{place[1]}{'/value' if place[0] == 'env' else ''}"
 
 
-def find_heap_site(
-    pod: Pod, container: Container, jvm: Jvm, knowledge: Knowledge, budget: WorkBudget | None = None
-) -> HeapSite | None:
-    """Returns where the heap of `jvm` is written, or None if no place can be proven.
-
-    Flink never has one, because its heap is one part of a sum that its arguments spell out.
-    """
-    if not jvm.heap or jvm.kind not in ("java", "spark-executor"):
-        return None
-    budget = budget or WorkBudget()
-
-    def gives(site: HeapSite, mebibytes: int) -> bool:
-        spec = PodSpec((_with_texts(container, site.texts(mebibytes)),), volumes=pod.spec.volumes)
-        (found,) = read_jvms(Pod(pod.metadata, spec), knowledge, budget)
-        return bool(found and found.heap == mebibytes << 20)
-
-    with suppress(Unknown):
-        budget.spend(len(container.env) + len(container.command) + len(container.args))
-        budget.spend(sum(len(text) // 64 for _, text in _texts(container) if len(text) <= _LONGEST_TEXT))
-        for site in islice(_candidates(container, jvm), _MOST_TRIED):
-            lowerable = _with_floors(site, container, jvm, budget)
-            if 0 < lowerable.least << 20 != jvm.heap and gives(lowerable, lowerable.least):
-                return lowerable
-            if gives(site, (jvm.heap >> 20) + 1021):
-                return lowerable if lowerable.least << 20 == jvm.heap else site
-    return None
+def flag_sites(container: Container, least: int, budget: WorkBudget) -> Iterator[HeapSite]:
+    """Yields the site of each -Xmx. Its heap may be lowered to `least` MiB, if nothing stands in the way."""
+    budget.spend(sum(len(text) // 64 for _, text in _texts(container) if len(text) <= _LONGEST_TEXT))
+    for place, text in _texts(container):
+        for flag in _FLAG.finditer(text if len(text) <= _LONGEST_TEXT else ""):
+            site = HeapSite(*place, text[: flag.start(1)], text[flag.end(1) :])
+            yield _with_floors(site, container, least, budget)
 
 
-def _with_floors(site: HeapSite, container: Container, jvm: Jvm, budget: WorkBudget) -> HeapSite:
-    """Returns the site with the flags that must follow the heap down, or as it is if some may be hidden."""
+def least_heap_beside(container: Container, least: int, budget: WorkBudget) -> int:
+    """Returns `least`, or the MiB that a stated young generation calls for if that is more."""
+    young = (
+        _bytes_in(size) >> 20
+        for text in _flagged(container, budget).values()
+        for size in _YOUNG.findall(text)
+    )
+    return max(least, 2 * max(young, default=0))
+
+
+def _flagged(container: Container, budget: WorkBudget) -> dict[Place, str]:
     budget.spend(sum(1 + len(text) // 256 for _, text in _texts(container)))
-    budget.spend(sum(len(each.name[:253]) for each in container.env) // 6)
     texts = {
         place: text[: _LONGEST_TEXT + 1]
         for place, text in _texts(container)
         if "-X" in text or "@" in text or "-ms" in text
     }
-    budget.spend(20 + sum(2 + len(text) // 6 for text in texts.values()))
-    young = (_bytes_in(size) >> 20 for text in texts.values() for size in _YOUNG.findall(text))
-    least = max(least_heap_of(jvm), 2 * max(young, default=0))
-    if jvm.is_spark:  # Its entrypoint gives the same size as -Xms, after all other options.
-        return replace(site, least=least)
+    budget.spend(10 + sum(1 + len(text) // 12 for text in texts.values()))
+    return texts
+
+
+def _with_floors(site: HeapSite, container: Container, least: int, budget: WorkBudget) -> HeapSite:
+    """Returns the site with the flags that must follow the heap down, or as it is if some may be hidden."""
+    budget.spend(sum(len(each.name[:253]) for each in container.env) // 6)
+    texts, least = _flagged(container, budget), least_heap_beside(container, least, budget)
     floors = [
         each for each in texts.items() if each[0] != (site.field, site.index) and _FLOOR.search(each[1])
     ]
@@ -144,7 +121,7 @@ def _with_floors(site: HeapSite, container: Container, jvm: Jvm, budget: WorkBud
     return site if is_hidden else replace(site, floors=tuple(floors), least=least)
 
 
-def _with_texts(container: Container, texts: Mapping[Place, str]) -> Container:
+def with_texts(container: Container, texts: Mapping[Place, str]) -> Container:
     for (field, index), text in texts.items():
         items = list(getattr(container, field))
         items[index] = replace(items[index], value=text) if field == "env" else text
@@ -157,18 +134,6 @@ def _texts(container: Container) -> Iterator[tuple[Place, str]]:
     for field, texts in (("args", container.args), ("command", container.command), ("env", values)):
         for index, text in enumerate(texts):
             yield (field, index), text
-
-
-def _candidates(container: Container, jvm: Jvm) -> Iterator[HeapSite]:
-    """Yields each place that looks as if it sets the heap."""
-    if jvm.kind == "spark-executor":
-        for index, entry in enumerate(container.env):
-            if entry.name == EXECUTOR_MEMORY:
-                yield HeapSite("env", index, "", "")
-        return
-    for place, text in _texts(container):
-        for flag in _FLAG.finditer(text if len(text) <= _LONGEST_TEXT else ""):
-            yield HeapSite(*place, text[: flag.start(1)], text[flag.end(1) :])
 
 
 def _bytes_in(size: str) -> int:

@@ -7,8 +7,8 @@ from webhook.budget import spend
 from webhook.kube import paths
 from webhook.kube.names import LONGEST_NAME
 from webhook.kube.objects import FactKind
+from webhook.kube.owners import object_behind
 from webhook.kube.pod import Json, Metadata, Owner, View
-from webhook.kube.workload import object_behind
 
 # The pods of these kinds name them, or the ReplicaSet between. Any other may own its pods at any distance.
 _TRACEABLE = frozenset({"Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"})

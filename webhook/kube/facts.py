@@ -11,17 +11,17 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.configmap import ConfigMapSettings
+from webhook.formats.digest import Digest, FreeRoom, NodeSummary, OomRecord, OomRecords, arranged
+from webhook.formats.sizes import NamespaceSizes, SizesConfigMap
+from webhook.formats.teams import TeamConfigMap
 from webhook.kube.autoscaler import HorizontalPodAutoscaler
-from webhook.kube.configmap import ConfigMapSettings
-from webhook.kube.digest import Digest, OomRecord, OomRecords, arranged
 from webhook.kube.limitrange import LimitRange, MemoryRange
-from webhook.kube.nodes import FreeRoom, NodeSummary
-from webhook.kube.objects import FactKind, Namespace, RuntimeClass, TeamConfigMap
+from webhook.kube.objects import FactKind, Namespace, RuntimeClass
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Volume
 from webhook.kube.quota import Quota, ResourceQuota
-from webhook.kube.sizes import NamespaceSizes, SizesConfigMap
 from webhook.kube.volumes import PersistentVolume, PersistentVolumeClaim, bound_terms
 
 T = TypeVar("T")

@@ -85,29 +85,3 @@ def pools_having(names: Sequence[str], pools: list[NodePool]) -> list[NodePool]:
         return pools
     hostnames = {each for name in names for each in (name, name.partition(".")[0])}
     return [each for each in pools if each.labels.get(HOSTNAME) in hostnames] or pools
-
-
-class NodeSummary(View, frozen=True):
-    """The controller reduces the cluster's nodes to this summary, which is part of the digest."""
-
-    revision: str  # differs whenever the rest does
-    pools: tuple[NodePool, ...] = ()
-    vague: frozenset[str] = frozenset()  # label keys left out of the pools, for having too many values
-    named: dict[str, NodePool | str] = field(
-        default_factory=dict
-    )  # the policy's nodes, or why one is unusable
-
-
-class Vacancy(View, frozen=True):
-    """What is not requested now on the nodes of one pool that take pods. Memory is in MiB."""
-
-    nodes: tuple[tuple[int, int], ...] = ()  # the memory and the thousandths of a core of the roomiest ones
-    total: int = 0  # the memory of all of them together
-    rest: int = 0  # the part of that which is on nodes that are not listed
-
-
-class FreeRoom(View, frozen=True):
-    """The part of the nodes' state that changes with every pod, and so is kept out of their summary."""
-
-    pools: tuple[Vacancy, ...] = ()  # in the order of the summary's
-    named: dict[str, tuple[int, int]] = field(default_factory=dict)  # MiB and CPU of the policy's nodes

@@ -3,14 +3,12 @@
 LimitRanges, ResourceQuotas and nodes have sums of their own, and so each has its own module.
 """
 
-from collections.abc import Collection
 from datetime import datetime
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import field
 
-from webhook.budget import TEAM_POLICY_BYTES
-from webhook.kube import contract, paths
+from webhook.kube import paths
 from webhook.kube.pod import Metadata, View
 
 T = TypeVar("T")
@@ -84,42 +82,6 @@ class ConfigMap(View, frozen=True):
     def entries(self) -> dict[str, bytes]:
         """Returns both kinds of entry as bytes. kubectl puts a file that is not UTF-8 in `binaryData`."""
         return {key: text.encode() for key, text in (self.data or {}).items()} | (self.binary_data or {})
-
-
-class TeamConfigMap(FactKind[dict[str, bytes]], frozen=True):
-    """The fact is the entries of a team's policy, cut off just past the size at which that is refused."""
-
-    resource = paths.CONFIG_MAPS
-    only_name = contract.POLICY_CONFIG_MAP
-    is_optional = True
-    page_size = 32  # One object may be a MiB.
-
-    data: Any = None  # A manifest may hold anything here.
-    binary_data: dict[str, bytes] | None = None
-
-    def fact(self) -> dict[str, bytes]:
-        texts = {key: str(text) for key, text in self.data.items()} if isinstance(self.data, dict) else {}
-        entries = ConfigMap(data=texts, binary_data=self.binary_data).entries()
-        kept, room = {}, TEAM_POLICY_BYTES + 1
-        for key in policy_keys(entries):
-            kept[key] = entries[key][:room]
-            room -= len(kept[key])
-            # With an entry this short, or the room used up, the policy is refused anyway.
-            if len(kept[key]) < len("{apiVersion: , kind: Policy}"):
-                break
-        return kept
-
-
-def policy_keys(keys: Collection[str]) -> list[str]:
-    """Returns the keys of the ConfigMap's entries that make its policy, in order.
-
-    They are policy.yaml and then *.policy.yaml. A ConfigMap's only entry may have any name. If there is no
-    policy.yaml and yet an entry of another name, that may be meant as the main one, and so we take none.
-    """
-    further = sorted(key for key in keys if key.endswith(contract.POLICY_SUFFIX))
-    if contract.POLICY_KEY in keys:
-        return [contract.POLICY_KEY, *further]
-    return sorted(keys) if len(keys) in (1, len(further)) else []
 
 
 class LeaseSpec(View, frozen=True):

@@ -64,15 +64,8 @@ RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", i
 STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 
 DEPLOYMENT_CONFIGS = Resource("apps.openshift.io/v1", "DeploymentConfig", "deploymentconfigs")
-FLINK_DEPLOYMENTS = Resource("flink.apache.org/v1beta1", "FlinkDeployment", "flinkdeployments")
 ROLLOUTS = Resource("argoproj.io/v1alpha1", "Rollout", "rollouts")
-SPARK_APPLICATIONS = Resource("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications")
-SPARK_SCHEDULES = SPARK_APPLICATIONS._replace(
-    kind="ScheduledSparkApplication", plural="scheduledsparkapplications"
-)
 
-# These are not the API server's. Measured sizing reads figures from them.
-PROMETHEUS_API = SPARK_API = "/api/v1"
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 MUTATING_WEBHOOKS = Resource(

@@ -11,7 +11,8 @@ from itertools import compress
 from operator import and_, or_
 
 from webhook.budget import spend
-from webhook.kube.nodes import NodePool, NodeSummary, Taint
+from webhook.formats.digest import NodeSummary
+from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import required_terms, satisfies
 

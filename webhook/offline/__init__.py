@@ -1,1 +1,1 @@
-"""This package shapes manifests without a cluster, through the same `decide` as the webhook."""
+"""Shapes manifests without a cluster, through the same `decide` as the webhook."""

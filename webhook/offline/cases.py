@@ -18,11 +18,11 @@ from webhook.documents.files import Document, InputError, read_documents
 from webhook.documents.values import Boolean, LabelKey, LabelValue, NamespaceName, PositiveSize, Size
 from webhook.documents.yamldata import to_data
 from webhook.documents.yamltree import Node
-from webhook.kube import contract
-from webhook.kube.digest import HistoryEntry, OomRecord, arranged
+from webhook.formats import contract
+from webhook.formats.digest import HistoryEntry, NodeSummary, OomRecord, arranged
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
-from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.nodes import NodePool
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import ceil_mib, format_bytes
 from webhook.kube.resources import Amounts

@@ -5,12 +5,12 @@ Only the defaults that bear on shaping are applied.
 
 import msgspec
 
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.facts import Facts, NamespaceFacts
+from webhook.kube.owners import ROLLOUT_REVISION
 from webhook.kube.pod import DEFAULT_TOLERATIONS, Container, Json, Pod, Resources
 from webhook.kube.quantity import format_bytes
 from webhook.kube.resources import memory_of, peak, staged
-from webhook.kube.workload import ROLLOUT_REVISION
 
 _GENERATED = "0000000000"  # This stands for a hash or a uid.
 _SCHEDULED_MINUTE = 30_000_000  # A CronJob ends the name of each Job with its minute since the epoch.

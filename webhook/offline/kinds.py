@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import STDIN
+from webhook.documents.objects import POD_HOLDERS, ManifestObject, holds_pods, texts_in
 from webhook.kube import paths
-from webhook.offline.objects import POD_HOLDERS, ManifestObject, holds_pods, texts_in
 from webhook.offline.signs import shows_pod_spec
 from webhook.offline.templates import shell_word
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from webhook.documents.files import is_file
+from webhook.documents.objects import texts_in
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json
-from webhook.offline.objects import texts_in
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 

@@ -16,19 +16,21 @@ from msgspec.structs import replace
 
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import Document
+from webhook.documents.objects import ManifestObject, find_objects
+from webhook.documents.reading import check_fact, read_metadata, read_pod
 from webhook.documents.yamltree import Node
+from webhook.engines import ENGINES
+from webhook.engines.operators import MadePod
+from webhook.formats.configmap import ConfigMapSettings
+from webhook.jvm.model import Unknown
 from webhook.kube.autoscaler import autoscaler_made_for
-from webhook.kube.configmap import ConfigMapSettings
 from webhook.kube.facts import Facts, facts_of
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Pod
+from webhook.notes import Reason
 from webhook.offline import defaults
-from webhook.offline.objects import ManifestObject, find_objects
-from webhook.offline.operators import MadePod, made_pods
-from webhook.offline.reading import check_fact, read_metadata, read_pod
 from webhook.policy import Policy
 from webhook.shaping import Decision, decide, patch
-from webhook.shaping.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -115,11 +117,20 @@ def read_manifests(documents: Sequence[Document], place: Place, facts: Facts | N
         if (path := found.pod_path()) is not None:
             site = _site(found, path, place, facts, len(pods))
             pods.append(replace_fields(site, replicas=found.replicas(path)))
-        elif made := made_pods(found, str(found.data["metadata"].get("name", "unnamed"))):
+        elif made := _made_pods(found):
             pods += [_made_site(found, each, place, facts, len(pods)) for each in made]
         elif why := found.why_not_looked_at():
             not_looked_at.append((title_of(found, place), why))
     return Manifests(pods, facts, not_looked_at)
+
+
+def _made_pods(found: ManifestObject) -> list[MadePod] | None:
+    """Returns the pods that an engine's operator would make. Its own defaults cannot be seen from here."""
+    name = str(found.data["metadata"].get("name", "unnamed"))
+    try:
+        return next(filter(None, (engine.pods_of(found, name) for engine in ENGINES)), None)
+    except (ValueError, ArithmeticError, Unknown) as error:
+        raise found.error(("spec",), f"its pods cannot be worked out: {error}") from None
 
 
 def title_of(found: ManifestObject, place: Place) -> str:

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.memory import SizingRecord, read_records
 from webhook.kube.pod import Container, Json, Pod, Resources
 from webhook.kube.resources import Amounts
-from webhook.shaping.memory.record import SizingRecord, read_records
 
 
 def is_stored(data: Json) -> bool:

@@ -12,10 +12,10 @@ import msgspec
 
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import STDIN, Document
+from webhook.documents.objects import settings_named_in, texts_in
 from webhook.documents.yamltree import MAX_BYTES
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json, View
-from webhook.offline.objects import settings_named_in, texts_in
 
 _PLACEHOLDER = re.compile(r"\$\{\{?(?P<name>\w{1,200})[^{}]{0,200}\}\}?|\{\{[^{}]{1,200}\}\}")
 _PARAMETER = re.compile(r"\$\{\{(\w+)\}\}|\$\{(\w+)\}")

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.documents.errors import Faults
+from webhook.formats.tiers import lacking
 from webhook.kube.names import quoted
 from webhook.kube.pod import Toleration
-from webhook.kube.tiers import lacking
 from webhook.policy.matching import Policy, waited_for
 from webhook.policy.schema import (
     DEFAULT_MARGIN,

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from webhook.budget import spend
+from webhook.engines.workload import position_of
 from webhook.kube.pod import Pod
 from webhook.kube.selectors import satisfies
-from webhook.kube.workload import position_of
 from webhook.policy.schema import Match, Ordinal
 
 _WILDCARD = re.compile(r"[*?\[]")

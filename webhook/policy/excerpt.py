@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import astuple, replace
 
+from webhook.formats.status import TeamStatus
 from webhook.kube.pod import Metadata, Pod, PodSpec
-from webhook.kube.teamstatus import TeamStatus
 from webhook.policy.conditions import Condition, Target
 from webhook.policy.matching import Policy
 from webhook.policy.schema import Match, PolicyDocument, TeamPolicies, TeamRule

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from webhook.documents.errors import Faults, FieldPath
 from webhook.documents.values import expand_queue
-from webhook.kube import batch, engines
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch
 from webhook.policy.conditions import Condition, Globs, Position, Requirement
 from webhook.policy.matching import Matcher, Policy
 from webhook.policy.schema import Rule
@@ -184,23 +185,23 @@ def _risky(rule: Rule, matcher: Matcher) -> Faults:
     roles = [
         each.values
         for each in narrowing
-        if isinstance(each, Requirement) and (each.key, each.operator) == (engines.SPARK_ROLE, "In")
+        if isinstance(each, Requirement) and (each.key, each.operator) == (spark.ROLE, "In")
     ]
     for key, field, role in (
-        ("maxPendingExecutors", "max_pending_executors", engines.DRIVER),
-        ("maxExecutors", "max_executors", engines.EXECUTOR),
+        ("maxPendingExecutors", "max_pending_executors", spark.DRIVER),
+        ("maxExecutors", "max_executors", spark.EXECUTOR),
     ):
         if getattr(rule.batch, field, None) and any(role not in values for values in roles):
             yield ("batch", key), f"acts on a Spark {role}, which this rule does not match"
     if (
         rule.placement
         and rule.placement.near_driver
-        and any(engines.EXECUTOR not in values for values in roles)
+        and any(spark.EXECUTOR not in values for values in roles)
     ):
         yield ("placement", "nearDriver"), "acts on a Spark executor, which this rule does not match"
     if rule.memory and rule.memory.allow_shrink and _reaches_spark(narrowing, matcher):
         cause = "this rule can match Spark pods, whose off-heap and Python memory show only in their limit"
-        yield ("memory", "allowShrink"), f"{cause}; exclude the label {engines.SPARK_ROLE}"
+        yield ("memory", "allowShrink"), f"{cause}; exclude the label {spark.ROLE}"
 
 
 def _narrows(condition: Condition) -> bool:

@@ -15,9 +15,9 @@ from webhook.documents.convert import convert
 from webhook.documents.errors import Faults, FieldPath, ParseError, PolicyError, Problem
 from webhook.documents.text import decode_text
 from webhook.documents.yamltree import MAX_BYTES, Node, ValueBudget, parse_documents
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.teams import policy_keys
 from webhook.kube.names import quoted
-from webhook.kube.objects import policy_keys
 from webhook.policy.matching import Policy
 from webhook.policy.schema import PolicyDocument, PolicyPart, TeamPolicies
 

@@ -29,13 +29,15 @@ from webhook.documents.values import (
     Queue,
     Size,
 )
+from webhook.engines import ENGINES
+from webhook.engines.runs import RunPart
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch, contract
+from webhook.formats.tiers import LONGEST_RECORD, MOST_TIERS, lacking
 from webhook.jvm.catalogue.schema import JvmProduct, Overhead
-from webhook.kube import batch, contract, engines
 from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size
 from webhook.kube.nodes import ANY_CPU, NodePool, Taint
-from webhook.kube.runs import RunPart
-from webhook.kube.tiers import LONGEST_RECORD, MOST_TIERS, lacking
-from webhook.kube.workload import INDIRECT_OWNERS, POD_INDEX
+from webhook.kube.owners import INDIRECT_OWNERS, POD_INDEX
 from webhook.policy.scheduling import Affinity, LabelSelector, RuleToleration, SpreadConstraint
 
 DEFAULT_FACTOR = 0.1
@@ -43,7 +45,7 @@ DEFAULT_MIN_OVERHEAD = 384 << 20
 DEFAULT_MARGIN = 0.15
 DEFAULT_MAX_CUT = 0.2
 DEFAULT_WINDOW = 14 * 86400
-ORDINAL_LABELS = frozenset({engines.SPARK_APP, engines.SPARK_EXECUTOR, POD_INDEX})
+ORDINAL_LABELS = frozenset({spark.APP, spark.EXECUTOR_ID, POD_INDEX})
 
 _DIRECT_OWNERS = {resource.kind: direct for direct, resource in INDIRECT_OWNERS.items()}
 
@@ -56,7 +58,9 @@ _CHECKED_ANNOTATIONS = (
 )
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
-_RECOGNISED_LABELS = engines.RECOGNISED_LABELS | {contract.YUNIKORN_PLACEHOLDER: ("true",)}
+_RECOGNISED_LABELS = {key: values for each in ENGINES for key, values in each.marks.items()} | {
+    contract.YUNIKORN_PLACEHOLDER: ("true",)
+}
 
 
 class SizeRange(Section, frozen=True):

@@ -14,9 +14,9 @@ from msgspec.structs import astuple, replace
 from webhook.budget import TEAM_POLICY_BYTES, TEAM_POLICY_VALUES
 from webhook.documents.errors import PolicyError, Problem, render_path
 from webhook.documents.yamltree import ValueBudget
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.teams import TeamConfigMap
 from webhook.kube.facts import Facts
-from webhook.kube.objects import TeamConfigMap
 from webhook.policy.bounds import bounds_of, excesses, without_cuts
 from webhook.policy.conditions import Globs, Target, matches_any
 from webhook.policy.load import ParsedPolicy, PolicyFile, combine, files_in, read_trees

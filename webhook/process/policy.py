@@ -20,7 +20,8 @@ from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.cluster.store import watch_one
 from webhook.cluster.watch import Watch
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.objects import ConfigMap
 from webhook.kube.paths import Key
 from webhook.policy import DEFAULT_POLICY, Policy, PolicyError, parse_policy

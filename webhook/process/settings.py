@@ -7,7 +7,7 @@ from pathlib import Path
 from webhook.cluster import in_pod
 from webhook.cluster.client import Client
 from webhook.cluster.facts import FactsWatcher, WhileWanted
-from webhook.kube.configmap import ConfigMapSettings
+from webhook.formats.configmap import ConfigMapSettings
 
 
 class StartError(Exception):

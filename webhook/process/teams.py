@@ -10,10 +10,10 @@ from webhook.cluster import ApiError, ClusterError, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.cluster.store import Change, Store
-from webhook.cluster.teamcopies import SHARDS, TeamCopy, find_copy, save_copies, shard_of
+from webhook.cluster.teamcopies import SHARDS, find_copy, save_copies, shard_of
 from webhook.cluster.watch import Watch
+from webhook.formats.teams import TeamConfigMap, TeamCopy
 from webhook.kube import paths
-from webhook.kube.objects import TeamConfigMap
 from webhook.kube.paths import Key
 from webhook.kube.pod import Metadata
 from webhook.policy import Policy

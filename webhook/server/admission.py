@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from webhook.budget import REVIEW_POD_BYTES, OverBudget
 from webhook.documents.jsonrepair import repaired
-from webhook.kube import contract, review
+from webhook.formats import contract
+from webhook.kube import review
 from webhook.kube.facts import Facts
 from webhook.kube.objects import ConfigMap
 from webhook.kube.pod import Metadata

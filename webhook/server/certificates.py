@@ -13,7 +13,8 @@ from webhook.cluster import ApiError, ClusterError, asked_delay
 from webhook.cluster.client import STRATEGIC_MERGE_PATCH, Client
 from webhook.cluster.store import watch_one
 from webhook.cluster.watch import Watch
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.kube import paths
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, View
 from webhook.process.supervisor import Supervisor

@@ -8,8 +8,8 @@ from pathlib import Path
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from webhook.cluster.facts import WhileWanted
+from webhook.formats.sizes import SizesConfigMap
 from webhook.kube.facts import NO_FACTS, Facts
-from webhook.kube.sizes import SizesConfigMap
 from webhook.process.health import shared_metrics
 from webhook.process.logs import WRITER
 from webhook.process.policy import open_policy_source, why_no_policy

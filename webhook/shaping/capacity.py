@@ -5,12 +5,14 @@ from functools import partial
 from msgspec.structs import replace
 
 from webhook.budget import spend
+from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import allowed_values, named_nodes
-from webhook.kube.nodes import ANY_CPU, NodePool, NodeSummary, pools_having
+from webhook.kube.nodes import ANY_CPU, NodePool, pools_having
 from webhook.kube.pod import PodSpec
 from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.quantity import format_cores
 from webhook.kube.resources import PodRequests
+from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
@@ -23,7 +25,6 @@ from webhook.shaping.memory.limits import (
 )
 from webhook.shaping.memory.plan import MemoryPlan
 from webhook.shaping.placement.affinity import with_volumes
-from webhook.shaping.reasons import Reason
 from webhook.shaping.room import Claim
 
 _NO_NODE = "no node or node shape suits its selector, affinity and tolerations"

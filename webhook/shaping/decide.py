@@ -7,21 +7,22 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.budget import REVIEW_STEPS, Budget, OverBudget, spend, steps_left
-from webhook.kube import batch, contract, engines
+from webhook.engines.spark import labels as spark
+from webhook.engines.workload import operator_of
+from webhook.formats import batch, contract
+from webhook.formats.digest import NodeSummary
 from webhook.kube.facts import Facts
-from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import Pod
-from webhook.kube.workload import operator_of
+from webhook.notes import Note, Reason
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.matching import Candidate
 from webhook.policy.merge import merge_rules
 from webhook.shaping.batch.gangs import gang_executors, placed_task_groups
 from webhook.shaping.batch.job import BatchJob, job_of
-from webhook.shaping.decision import Decision, Note, left_alone
+from webhook.shaping.decision import Decision, left_alone
 from webhook.shaping.input import PodInput, input_of, pay_for_pod
 from webhook.shaping.placement.pinning import pin_ops
-from webhook.shaping.reasons import Reason
 from webhook.shaping.room import ANY_ROOM, Grants, Room, room_for
 from webhook.shaping.steps import SharedDecision, shape
 
@@ -142,7 +143,7 @@ def _job(
     job = job_of(pod, namespace, policy.executor_caps)
     if batch.YUNIKORN_GROUPS in (pod.metadata.annotations or ()):
         job = replace(job, task_groups=placed_task_groups(pod, decide_on))
-    if job.role != engines.DRIVER:
+    if job.role != spark.DRIVER:
         return job
     rules = [rule for each in candidates if (rule := policy.rules[each.position]).batch]
     terms = merge_rules([rule for rule in rules if rule.mode == "enforce"] or rules).batch

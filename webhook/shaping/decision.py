@@ -7,34 +7,17 @@ from typing import Literal
 from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
+from webhook.formats.digest import OomRecord, OwnerSize
 from webhook.jvm.model import Certainty, Jvm
-from webhook.kube.digest import OomRecord, OwnerSize
 from webhook.kube.pod import PodSpec, Toleration
 from webhook.kube.resources import Amounts
+from webhook.notes import Note, Notes, Reason
 from webhook.policy.schema import Rule
-from webhook.shaping.memory.measured import MeasureTerms
 from webhook.shaping.patch import Op
-from webhook.shaping.reasons import Reason
 from webhook.shaping.room import Claim
+from webhook.sizing.terms import MeasureTerms
 
 _MOST_LOGGED = 20
-
-Level = Literal["changed", "kept", "warning", "denied"]
-
-
-class Note(Struct, frozen=True, gc=False):
-    """A note is one sentence on what was done or not done, with the rule that it is owed to.
-
-    Its text is for people: code goes by its level and reason. It never holds the value of a variable.
-    """
-
-    level: Level
-    reason: Reason
-    text: str
-    rule: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.text} (rule {self.rule})" if self.rule else self.text
 
 
 class MemoryNeed(Struct, frozen=True, gc=False):
@@ -115,24 +98,6 @@ def left_alone(reason: Reason, why: str, rules: tuple[str, ...] = ()) -> Decisio
     """Returns the decision to admit a pod unchanged, with a warning that says why."""
     warning = Note("warning", reason, f"the pod is admitted unchanged: {why}")
     return Decision(rules, notes=(warning,), warnings=(warning,))
-
-
-class Notes(Struct, kw_only=True):
-    """This collects the notes that do not change the pod."""
-
-    notes: list[Note] = field(default_factory=list)
-
-    def keep(self, reason: Reason, text: str, rule: str = "") -> None:
-        self.notes.append(Note("kept", reason, text, rule))
-
-    def warn(self, reason: Reason, text: str, rule: str = "") -> None:
-        self.notes.append(Note("warning", reason, text, rule))
-
-    def deny(self, reason: Reason, text: str, rule: str = "") -> None:
-        self.notes.append(Note("denied", reason, text, rule))
-
-    def said(self, *levels: Level) -> tuple[Note, ...]:
-        return tuple([note for note in self.notes if note.level in levels])
 
 
 class Draft(Notes):

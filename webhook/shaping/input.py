@@ -12,31 +12,33 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import pay_for_json, spend
-from webhook.jvm import Jvm, Knowledge, read_jvms
+from webhook.engines.java import handlers_may_start_jvm, is_plainly_no_jvm
+from webhook.engines.read import Knowledge, find_heap_site, read_jvms
+from webhook.engines.spark import labels as spark
+from webhook.engines.workload import bare_workload
+from webhook.formats import batch, contract
+from webhook.formats.digest import OomRecord
+from webhook.formats.memory import MemoryRecords, read_records
+from webhook.formats.sizes import MeasuredSize
+from webhook.formats.tiers import lacking
+from webhook.jvm import Jvm
 from webhook.jvm.model import WorkBudget
-from webhook.jvm.read import handlers_may_start_jvm, is_plainly_no_jvm
-from webhook.jvm.rewrite import HeapSite, find_heap_site
-from webhook.kube import batch, contract, engines
+from webhook.jvm.rewrite import HeapSite
 from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
-from webhook.kube.digest import OomRecord
 from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.names import annotations_size, quoted
 from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources, Toleration
 from webhook.kube.quota import Quota
 from webhook.kube.resources import PodRequests, Stage, init_stage, total_requests
-from webhook.kube.sizes import MeasuredSize
-from webhook.kube.tiers import lacking
 from webhook.kube.volumes import (
     memory_volumes,
     mounted_memory,
 )
-from webhook.kube.workload import bare_workload
 from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
 from webhook.policy.matching import Candidate
 from webhook.shaping.batch.job import BatchJob
-from webhook.shaping.memory.record import MemoryRecords, read_records
 from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 
@@ -243,7 +245,7 @@ def _requests_read(pod: Pod) -> set[str]:
 
 
 def _app_of_executor(labels: dict[str, str]) -> str:
-    return labels.get(engines.SPARK_APP, "")[:64] if engines.spark_role(labels) == engines.EXECUTOR else ""
+    return labels.get(spark.APP, "")[:64] if spark.role(labels) == spark.EXECUTOR else ""
 
 
 def _all_resources(container: Container) -> Resources | None:

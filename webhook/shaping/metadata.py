@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from webhook.budget import spend
-from webhook.kube import contract
+from webhook.formats import contract
 from webhook.kube.selectors import pod_affinity_terms
+from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping import patch
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.reasons import Reason
 
 
 def add_metadata(pod: PodInput, rules: MergedRules, draft: Draft) -> None:

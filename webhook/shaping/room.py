@@ -11,12 +11,13 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.formats.digest import FreeRoom
 from webhook.kube.facts import Facts
-from webhook.kube.nodes import MOST_LISTED, FreeRoom
+from webhook.kube.nodes import MOST_LISTED
 from webhook.kube.quantity import LARGEST, MIB, ceil_mib
 from webhook.kube.quota import ResourceQuota
 from webhook.kube.resources import Amounts, PodRequests
-from webhook.shaping.reasons import Reason
+from webhook.notes import Reason
 
 QUOTA_SECONDS = 2  # A pod shows in a quota's status within this time, or was not created.
 NODE_SECONDS = 5  # It takes longer to be scheduled, and then to show in the digest.

@@ -2,15 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import pay_for_json, spend
-from webhook.kube import contract
+from webhook.formats import codec, contract
+from webhook.formats.audit import AuditRecord
+from webhook.formats.digest import NodeSummary
 from webhook.kube.names import ANNOTATIONS_LIMIT, annotations_size
-from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.nodes import NodePool
 from webhook.kube.quantity import QuantityError
+from webhook.notes import Note, Reason
 from webhook.policy import Policy
 from webhook.policy.matching import Candidate
 from webhook.policy.merge import MergedRules, merge_rules
@@ -20,14 +22,13 @@ from webhook.shaping import patch
 from webhook.shaping.batch.gangs import reserve_gang
 from webhook.shaping.batch.queue import queue_pod
 from webhook.shaping.capacity import check_capacity, claim_of, usable_pools
-from webhook.shaping.decision import Decision, Draft, Note, RequestChange, Resize, left_alone
+from webhook.shaping.decision import Decision, Draft, RequestChange, Resize, left_alone
 from webhook.shaping.input import PodInput
 from webhook.shaping.memory.plan import plan_memory
 from webhook.shaping.memory.write import write_memory
 from webhook.shaping.metadata import add_metadata
 from webhook.shaping.placement.place import place_pod
 from webhook.shaping.placement.second_pass import as_unplaced
-from webhook.shaping.reasons import Reason
 from webhook.shaping.room import Claim, Room
 from webhook.shaping.workload import naming_rules
 
@@ -223,13 +224,14 @@ def _record_audit(pod: PodInput, policy: Policy, rules: tuple[str, ...], trial: 
     for text in (*changes, *warnings):
         draft.keep(Reason.AUDIT, f"in audit mode, so only recorded: {text}", ",".join(rules))
 
-    header = {"version": 1, "policy": policy.hash, "rules": rules}
     # On a second pass our own changes look like the owner's, so the first pass's record is the true one.
-    is_recorded = (pod.annotation(contract.AUDIT) or "").startswith(msgspec.json.encode(header).decode()[:-1])
+    earlier = codec.decode_or_none(pod.annotation(contract.AUDIT), AuditRecord)
+    is_recorded = earlier and (earlier.policy, earlier.rules) == (policy.hash, rules)
     was_shaped = pod.annotation(contract.POLICY) == policy.hash and not done
     if (changes or warnings) and not (was_shaped and (is_recorded or not changes)):
-        record = header | {"changes": changes} | ({"warnings": warnings} if warnings else {})
-        draft.annotations[contract.AUDIT] = msgspec.json.encode(record).decode()
+        draft.annotations[contract.AUDIT] = codec.encode(
+            AuditRecord(1, policy.hash, rules, changes, warnings)
+        )
         if not _has_room(pod, draft):
             del draft.annotations[contract.AUDIT]
             draft.warn(

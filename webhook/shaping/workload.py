@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from webhook.kube import batch
+from webhook.engines.workload import workload_of
+from webhook.formats import batch
 from webhook.kube.pod import Metadata
-from webhook.kube.workload import workload_of
 from webhook.policy import Policy
 from webhook.policy.matching import Candidate
 from webhook.policy.merge import merge_rules

@@ -11,13 +11,15 @@ from msgspec.structs import replace
 from webhook.cluster.store import Change
 from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord
+from webhook.controller.pods import PodRecord
 from webhook.controller.shares import fair_share
-from webhook.kube import contract
-from webhook.kube.digest import ContestedPod, Digest, DigestError
+from webhook.engines.workload import operator_of
+from webhook.formats import contract
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import ContestedPod, Digest
+from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
-from webhook.kube.workload import operator_of
 
 SHORT_LIFE_SECONDS = 30
 TIMES_IN_A_ROW = 3
@@ -108,7 +110,7 @@ class ContestedDuty(Duty):
 
         try:
             context.digest.edit(with_found)
-        except DigestError:  # The digest duty reports this.
+        except FormatError:  # The digest duty reports this.
             return
         for key, life in found.items():
             with self._lock:

@@ -15,9 +15,10 @@ from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.nodes import NodeRecord, pool_places, summarise
 from webhook.controller.pods import PodRecord
-from webhook.kube import contract, paths
-from webhook.kube.digest import DigestError
-from webhook.kube.nodes import FreeRoom, NodeSummary
+from webhook.formats import contract
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import FreeRoom, NodeSummary
+from webhook.kube import paths
 from webhook.policy import Policy
 
 REREAD_SECONDS = 2  # A digest that somebody has deleted or broken is noticed this soon.
@@ -78,7 +79,7 @@ class DigestDuty(Duty):
             rights = {"can_release": context.may_patch_pods, "can_create_groups": context.may_create_groups}
             context.digest.edit(lambda digest: replace(digest, **ours, **rights))
             self._refusal = ""
-        except DigestError as error:
+        except FormatError as error:
             self._refuse(str(error))
         self._reread_at = context.clock.monotonic() + REREAD_SECONDS
 

@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable
 from webhook.kube.pod import Json
 from webhook.kube.resources import pod_memory

@@ -16,9 +16,12 @@ from msgspec import Struct
 from webhook.cluster import ApiError
 from webhook.cluster.store import Change
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord
+from webhook.controller.pods import PodRecord
 from webhook.controller.writes import Priority, Send
-from webhook.kube import batch, contract, engines, paths
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch, contract
+from webhook.kube import paths
+from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Owner
 
@@ -220,7 +223,7 @@ def _group_name(pod: LivePod) -> str:
 
 
 def _is_executor(pod: LivePod) -> bool:
-    return engines.spark_role(pod.metadata.labels or {}) == engines.EXECUTOR
+    return spark.role(pod.metadata.labels or {}) == spark.EXECUTOR
 
 
 def _reserved_by(annotations: dict[str, str]) -> tuple[tuple[str, str], ...]:

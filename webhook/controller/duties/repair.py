@@ -19,10 +19,12 @@ from webhook.controller.duties.oom.shortfall import Shortfall, may_fall_short, s
 from webhook.controller.duties.oom.tracking import PodTrack, track_of
 from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord, read_pod
+from webhook.controller.pods import PodRecord, read_pod
 from webhook.controller.writes import Priority, Send
-from webhook.kube import contract, paths
-from webhook.kube.digest import OomRecord
+from webhook.formats import contract
+from webhook.formats.digest import OomRecord
+from webhook.kube import paths
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable
 from webhook.kube.paths import Key
 from webhook.kube.quantity import format_bytes

@@ -15,12 +15,9 @@ from webhook.controller.duties.usage import UsageDuty
 from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.writes import Priority, Send
-from webhook.kube import contract, paths
-from webhook.kube.digest import Digest, HistoryEntry, without_records
-from webhook.kube.names import printable
-from webhook.kube.paths import Key
-from webhook.kube.pod import Json
-from webhook.kube.teamstatus import (
+from webhook.formats import contract
+from webhook.formats.digest import Digest, HistoryEntry, without_records
+from webhook.formats.status import (
     KEY,
     REFRESH_SECONDS,
     NamespaceKnowledge,
@@ -28,7 +25,11 @@ from webhook.kube.teamstatus import (
     TeamStatus,
     checksum,
 )
-from webhook.kube.usage import AppUsage, UsageReport, report_of
+from webhook.formats.usage import AppUsage, UsageReport, report_of
+from webhook.kube import paths
+from webhook.kube.names import printable
+from webhook.kube.paths import Key
+from webhook.kube.pod import Json
 from webhook.policy import Policy
 from webhook.policy.excerpt import excerpt_for
 

@@ -16,14 +16,16 @@ from webhook.cluster.pods import add_tolerations
 from webhook.cluster.store import Change
 from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord
+from webhook.controller.pods import PodRecord
 from webhook.controller.writes import MOST_ONE_OFFS, Priority
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.formats.tiers import MOST_TIERS, PodTier, TierRecord, read_tiers, tier_of
+from webhook.kube import paths
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable, quoted
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.status import unix_time
-from webhook.kube.tiers import MOST_TIERS, PodTier, TierRecord, read_tiers, tier_of
 from webhook.policy import Policy
 from webhook.shaping.placement.grants import granted_tiers, ungranted
 

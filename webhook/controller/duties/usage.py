@@ -15,9 +15,10 @@ from webhook.cluster.store import Change
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
 from webhook.documents.values import expand_queue
-from webhook.kube import contract, paths
+from webhook.formats import contract
+from webhook.formats.usage import VERSION, AppUsage, QueueUsage, Usage, UsageReport, write_usage
+from webhook.kube import paths
 from webhook.kube.paths import Key
-from webhook.kube.usage import VERSION, AppUsage, QueueUsage, Usage, UsageReport, write_usage
 
 K = TypeVar("K")
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from webhook.documents.convert import ONE_OR_MANY, Scalar, Section
 from webhook.documents.errors import Faults
 from webhook.documents.values import Boolean, Factor, Glob, Name, PositiveSize, Size, parse_positive_size
-from webhook.kube.configmap import is_size_name
+from webhook.formats.configmap import is_size_name
 from webhook.kube.names import quoted
 
 FILES = "files"  # In `precedence`, this word stands for all of an entry's files.

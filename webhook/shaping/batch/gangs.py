@@ -9,10 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.documents.values import EXECUTORS, parse_cpu, parse_positive_size, parse_size
-from webhook.kube import batch, contract, engines
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch, contract
+from webhook.formats.placement import read_record
 from webhook.kube.names import quoted
 from webhook.kube.pod import Container, EnvVar, Metadata, Owner, Pod, PodSpec, Resources
 from webhook.kube.quantity import MIB, ceil_mib
+from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.policy.scheduling import malformed
 from webhook.policy.schema import Gang
@@ -28,8 +31,6 @@ from webhook.shaping.batch.taskgroups import (
 )
 from webhook.shaping.decision import Decision, Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.placement.record import read_record
-from webhook.shaping.reasons import Reason
 
 _ANNOTATIONS: dict[str, tuple[str, Callable[[str], int]]] = {
     contract.GANG_EXECUTORS: ("executors", EXECUTORS.parse),
@@ -90,8 +91,8 @@ def placed_task_groups(pod: Pod, decide: Callable[[Pod], Decision]) -> dict[str,
     itself = replace(pod, metadata=replace(pod.metadata, annotations=kept))
     members = [(group, itself) for group in groups if group.name == own][:1]
     others = [group for group in groups if group.name != own]
-    executors = others if len(others) == 1 else [each for each in others if engines.EXECUTOR in each.name]
-    if engines.spark_role(labels) == engines.DRIVER and executors:
+    executors = others if len(others) == 1 else [each for each in others if spark.EXECUTOR in each.name]
+    if spark.role(labels) == spark.DRIVER and executors:
         group, (executor, _, _) = executors[0], _first_executor(pod, Gang())
         main = Container(_EXECUTOR, executor.containers[0].image, resources=Resources(group.min_resource))
         metadata = replace(executor.metadata, labels=(executor.metadata.labels or {}) | (group.labels or {}))
@@ -137,7 +138,7 @@ def _first_executor(driver: Pod, gang: Gang) -> tuple[Pod, int, int]:
         env=(EnvVar("SPARK_EXECUTOR_MEMORY", f"{heap}m"),),
         resources=Resources({"memory": f"{size}Mi", "cpu": f"{cpu}m"}, {"memory": f"{size}Mi"}),
     )
-    own = {engines.SPARK_ROLE: engines.EXECUTOR, engines.SPARK_EXECUTOR: "1", engines.SPARK_PROFILE: "0"}
+    own = {spark.ROLE: spark.EXECUTOR, spark.EXECUTOR_ID: "1", spark.PROFILE: "0"}
     metadata = Metadata(
         namespace=driver.metadata.namespace,
         labels=(driver.metadata.labels or {}) | own,
@@ -169,7 +170,7 @@ def reserve_gang(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
     if scheduler.why_no_gangs:
         if job.executors:
             draft.warn(Reason.NO_GANG, f"no gang: {scheduler.why_no_gangs}", rule)
-    elif job.role == engines.EXECUTOR and is_member:
+    elif job.role == spark.EXECUTOR and is_member:
         scheduler.join(member)
     elif isinstance(job.executors, str):
         draft.warn(Reason.NO_GANG, f"no gang is reserved: {job.executors}", rule)

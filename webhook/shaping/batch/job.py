@@ -5,19 +5,23 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from webhook.kube import batch, engines
+from webhook.engines.flink import labels as flink
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch
 from webhook.kube.pod import Pod, PodSpec
 from webhook.kube.quantity import format_bytes
 
+YUNIKORN_APP_LABELS = (batch.YUNIKORN_APP, "applicationId", spark.APP)
+
 _LABELS = frozenset(
     {
-        engines.SPARK_ROLE,
-        engines.SPARK_APP,
-        engines.FLINK_TYPE,
-        engines.FLINK_CLUSTER,
+        spark.ROLE,
+        spark.APP,
+        flink.TYPE,
+        flink.CLUSTER,
         batch.KUEUE_MANAGED,
         *batch.QUEUE_LABELS,
-        *batch.YUNIKORN_APP_LABELS,
+        *YUNIKORN_APP_LABELS,
     }
 )
 
@@ -46,7 +50,7 @@ class BatchJob(Struct, frozen=True, gc=False):
 
     @property
     def role(self) -> str:
-        return engines.spark_role(self.labels)
+        return spark.role(self.labels)
 
 
 def job_of(pod: Pod, namespace: str, caps: Sequence[int]) -> BatchJob:
@@ -56,11 +60,11 @@ def job_of(pod: Pod, namespace: str, caps: Sequence[int]) -> BatchJob:
     with a cap, and lets a job's executors share a remembered decision.
     """
     labels = pod.metadata.labels or {}
-    number = engines.executor_number(labels)
+    number = spark.executor_number(labels)
     if number:
         at = bisect_left(caps, number)
         number = caps[at] if at < len(caps) else caps[-1] + 1 if caps else 1
-    is_driver = engines.spark_role(labels) == engines.DRIVER
+    is_driver = spark.role(labels) == spark.DRIVER
     return BatchJob(
         namespace,
         {key: value for key, value in labels.items() if is_driver or key in _LABELS},

@@ -7,15 +7,16 @@ from msgspec.structs import replace
 
 from webhook.budget import spend
 from webhook.documents.values import expand_queue
-from webhook.kube import batch, contract, engines
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch, contract
 from webhook.kube.pod import Named
+from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping import patch
 from webhook.shaping.batch.job import BatchJob
 from webhook.shaping.batch.schedulers import SCHEDULERS, BatchPod
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.reasons import Reason
 
 _MAX_PENDING = "spark.kubernetes.allocation.maxPendingPods"
 _MAX_PENDING_PER_PROFILE = f"{_MAX_PENDING}PerRp"
@@ -33,7 +34,7 @@ def queue_pod(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
     terms, job = rules.batch, pod.job
     if terms is None or job is None or pod.is_placeholder or pod.is_daemon:
         return
-    if job.role == engines.EXECUTOR and not job.executor_number:
+    if job.role == spark.EXECUTOR and not job.executor_number:
         _warn_of_uncounted(rules, draft)
     if terms.max_executors:
         _hold_executor(pod, job, terms.max_executors, rules.rule_of("batch", "max_executors"), draft)
@@ -108,7 +109,7 @@ def _hold_executor(pod: PodInput, job: BatchJob, cap: int, rule: str, draft: Dra
 
 def _limit_pending(pod: PodInput, job: BatchJob, most: int, rule: str, draft: Draft) -> None:
     """Tells a driver to keep at most this many executors pending, unless it already keeps fewer."""
-    if job.role != engines.DRIVER:
+    if job.role != spark.DRIVER:
         return
     if _is_within(own := _conf(job, _MAX_PENDING), most):
         draft.keep(Reason.SPARK_CONF, f"the driver already has {_MAX_PENDING}={own}", rule)

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from webhook.kube import batch, contract, engines
+from webhook.engines.flink import ENGINE as FLINK
+from webhook.engines.flink import labels as flink
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch, contract
 from webhook.kube.names import label_value, quoted
+from webhook.notes import Reason
 from webhook.shaping import patch
-from webhook.shaping.batch.job import BatchJob, GangMembers, quantities
+from webhook.shaping.batch.job import YUNIKORN_APP_LABELS, BatchJob, GangMembers, quantities
 from webhook.shaping.batch.taskgroups import LONGEST, define_task_groups
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Kueue(Scheduler):
         if queue:
             pod.label(batch.KUEUE_QUEUE, queue)
         # Kueue takes a queued driver's executors to be paid for, unless they are marked in this way.
-        if queue and pod.job.role == engines.EXECUTOR and pod.job.has_driver:
+        if queue and pod.job.role == spark.EXECUTOR and pod.job.has_driver:
             pod.label(batch.KUEUE_MANAGED, "true")
             is_managed = pod.job.labels.get(batch.KUEUE_MANAGED, "true") == "true"
             if is_managed and pod.input.annotation(batch.KUEUE_PARENT) is None:
@@ -126,7 +129,7 @@ class Volcano(Scheduler):
 
     def _name_group(self, pod: BatchPod) -> bool:
         """Names our PodGroup on a pod, and says whether the pod is now in it."""
-        app = pod.job.labels.get(engines.SPARK_APP)
+        app = pod.job.labels.get(spark.APP)
         if not app:
             return False
         name = batch.OUR_GROUPS + hashlib.sha256(app.encode()).hexdigest()[:20]
@@ -158,11 +161,9 @@ class YuniKorn(Scheduler):
             own = pod.input.annotation(batch.YUNIKORN_QUEUE) or labels.get("queue")
             pod.label(batch.YUNIKORN_QUEUE, queue, own)
         # Spark's own label serves as an application id. Without one, each Flink pod would be its own app.
-        has_id = pod.input.annotation(batch.YUNIKORN_APP) or any(
-            key in labels for key in batch.YUNIKORN_APP_LABELS
-        )
-        if not has_id and engines.is_flink(labels) and engines.FLINK_CLUSTER in labels:
-            pod.label(batch.YUNIKORN_APP, _flink_app_id(pod.job.namespace, labels[engines.FLINK_CLUSTER]))
+        has_id = pod.input.annotation(batch.YUNIKORN_APP) or any(key in labels for key in YUNIKORN_APP_LABELS)
+        if not has_id and FLINK.has_made(labels) and flink.CLUSTER in labels:
+            pod.label(batch.YUNIKORN_APP, _flink_app_id(pod.job.namespace, labels[flink.CLUSTER]))
         return True
 
     def reserve(self, driver: BatchPod, members: Sequence[GangMembers]) -> None:

@@ -9,17 +9,18 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from webhook.kube import batch, engines
+from webhook.engines.spark import labels as spark
+from webhook.formats import batch
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json, PodSpec, Toleration, View
 from webhook.kube.quantity import QuantityError
 from webhook.kube.resources import PodRequests, cpu_of, memory_of
 from webhook.kube.selectors import expressions, pod_affinity_terms, unmet
+from webhook.notes import Reason
 from webhook.policy.scheduling import malformed
 from webhook.shaping.batch.job import GangMembers, quantities
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.reasons import Reason
 
 LONGEST = 32 * 1024  # This bounds a gang's placement in bytes, as each term is held against each group.
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
@@ -128,8 +129,8 @@ def _placeholders(gang: Mapping[str, GangMembers]) -> dict[str, Json]:
 
     # A Spark driver takes any pod that has both of these labels for one of its executors.
     for name, each in gang.items():
-        is_executor = engines.spark_role(each.labels) == engines.EXECUTOR
-        if is_executor and {engines.SPARK_APP, engines.SPARK_ROLE} <= labels_of(name).keys():
+        is_executor = spark.role(each.labels) == spark.EXECUTOR
+        if is_executor and {spark.APP, spark.ROLE} <= labels_of(name).keys():
             specs = {key: _without_role_terms(spec, each.labels) for key, spec in specs.items()}
     placed = {}
     for name, spec in specs.items():
@@ -173,7 +174,7 @@ def _without_role_terms(spec: PodSpec, executor: Mapping[str, str]) -> PodSpec:
         return [
             each
             for each, term in inner
-            if engines.SPARK_ROLE not in (*_deciding_keys(term, executor), *_label_keys(term))
+            if spark.ROLE not in (*_deciding_keys(term, executor), *_label_keys(term))
         ]
 
     affinity = dict(spec.affinity or {})

@@ -6,29 +6,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.documents.values import LARGEST_SIZE
+from webhook.formats import contract
+from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.memory import OriginalMemory, SizingRecord
+from webhook.formats.sizes import MemorySize
 from webhook.jvm import Jvm
 from webhook.jvm.model import Certainty
-from webhook.kube import contract
-from webhook.kube.digest import OomRecord, OwnerSize
 from webhook.kube.quantity import MIB, ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
-from webhook.kube.sizes import MemorySize
+from webhook.notes import Note, Notes, Reason
 from webhook.policy.merge import MergedRules
 from webhook.policy.schema import Memory, Oom
-from webhook.shaping.decision import MemoryNeed, Note, Notes
+from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.input import ContainerInput, PodInput
-from webhook.shaping.memory import formula, limits, measured
-from webhook.shaping.memory.first_limit import first_limit
-from webhook.shaping.memory.formula import Hints, Need, need_of
-from webhook.shaping.memory.measured import MeasureTerms
-from webhook.shaping.memory.oom import (
-    DEFAULT_FORGET_AFTER,
-    TAKEN_BACK_FOR,
-    raise_for,
-    step_after_kill,
-)
-from webhook.shaping.memory.record import OriginalMemory, SizingRecord
-from webhook.shaping.reasons import Reason
+from webhook.shaping.memory import limits
+from webhook.sizing import formula
+from webhook.sizing import terms as measured
+from webhook.sizing.faults import DEFAULT_FORGET_AFTER, TAKEN_BACK_FOR, raise_for, step_after_kill
+from webhook.sizing.first_limit import first_limit
+from webhook.sizing.formula import Hints, Need, need_of
+from webhook.sizing.terms import MeasureTerms
 
 _UNRECOGNISED = Jvm("java", source="the container shows no JVM")
 

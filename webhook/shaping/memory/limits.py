@@ -9,8 +9,8 @@ from webhook.kube.pod import Resources
 from webhook.kube.quantity import format_bytes, format_cores, parse_amount
 from webhook.kube.quota import MUST_SPECIFY
 from webhook.kube.resources import Amounts, Stage, peak, total_memory
+from webhook.notes import Reason
 from webhook.shaping.input import PodInput
-from webhook.shaping.reasons import Reason
 from webhook.shaping.room import Charge
 
 _SHOWN: dict[str, Callable[[int], str]] = {"memory": format_bytes, "cpu": format_cores}

@@ -13,19 +13,9 @@ from msgspec.structs import replace
 
 from webhook.budget import spend
 from webhook.documents.values import parse_positive_size, parse_size
-from webhook.kube import contract
-from webhook.kube.nodes import NodePool
-from webhook.kube.quantity import LARGEST, MIB, format_bytes
-from webhook.kube.resources import Amounts, peak
-from webhook.policy.conditions import matches_any
-from webhook.policy.merge import MergedRules
-from webhook.policy.schema import Memory
-from webhook.shaping.decision import MemoryNeed, Note, Notes
-from webhook.shaping.input import ContainerInput, PodInput
-from webhook.shaping.memory import limits
-from webhook.shaping.memory.container import ContainerSize, Sizer
-from webhook.shaping.memory.formula import Hints
-from webhook.shaping.memory.record import (
+from webhook.engines import engine_of
+from webhook.formats import contract
+from webhook.formats.memory import (
     NO_RECORDS,
     MemoryRecords,
     OriginalMemory,
@@ -34,8 +24,19 @@ from webhook.shaping.memory.record import (
     read_defaults,
     read_records,
 )
+from webhook.kube.nodes import NodePool
+from webhook.kube.quantity import LARGEST, MIB, format_bytes
+from webhook.kube.resources import Amounts, peak
+from webhook.notes import Note, Notes, Reason
+from webhook.policy.conditions import matches_any
+from webhook.policy.merge import MergedRules
+from webhook.policy.schema import Memory
+from webhook.shaping.decision import MemoryNeed
+from webhook.shaping.input import ContainerInput, PodInput
+from webhook.shaping.memory import limits
+from webhook.shaping.memory.container import ContainerSize, Sizer
 from webhook.shaping.memory.second_pass import take_back
-from webhook.shaping.reasons import Reason
+from webhook.sizing.formula import Hints
 
 _STEPS_TO_SIZE = 45  # for one container
 
@@ -238,10 +239,10 @@ class _Planner:
 
 
 def _main_container(pod: PodInput) -> int:
-    """Returns the index of Spark's or Flink's container, or else the default one, or else the first."""
+    """Returns the index of an engine's container, or else the default one, or else the first."""
     apps = [(index, container) for index, container in enumerate(pod.containers) if container.stage == "app"]
     default = pod.annotation(contract.DEFAULT_CONTAINER)
-    engines = [index for index, each in apps if each.jvm and (each.jvm.is_spark or each.jvm.is_flink)]
+    engines = [index for index, each in apps if each.jvm and engine_of(each.jvm).kinds]
     return [*engines[-1:], *(index for index, each in apps if each.name == default), apps[0][0]][0]
 
 

@@ -8,14 +8,13 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.memory import MemoryRecords, SizingRecord, original_memory
 from webhook.kube.quantity import LARGEST
 from webhook.kube.resources import Amounts
-from webhook.shaping.decision import Note
+from webhook.notes import Note, Reason
 from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
-from webhook.shaping.memory.record import MemoryRecords, SizingRecord, original_memory
-from webhook.shaping.reasons import Reason
 from webhook.shaping.room import ANY_ROOM
 
 TakenBack = dict[int, tuple[Amounts, Note]]

@@ -2,21 +2,22 @@
 
 from collections.abc import Collection
 
+from webhook.engines import engine_of
+from webhook.formats import contract
+from webhook.formats.memory import MemoryRecords, PodLevelRecord, SizingRecord
 from webhook.jvm.rewrite import path_of
-from webhook.kube import contract
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import MIB, format_bytes
 from webhook.kube.resources import Amounts, memory_of
+from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping import patch
 from webhook.shaping.decision import Draft, Resize
 from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
 from webhook.shaping.memory.container import ContainerSize
-from webhook.shaping.memory.formula import unseen_need
 from webhook.shaping.memory.plan import MemoryPlan
-from webhook.shaping.memory.record import MemoryRecords, PodLevelRecord, SizingRecord
-from webhook.shaping.reasons import Reason
+from webhook.sizing.formula import unseen_need
 
 _DIRECT_ADVICE = "if it uses many direct buffers, set -XX:MaxDirectMemorySize, which is then added"
 
@@ -106,10 +107,8 @@ def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | 
         return None
     if need := unseen_need(jvm):
         return need
-    if jvm.is_spark:
-        return "Spark's overhead, off-heap and Python memory show only in the size that it had"
-    if jvm.is_flink and not jvm.process:
-        return "Flink's managed and network memory show only in the size that it had"
+    if unstated := engine_of(jvm).unstated_memory(jvm):
+        return f"{unstated} show only in the size that it had"
     return (
         None
         if jvm.certain

@@ -9,18 +9,18 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from webhook.budget import OverBudget
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.placement import read_record
+from webhook.formats.tiers import PodTier, TierRecord, lacking
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import QuantityError
 from webhook.kube.resources import pod_memory
-from webhook.kube.tiers import PodTier, TierRecord, lacking
+from webhook.notes import Notes
 from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.decide import review_budget
-from webhook.shaping.decision import Notes
-from webhook.shaping.placement.record import read_record
 from webhook.shaping.placement.tiers import recorded, usable_tiers
 
 

@@ -7,18 +7,19 @@ pod is pinned only where we know of no reason against it.
 from msgspec.structs import replace
 
 from webhook.budget import spend
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import is_satisfiable, topology_keys
 from webhook.kube.names import quoted
-from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.nodes import NodePool
 from webhook.kube.pod import PodSpec
+from webhook.notes import Note, Reason
 from webhook.policy.merge import MergedRules
 from webhook.policy.schema import Placement
 from webhook.shaping import patch
 from webhook.shaping.capacity import why_unusable
-from webhook.shaping.decision import Draft, Note
+from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.reasons import Reason
 
 _NODE_NAME = "/spec/nodeName"
 _RECORD = patch.child("/metadata/annotations", contract.NODE)

@@ -9,21 +9,9 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from webhook.kube import contract
-from webhook.kube.constraints import depends_on_other_pods, sole_node
-from webhook.kube.names import quoted
-from webhook.kube.nodes import NodeSummary
-from webhook.kube.pod import Json, PodSpec
-from webhook.kube.selectors import required_terms
-from webhook.policy.merge import MergedRules
-from webhook.policy.scheduling import Affinity
-from webhook.policy.schema import Placement, Tier
-from webhook.shaping import patch
-from webhook.shaping.decision import Draft, Notes
-from webhook.shaping.input import PodInput
-from webhook.shaping.placement import pinning, tiers, zone
-from webhook.shaping.placement.affinity import combine, with_volumes
-from webhook.shaping.placement.record import (
+from webhook.formats import contract
+from webhook.formats.digest import NodeSummary
+from webhook.formats.placement import (
     SPREAD,
     PlacementRecord,
     list_name,
@@ -31,10 +19,22 @@ from webhook.shaping.placement.record import (
     read_record,
     requirements,
 )
+from webhook.kube.constraints import depends_on_other_pods, sole_node
+from webhook.kube.names import quoted
+from webhook.kube.pod import Json, PodSpec
+from webhook.kube.selectors import required_terms
+from webhook.notes import Notes, Reason
+from webhook.policy.merge import MergedRules
+from webhook.policy.scheduling import Affinity
+from webhook.policy.schema import Placement, Tier
+from webhook.shaping import patch
+from webhook.shaping.decision import Draft
+from webhook.shaping.input import PodInput
+from webhook.shaping.placement import pinning, tiers, zone
+from webhook.shaping.placement.affinity import combine, with_volumes
 from webhook.shaping.placement.second_pass import quota_objection, rules_by_size, take_back
 from webhook.shaping.placement.stranding import why_stranded
 from webhook.shaping.placement.tolerations import add_tolerations
-from webhook.shaping.reasons import Reason
 
 _NO_AFFINITY = Affinity()
 

@@ -6,21 +6,21 @@ count as the pod's own. Once our constraints are gone, `place` adds again whatev
 
 from msgspec.structs import replace
 
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.digest import NodeSummary
+from webhook.formats.placement import PlacementRecord, node_constraints, read_record
 from webhook.kube.constraints import is_satisfiable, repeats_a_spread
-from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import PodSpec
+from webhook.notes import Notes, Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping import patch
-from webhook.shaping.decision import Draft, Notes
+from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
 from webhook.shaping.memory.limits import new_objection, quota_objections
 from webhook.shaping.placement.affinity import with_volumes
-from webhook.shaping.placement.record import PlacementRecord, node_constraints, read_record
 from webhook.shaping.placement.stranding import why_stranded
 from webhook.shaping.placement.tiers import usable_tiers
 from webhook.shaping.placement.zone import risk_of_requiring
-from webhook.shaping.reasons import Reason
 
 
 def as_unplaced(pod: PodInput) -> PodInput:

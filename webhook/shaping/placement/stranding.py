@@ -1,8 +1,9 @@
 """Says whether a constraint would leave a pod with no node, when it had one without it."""
 
 from webhook.budget import spend
+from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import constrained_labels, is_satisfiable, sole_node, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary, pools_having
+from webhook.kube.nodes import NodePool, pools_having
 from webhook.kube.pod import PodSpec
 from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.selectors import required_terms

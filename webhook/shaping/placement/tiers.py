@@ -9,13 +9,14 @@ from itertools import islice, product
 
 from msgspec.structs import replace
 
-from webhook.kube import contract
+from webhook.formats import contract
+from webhook.formats.digest import NodeSummary
+from webhook.formats.tiers import PodTier, TierRecord, read_tiers
 from webhook.kube.constraints import is_satisfiable
-from webhook.kube.nodes import NodeSummary
 from webhook.kube.pod import PodSpec
 from webhook.kube.poolindex import index_of
 from webhook.kube.selectors import required_terms
-from webhook.kube.tiers import PodTier, TierRecord, read_tiers
+from webhook.notes import Notes, Reason
 from webhook.policy.scheduling import (
     Affinity,
     NodeAffinity,
@@ -26,11 +27,10 @@ from webhook.policy.scheduling import (
 )
 from webhook.policy.schema import Tier
 from webhook.shaping import patch
-from webhook.shaping.decision import Draft, Notes
+from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement.affinity import combine
 from webhook.shaping.placement.tolerations import add_tolerations
-from webhook.shaping.reasons import Reason
 
 _MOST_TERMS = 32
 _HEAVIEST = 100

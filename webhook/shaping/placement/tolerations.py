@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from webhook.budget import spend
 from webhook.kube.nodes import Taint
 from webhook.kube.pod import DEFAULT_TOLERATIONS, Json, Toleration
+from webhook.notes import Reason
 from webhook.policy.scheduling import RuleToleration
 from webhook.shaping import patch
 from webhook.shaping.decision import Draft
-from webhook.shaping.reasons import Reason
 
 _PATH = "/spec/tolerations"
 

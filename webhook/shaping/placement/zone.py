@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from webhook.budget import spend
-from webhook.kube import engines
+from webhook.engines.spark import labels as spark
+from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import constrained_labels, topology_keys
-from webhook.kube.nodes import NodePool, NodeSummary
+from webhook.kube.nodes import NodePool
 from webhook.kube.pod import PodSpec
 from webhook.kube.poolindex import index_of, pools_in
 from webhook.policy.scheduling import Affinity, LabelSelector, PodAffinity, PodTerm, PreferredPodTerm
@@ -27,10 +28,8 @@ def near_driver(app: str, *, is_required: bool) -> Affinity:
     starts, and its executors follow the first.
     """
     if is_required:
-        return Affinity(
-            pod_affinity=PodAffinity(required=(PodTerm(ZONE, LabelSelector({engines.SPARK_APP: app})),))
-        )
-    driver = LabelSelector({engines.SPARK_APP: app, engines.SPARK_ROLE: engines.DRIVER})
+        return Affinity(pod_affinity=PodAffinity(required=(PodTerm(ZONE, LabelSelector({spark.APP: app})),)))
+    driver = LabelSelector({spark.APP: app, spark.ROLE: spark.DRIVER})
     return Affinity(pod_affinity=PodAffinity(preferred=(PreferredPodTerm(100, PodTerm(ZONE, driver)),)))
 
 

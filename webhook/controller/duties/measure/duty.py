@@ -13,19 +13,22 @@ from msgspec.structs import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from webhook.cluster.store import Change
-from webhook.controller.duties.measure.ledger import Findings, Ledger
 from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord
+from webhook.controller.pods import PodRecord
 from webhook.controller.writes import Priority, Send
-from webhook.kube import contract, paths
+from webhook.evidence.ledger import Findings, Ledger
+from webhook.formats import contract
+from webhook.formats.codec import FormatError
+from webhook.formats.sizes import EntryKey, Hold, MeasuredEntry, merge_peaks, read_sizes, write_sizes
+from webhook.kube import paths
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB
-from webhook.kube.sizes import EntryKey, Hold, MeasuredEntry, SizesError, merge_peaks, read_sizes, write_sizes
-from webhook.shaping.memory.measured import evidence_in_words, hold_in_words, size_in_words
-from webhook.shaping.memory.stepping import SizeStep, StepKind, take_step
+from webhook.sizing.stepping import SizeStep, StepKind, take_step
+from webhook.sizing.terms import evidence_in_words, hold_in_words, size_in_words
 
 LONGEST_INTERVAL = 60
 MOST_NAMESPACE_SERIES = 1000
@@ -165,7 +168,7 @@ class MeasureDuty(Duty):
         period, is_written = min(each.newest.terms.period for each in findings.values()), False
         try:
             found, _ = read_sizes(stored.get("data"), MeasuredEntry)
-        except SizesError as error:
+        except FormatError as error:
             self._refuse(namespace, state, f"{str(error)[:200]}; it is left as it is; mend it, or delete it")
         else:
             entries = {each.key: each for each in found if each.keep_until >= now or each.key in findings}

@@ -12,20 +12,21 @@ from msgspec import Struct
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from webhook.cluster import ClusterError
-from webhook.cluster.evidence import EvidenceError, EvidenceRefused
-from webhook.cluster.evidence.history import WorkloadPast, read_history
-from webhook.cluster.evidence.prometheus import Prometheus
-from webhook.cluster.evidence.spark import DriverAddress, executor_figures
 from webhook.cluster.store import Change
 from webhook.controller.duties.measure.duty import LONGEST_INTERVAL, MeasureDuty, interval_for
-from webhook.controller.duties.measure.ledger import LONGEST_LAG, Findings, Ledger
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord
-from webhook.kube import engines
+from webhook.controller.pods import PodRecord
+from webhook.engines.spark import labels as spark
+from webhook.evidence import EvidenceError, EvidenceRefused
+from webhook.evidence.figures import Figures
+from webhook.evidence.ledger import LONGEST_LAG, Findings, Ledger
+from webhook.evidence.prometheus.client import Prometheus
+from webhook.evidence.prometheus.past import WorkloadPast, read_history
+from webhook.evidence.spark import DriverAddress, executor_figures
+from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
 from webhook.kube.status import unix_time
 from webhook.process.timeshare import TimeShare
-from webhook.shaping.measuring import Figures
 
 log = logging.getLogger(__name__)
 
@@ -238,7 +239,7 @@ class SparkDuty(_Source):
 
     def detail_of(self, pod: LivePod) -> _Driver | None:
         labels = pod.metadata.labels or {}
-        is_driver = engines.spark_role(labels) == engines.DRIVER and labels.get(engines.SPARK_APP)
+        is_driver = spark.role(labels) == spark.DRIVER and labels.get(spark.APP)
         # A pod on the host's network has its node's address, where its owner could pick any port for us.
         if (
             not (is_driver and pod.status.phase == "Running" and _is_pods_own(pod.status.pod_ip))
@@ -248,7 +249,7 @@ class SparkDuty(_Source):
         ports = (
             port.container_port for each in pod.containers for port in each.ports if port.name == _SPARK_UI
         )
-        address = DriverAddress(pod.status.pod_ip, next(ports, _SPARK_UI_PORT), labels[engines.SPARK_APP])
+        address = DriverAddress(pod.status.pod_ip, next(ports, _SPARK_UI_PORT), labels[spark.APP])
         return _Driver(address, unix_time(pod.status.start_time) or pod.born)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
@@ -312,7 +313,7 @@ class SparkDuty(_Source):
                 return
             for pod in ledger.pods.values():
                 if pod.app == polling.driver.address.app and (figures := by_executor.get(str(pod.executor))):
-                    for each in (each for each in pod.containers if each.terms.jvm.is_spark):
+                    for each in (each for each in pod.containers if each.terms.jvm.kind == "spark-executor"):
                         figures.start = now - now % each.terms.period
                         ledger.add(pod, each, figures)
 

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from webhook.controller.duties.oom.history import OomObservation, grown
 from webhook.controller.events import workload_reference
-from webhook.controller.pods import LivePod
-from webhook.jvm.faults import Fault
-from webhook.kube.digest import OomRecord
+from webhook.formats.digest import OomRecord
+from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable
 from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB

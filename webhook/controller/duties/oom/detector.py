@@ -11,9 +11,9 @@ from webhook.controller.duties.oom.announcement import Announcement, announcemen
 from webhook.controller.duties.oom.endings import ending_of
 from webhook.controller.duties.oom.history import OomObservation
 from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
-from webhook.controller.pods import LivePod
-from webhook.jvm.faults import Fault
+from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
 from webhook.kube.quantity import ceil_mib
 from webhook.kube.status import Termination, unix_time
 from webhook.policy import Policy

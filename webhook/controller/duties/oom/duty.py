@@ -12,9 +12,11 @@ from webhook.controller.duties.oom.announcement import OomEvent
 from webhook.controller.duties.oom.detector import OomDetector, Pending
 from webhook.controller.duties.oom.tracking import PodTrack, track_of
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import LivePod, PodRecord
-from webhook.kube.digest import Digest, DigestError, arranged
+from webhook.controller.pods import PodRecord
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import Digest, arranged
 from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
 from webhook.kube.status import OOM_KILLED
 from webhook.policy.schema import Rule
 
@@ -93,7 +95,7 @@ class OomDuty(Duty):
 
         try:
             digest = context.digest.edit(with_observations)
-        except DigestError:  # The digest duty reports this. The observations wait until it is mended.
+        except FormatError:  # The digest duty reports this. The observations wait until it is mended.
             self._paused_until = context.clock.monotonic() + _REFUSED_SECONDS
             return
         if must_sweep:

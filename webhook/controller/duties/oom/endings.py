@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from webhook.controller.pods import LivePod
-from webhook.jvm.faults import Fault, fault_of, is_unexplained_kill
-from webhook.jvm.model import Jvm
-from webhook.kube import contract
+from webhook.evidence.statuses import fault_of, is_unexplained_kill
+from webhook.formats import contract
+from webhook.formats.memory import read_records
+from webhook.jvm.model import Fault, Jvm
+from webhook.kube.live import LivePod
 from webhook.kube.pod import Container, ResizePolicy
 from webhook.kube.resources import init_stage
 from webhook.kube.status import Termination
-from webhook.shaping.memory.record import read_records
 
 RESTARTS = ResizePolicy("memory", "RestartContainer")
 

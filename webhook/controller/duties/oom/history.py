@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.controller.shares import fair_share
-from webhook.jvm.faults import Fault
-from webhook.kube.digest import HistoryEntry, OomRecord, OwnerSize
+from webhook.formats.digest import HistoryEntry, OomRecord, OwnerSize
+from webhook.jvm.model import Fault
 
 HISTORY_BYTES = 240 * 1024
 MOST_SIZES = 8  # A container has a record for this many of the sizes that its owners have asked for.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from webhook.controller.duties.oom.endings import RESTARTS, ending_of
 from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
-from webhook.controller.pods import LivePod
-from webhook.kube.digest import OomRecord
+from webhook.formats.digest import OomRecord
 from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
 from webhook.kube.pod import Container
 from webhook.kube.quantity import ceil_mib, format_bytes
 from webhook.kube.resources import Amounts

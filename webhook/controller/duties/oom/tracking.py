@@ -14,21 +14,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import OverBudget
-from webhook.controller.pods import LivePod
-from webhook.kube import contract
-from webhook.kube.digest import OomRecord, OwnerSize
+from webhook.engines.workload import bare_workload
+from webhook.formats import contract
+from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.memory import MemoryRecords, read_records
 from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
 from webhook.kube.pod import Container, Resources
 from webhook.kube.quantity import MIB, QuantityError, parse_bytes
 from webhook.kube.resources import Amounts
 from webhook.kube.status import ContainerStatus, Termination, unix_time
-from webhook.kube.workload import bare_workload
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.decide import review_budget
 from webhook.shaping.input import pay_for_pod
-from webhook.shaping.memory.record import MemoryRecords, read_records
 from webhook.shaping.workload import enforcing_rules, workload_under
 
 _BACK_OFF_RESET_SECONDS = 600  # The kubelet restarts a container at once if it has not failed for this long.

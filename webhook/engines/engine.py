@@ -1,0 +1,119 @@
+"""What podshaper asks of an engine."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import ClassVar
+
+from webhook.documents.objects import ManifestObject
+from webhook.engines.operators import MadePod
+from webhook.jvm.configuration import ConfigMaps
+from webhook.jvm.environment import Environment
+from webhook.jvm.model import Fault, Jvm, Unknown, WorkBudget
+from webhook.jvm.rewrite import HeapSite
+from webhook.kube.paths import Resource
+from webhook.kube.pod import Container, EnvVar, Pod
+from webhook.kube.status import Termination
+
+Labels = Mapping[str, str]
+Variables = dict[str, EnvVar]
+
+
+class Engine:
+    """A program that starts JVMs in pods. A subclass overrides what it has to say, and no more.
+
+    It answers five questions, in the order below. All are asked about tenants' pods, and the first four
+    while the API server waits, so an answer does no I/O and pays `env.budget` for any long loop.
+    """
+
+    name: ClassVar[str]  # It starts the names of the engine's workloads.
+    title: ClassVar[str] = ""
+    kinds: ClassVar[Mapping[str, str]] = MappingProxyType({})  # each `Jvm.kind` that it reads, with its title
+
+    # Is this pod, or this container, mine?
+
+    marks: ClassVar[Mapping[str, tuple[str, ...]]] = MappingProxyType({})
+    """The values of labels that `has_made` goes by, and that a policy therefore may not write."""
+
+    def has_made(self, labels: Labels) -> bool:
+        return False
+
+    def recognise(
+        self, container: Container, declared: Variables, labels: Labels, is_last: bool
+    ) -> str | None:
+        """Returns the kind of JVM that a container runs, if it is one of `kinds`."""
+        return None
+
+    # What is its workload?
+
+    runs_to_end: ClassVar[bool] = False  # Its pods are those of a job, and not of a service.
+    pod_names: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    """A pattern for each role's pod names. Group 1 is what a workload's share, and any group 2 a run's."""
+
+    def role_of(self, labels: Labels) -> str:
+        return ""
+
+    def workload_of(self, labels: Labels, pod_name: str) -> tuple[str | None, str]:
+        """Returns the name of a pod's app, if it shows one, and the words that tell its roles apart."""
+        return None, self.role_of(labels)
+
+    def app_of(self, labels: Labels, workload: str) -> str:
+        """Returns what the usage report and the caps group a pod by."""
+        return workload
+
+    def position_of(self, labels: Labels) -> int:
+        """Returns a worker's number within its app, from 1, or zero if it has none."""
+        return 0
+
+    # What memory does it state?
+
+    states_overhead: ClassVar[bool] = False  # It sizes its container itself, so a first limit adds no room.
+    pool_reserve: ClassVar[int] = 0  # the MiB of the heap that lie outside a memory pool of its own
+
+    def read(self, kind: str, env: Environment) -> Jvm:
+        """Returns a container's JVM, or raises `Unknown` with the reason why its heap cannot be told."""
+        raise Unknown("its engine does not show it")
+
+    def essentials(
+        self, kind: str, container: Container, declared: Variables, *, has_files: bool
+    ) -> Container | None:
+        """Returns the container with only what `read` uses, so that a job's pods are read once."""
+        return None
+
+    def unstated_memory(self, jvm: Jvm) -> str:
+        """Says what memory shows only in the container's size, and so would be lost by shrinking that."""
+        return ""
+
+    # How is that rewritten?
+
+    least_heap: ClassVar[int] = 64  # in MiB
+    late_kinds: ClassVar[tuple[str, ...]] = ()  # Their heaps are in objects that are made after their pods.
+
+    def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
+        """Yields each text that may set the heap. One counts only once `read` has borne it out."""
+        return iter(())
+
+    def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
+        """Says what an owner must set to get a size in MiB, where podshaper cannot rewrite the heap."""
+        return (
+            f"a heap of {heap}m, with any -Xms no larger and any -Xmn at most half, in place of {jvm.source}"
+        )
+
+    # What fault does this ending mean?
+
+    hides_exit_code: ClassVar[bool] = False  # A script may turn the JVM's exit code into another.
+
+    def fault_of(self, end: Termination) -> Fault | None:
+        """Returns what an exit code of the engine's own means. None leaves that to the rules for any JVM."""
+        return None
+
+    # The rest is for the commands, which also see what has no pod yet, or has none left.
+
+    resources: ClassVar[Sequence[tuple[Resource, str]]] = ()  # its operator's kinds, with any short names
+
+    def pods_of(self, found: ManifestObject, name: str) -> list[MadePod] | None:
+        """Returns the pods that the engine's operator would make for an object, if it is of its kinds."""
+        return None
+
+    def workers_of(self, pod: Pod, config_maps: ConfigMaps) -> Iterator[Pod]:
+        """Yields stand-ins for the workers that a pod has started, as those may be gone."""
+        return iter(())

@@ -1,0 +1,41 @@
+"""A plain JVM, which is any that no other engine has recognised."""
+
+from collections.abc import Iterator
+
+from webhook.engines.engine import Engine
+from webhook.jvm import command
+from webhook.jvm.catalogue.matching import Catalogue
+from webhook.jvm.environment import Environment
+from webhook.jvm.model import Jvm, WorkBudget
+from webhook.jvm.rewrite import HeapSite, flag_sites
+from webhook.kube.pod import Container
+
+
+class Java(Engine):
+    """Its heap is found by `jvm.command`, which also has the last word on whether it is a JVM at all."""
+
+    name = "java"
+    hides_exit_code = True
+
+    def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
+        return flag_sites(container, self.least_heap, budget)
+
+
+JAVA = Java()
+
+
+def is_plainly_no_jvm(container: Container, catalogue: Catalogue, budget: WorkBudget) -> bool:
+    """Says whether a container in which no JVM was found runs a program or an image that is known as none."""
+    declared = {entry.name: entry for entry in container.env}
+    match = catalogue.match(container, declared, budget)
+    argv = container.command and container.command + container.args
+    return match.is_no_jvm or command.starts_no_jvm(argv, Environment(container, declared, budget))
+
+
+def handlers_may_start_jvm(container: Container, budget: WorkBudget) -> bool:
+    """Says whether a probe or hook runs anything but programs that are known to be no JVMs."""
+    if not (commands := container.handler_commands):
+        return False
+    env = Environment(container, {entry.name: entry for entry in container.env}, budget)
+    # Beside a server's start, keytool is only a brief step. Here it is a second JVM like any other.
+    return any("keytool" in " ".join(each) or not command.starts_no_jvm(each, env) for each in commands)

@@ -1,0 +1,291 @@
+"""This module finds the containers of a stored pod that are measured, and turns their figures into peaks.
+
+The controller and `podshaper recommend` both use it, so they read the same figures in the same way.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.engines import engine_of, engine_of_pod
+from webhook.engines.podnames import NameForm, form_of
+from webhook.engines.read import find_heap_site
+from webhook.evidence.statuses import fault_of, is_unexplained_kill
+from webhook.formats import contract
+from webhook.formats.memory import read_records
+from webhook.formats.sizes import EntryKey, Hold, MemorySize, Peaks
+from webhook.jvm.model import Fault
+from webhook.kube.facts import Facts
+from webhook.kube.pod import Pod
+from webhook.kube.quantity import MIB, ceil_mib
+from webhook.kube.resources import Amounts
+from webhook.kube.status import OOM_KILLED, ContainerStatus, Termination, unix_time
+from webhook.policy import Policy
+from webhook.policy.conditions import Target
+from webhook.policy.merge import merge_rules
+from webhook.shaping.decision import MemoryNeed
+from webhook.shaping.input import knowledge_of
+from webhook.shaping.workload import enforcing_rules, workload_under
+from webhook.sizing.recommender import CROWDED, SPARK_RESERVED
+from webhook.sizing.terms import MeasureTerms
+
+HEAVY_GC = 0.1
+
+_CRASH_SECONDS = 30
+_LEAST_USE = 16 * MIB  # A container that uses less is not running its JVM.
+_MOST_USE = 1 << 42
+_LEFT_BY_START = 128 * MIB  # A collection during a JVM's start may leave this much.
+_OVER_LIMIT = 1.05  # A cgroup's figures are not all read at one instant, so they may pass its limit a little.
+_FULL = 0.99  # A concurrent collector starts early, so a heap gets this full only if it falls behind.
+_UNEXPLAINED = 0.1  # A smaller share of RSS may be unexplained just because series are sampled apart.
+_CEASELESS = 0.8  # A concurrent collector that runs for this share of the time is not keeping up.
+# No cut is made that would take pauses, or concurrent cycles, past these shares of the time.
+_MOST_GC, _MOST_CYCLES = HEAVY_GC / 2, 2 / 3
+_OTHER_HEAP = 1.15  # The maxima of a heap's pools add up to somewhat more than the heap.
+
+
+class Figures(Struct, gc=False):
+    """These are one container's highest figures in the period from `start`, in bytes and still unchecked."""
+
+    start: int
+    rss: float = 0
+    working_set: float = 0
+    live: float = 0  # what the last collection of the old pool left of it, however long ago that was
+    max_heap: float = 0
+    committed: float = 0
+    gc_share: float = 0  # of the time
+    pool_share: float | None = None  # how full Spark's memory pool has been
+    has_spilled: bool = False
+    used: float = 0  # of the heap
+    old: float = 0  # what was in use of its old generation
+    beside: float = 0  # RSS less the heap that was committed at that time; above zero if it is known
+    trough: float = 0  # the least of its heap that was in use during an hour
+    brief_trough: float = 0  # the same for ten minutes
+    zgc: float = 0  # above zero if its collector is ZGC
+    cycle_share: float = 0  # of the time, for a collector that runs beside the program
+    stalls: float = 0  # above zero if the JVM has counted an allocation stall
+
+    @property
+    def touched(self) -> float:
+        """Returns the heap that is taken to be in memory, which is the committed one if RSS can hold that."""
+        is_untouched = self.used and not self.zgc and 0 < self.rss < self.committed
+        return min(self.used, self.committed) if is_untouched else self.committed
+
+    @property
+    def unexplained(self) -> float:
+        """Returns the RSS that came while the JVM gave no figures, and so may have been heap."""
+        size = self.rss - self.committed - self.beside
+        return size if self.beside and not self.zgc and size > _UNEXPLAINED * self.rss else 0
+
+    @property
+    def has_stalled(self) -> bool:
+        """Says whether threads have waited for a concurrent collector. Few exporters count that."""
+        has_filled = (self.cycle_share or self.zgc) and self.used >= _FULL * self.max_heap > 0
+        return bool(self.stalls or has_filled or self.cycle_share >= _CEASELESS)
+
+
+class MeasuredContainer(Struct, frozen=True, gc=False):
+    """This is a JVM container of a stored pod. Its sizes are in MiB, and zero where it has none."""
+
+    workload: str
+    name: str
+    terms: MeasureTerms
+    form: NameForm  # of its pod's name
+    is_job: bool  # Its workload runs to an end, again and again.
+    heap: int  # what it runs with, even if that follows its limit
+    limit: int
+    step: MemorySize | None = None  # the measured size that it was given
+    has_huge_pages: bool = False  # Its heap may be in those, which no figure of a cgroup's memory counts.
+    names_zgc: bool = False
+
+    @property
+    def key(self) -> EntryKey:
+        """Returns the key of its entry in its namespace's sizes."""
+        return self.workload, self.name, self.terms.basis
+
+    def as_past_pod(self) -> "MeasuredContainer":
+        """Returns the same container in a pod of which only the name is left.
+
+        We take it to have had no cut, as use then says the least about how small it could be.
+        """
+        base = self.terms.base
+        limit = self.limit and max(self.limit, base.limit)
+        heap = base.heap or self.terms.jvm.heap_in(limit * MIB) // MIB
+        return replace(self, heap=max(self.heap, heap), limit=limit, step=None)
+
+    def peaks(self, figures: Figures) -> Peaks:
+        """Returns the figures in whole MiB or, if they are impossible for this container, only a hold."""
+        most = self.limit * MIB * _OVER_LIMIT or _MOST_USE
+        is_other_heap = bool(self.terms.base.heap) and figures.max_heap > self.heap * MIB * _OTHER_HEAP
+        most_live = self.heap * MIB if self.terms.base.heap and not is_other_heap else most
+        bounds = (
+            (figures.rss, most),
+            (figures.working_set, most),
+            (figures.live, most_live),
+            (figures.max_heap, _MOST_USE),
+            (figures.committed, _MOST_USE),
+            (figures.beside, most),
+            (figures.trough, _MOST_USE),
+            (figures.brief_trough, _MOST_USE),
+            (figures.gc_share, _MOST_USE),
+            (figures.cycle_share, _MOST_USE),
+            (figures.pool_share or 0, 1),
+        )
+        if not all(0 <= value <= bound for value, bound in bounds):  # NaN fails this too.
+            return Peaks(figures.start, self.heap, hold=Hold.ABSURD)
+        is_unseen = self.has_huge_pages or (self.names_zgc and not figures.working_set)
+        holds = {
+            Hold.OTHER_HEAP: is_other_heap,
+            Hold.SPILL: figures.has_spilled,
+            Hold.HEAVY_GC: figures.gc_share > HEAVY_GC,
+            Hold.STALLS: figures.has_stalled,
+            Hold.UNSEEN_HEAP: is_unseen and bool(figures.rss or figures.working_set) and not figures.used,
+        }
+        pool, spark_heap = 1 if figures.has_spilled else figures.pool_share, 0
+        if pool is not None and self.heap > SPARK_RESERVED:
+            spark_heap = SPARK_RESERVED + math.ceil((self.heap - SPARK_RESERVED) * pool)
+        return Peaks(
+            figures.start,
+            self.heap,
+            rss=_mebibytes(figures.rss and figures.rss + self._shared_heap(figures), _LEAST_USE),
+            working_set=_mebibytes(figures.working_set, _LEAST_USE),
+            live=_mebibytes(self._live(figures), MIB),
+            max_heap=_mebibytes(figures.max_heap, MIB),
+            committed=_mebibytes(figures.touched, MIB),
+            spark_heap=spark_heap,
+            hold=next((hold for hold, is_so in holds.items() if is_so), Hold.NONE),
+            least_heap=_mebibytes(self._least_heap(figures), MIB),
+            beside=_mebibytes(figures.rss if figures.zgc else figures.beside, MIB),
+        )
+
+    def _shared_heap(self, figures: Figures) -> float:
+        """Returns how much of the heap is shared memory, which a cgroup counts as cache and not as RSS."""
+        most = min(filter(None, (figures.committed, figures.max_heap, self.heap * MIB)), default=0)
+        return max(0, min(most, figures.working_set - figures.rss)) if figures.zgc else 0
+
+    def _live(self, figures: Figures) -> float:
+        """Returns the live size, or zero if it is not known.
+
+        The size after GC may date from the JVM's start. So it counts only beside a trough or, where the
+        heap's use is not reported, if it is more than a start leaves. A trough may hold garbage, so it never
+        shows that a heap is crowded.
+        """
+        base = self.terms.base
+        heaps = self.heap * MIB, base.heap * MIB or self.terms.jvm.heap_in(base.limit * MIB)
+        crowded = CROWDED * min(filter(None, heaps), default=_MOST_USE) // MIB * MIB
+        may_be_stale = not figures.trough if figures.used else figures.live < _LEFT_BY_START
+        if may_be_stale and figures.live <= crowded:
+            return 0
+        return max(figures.live, min(figures.trough, crowded))
+
+    def _least_heap(self, figures: Figures) -> float:
+        """Returns the heap that would not have been crowded, nor have needed too much of the time for GC.
+
+        We take that time to be inversely proportional to the heap's free part. A job may grow until it ends,
+        which no trough shows, so all of its old generation counts.
+        """
+        if not figures.used:
+            return 0
+        heap, live = self.heap * MIB, max(figures.live, figures.trough)
+        free = (heap - live) * min(1, max(figures.gc_share / _MOST_GC, figures.cycle_share / _MOST_CYCLES))
+        unwatched = figures.unexplained and figures.committed + figures.unexplained
+        held = max(live, figures.brief_trough, self.is_job * figures.old, unwatched)
+        return min(heap, max(live + free, held / CROWDED))
+
+    def peaks_of_ends(self, pod: Pod, statuses: Iterable[ContainerStatus], now: int) -> Iterator[Peaks]:
+        """Yields peaks for each time that the statuses show this container to have run out of memory."""
+        container = next(each for each in pod.containers if each.name == self.name)
+        for status in (each for each in statuses if each.name == self.name):
+            for end in status.terminations:
+                fault = fault_of(end, container, self.terms.jvm, is_limit_ours=self._is_cut)
+                # A kill that may have been another's is no ground for a raise, but neither is it for a cut.
+                was_restarted = end is status.last_state.terminated
+                is_killed = end.reason == OOM_KILLED or (
+                    was_restarted and is_unexplained_kill(end, container)
+                )
+                if hold := self._hold_after(end, fault or (Fault.KILLED if is_killed else Fault.NONE)):
+                    at = min(now, unix_time(end.finished_at) or now)
+                    rss = self.limit * (fault == Fault.KILLED)
+                    yield Peaks(at - at % self.terms.period, self.heap, rss=rss, hold=hold)
+
+    @property
+    def _is_cut(self) -> bool:
+        return bool(self.step and self.step.is_under(self.terms.base))
+
+    def _hold_after(self, end: Termination, fault: Fault) -> Hold:
+        if fault:
+            return Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED
+        # Java exits with 1 if a hidden -Xms is above the heap, or on an uncaught OutOfMemoryError.
+        seconds = unix_time(end.finished_at) - unix_time(end.started_at or end.finished_at)
+        is_crash = end.exit_code == 1 and (seconds <= _CRASH_SECONDS or self.is_job)
+        return (
+            Hold.CRASHED
+            if is_crash and self._is_cut and engine_of(self.terms.jvm).fault_of(end) is None
+            else Hold.NONE
+        )
+
+
+def _mebibytes(size: float, least: int) -> int:
+    return math.ceil(size / MIB) if size >= least else 0
+
+
+def run_hash(run: str) -> int:
+    """Returns the number under which a finished run is counted, so that it counts once."""
+    return zlib.crc32(run.encode(errors="replace"))
+
+
+def container_named(containers: Sequence[MeasuredContainer], name: str) -> Iterable[MeasuredContainer]:
+    """Returns the containers that a series is about. One that names none is about a pod's only JVM."""
+    if name:
+        return [each for each in containers if each.name == name]
+    return containers if len({each.name for each in containers}) == 1 else ()
+
+
+def measured_containers(
+    pod: Pod, needs: Iterable[MemoryNeed], policy: Policy, facts: Facts
+) -> tuple[MeasuredContainer, ...]:
+    """Returns the containers among a decision's `needs` that are measured. A bare pod's have no workload."""
+    if not (measured := {need.container: need for need in needs if need.terms}):
+        return ()
+    metadata, namespace = pod.metadata, pod.metadata.namespace
+    policy = policy.for_namespace(namespace)
+    rules = enforcing_rules(
+        policy, policy.candidates(Target(pod, namespace, facts.namespace(namespace).labels))
+    )
+    naming = merge_rules(rules).workload
+    workload, form = workload_under(rules, metadata) or "", form_of(metadata, naming.ignore if naming else ())
+    kinds = {each.kind for each in metadata.owner_references}
+    is_job = engine_of_pod(metadata.labels).runs_to_end or "Job" in kinds or workload.startswith("Pod/")
+    records = read_records((metadata.annotations or {}).get(contract.MEMORY)).containers
+    found = []
+    for container in pod.containers:
+        if not ((need := measured.get(container.name)) and (terms := need.terms)):
+            continue
+        if need.jvm:
+            site = find_heap_site(pod, container, need.jvm, knowledge_of(namespace, policy, facts))
+            terms = terms.with_site(site)
+        record = records.get(container.name)
+        limit = Amounts.of(container.resources).limit or Amounts.of(pod.spec.resources).limit
+        is_rewritten = record and need.jvm and record.owners_heap(need.jvm.heap)
+        fixed = record.grown if record and is_rewritten else terms.base.heap
+        step = MemorySize(fixed, record.measured) if record and record.measured else None
+        heap = fixed or terms.jvm.heap_in(limit) // MIB
+        limits = (container.resources and container.resources.limits) or ()
+        found.append(
+            MeasuredContainer(
+                workload,
+                container.name,
+                terms,
+                form,
+                is_job,
+                heap,
+                ceil_mib(limit),
+                step,
+                has_huge_pages=any(each.startswith("hugepages-") for each in limits),
+                names_zgc=container.mentions("+UseZGC"),
+            )
+        )
+    return tuple(found)

@@ -1,0 +1,228 @@
+"""The ledger holds the pods that are measured, and what has been seen of them but is not stored yet.
+
+It keeps a pod for a while after its end, because its last figures reach Prometheus only then.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from webhook.controller.events import workload_reference
+from webhook.engines.podnames import run_in
+from webhook.engines.spark import labels as spark
+from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers, run_hash
+from webhook.formats.sizes import EntryKey, MemorySize, Peaks, merge_peaks
+from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
+from webhook.kube.paths import Key
+from webhook.kube.pod import Json
+from webhook.kube.status import unix_time
+from webhook.policy import Policy
+from webhook.shaping import decide
+from webhook.sizing.stepping import Trouble
+
+MOST_ENDED = 20_000
+MOST_IDLE = 20_000
+LONGEST_LAG = 120  # Figures are taken to reach Prometheus within this many seconds, or else within a period.
+
+_LAST_POLL_SECONDS = 2  # A driver's answer may still be on its way when its executors end.
+_MOST_SIZES = 16
+
+
+@dataclass(slots=True)
+class MeasuredPod:
+    """This is what is kept of one measured pod. Its times are zero until they come."""
+
+    born: int
+    policy: str  # the hash of the policy under which its containers were found
+    containers: tuple[MeasuredContainer, ...]
+    run: str
+    app: str  # A Spark executor has these two.
+    executor: int
+    started: int = 0
+    ended: int = 0
+    has_failed: bool = False
+    figures_in: int = 0  # the start of the last period in which it had figures
+
+
+@dataclass(slots=True)
+class Findings:
+    """This is what has been seen of one entry's containers since the entry was last stored."""
+
+    newest: MeasuredContainer
+    born: int  # when the newest pod was created
+    first_born: int
+    about: Json  # the object that its Events are about
+    seen_at: int
+    peaks: tuple[Peaks, ...] = ()
+    troubles: frozenset[Trouble] = frozenset()
+    tried: frozenset[MemorySize] = frozenset()
+    has_history: bool = False  # Prometheus has been asked for its past.
+
+    def add(self, peaks: Iterable[Peaks], step: MemorySize | None = None) -> None:
+        """Adds peaks of a container that was given this measured size."""
+        for each in (peaks := tuple(peaks)):
+            if step and each.hold.is_trouble and len(self.troubles) < _MOST_SIZES:
+                self.troubles |= {Trouble(each.hold, step.heap, step.limit)}
+        self.peaks = merge_peaks((*self.peaks, *peaks))
+
+
+@dataclass(slots=True)
+class NamespaceLedger:
+    pods: dict[str, MeasuredPod] = field(default_factory=dict)
+    findings: dict[EntryKey, Findings] = field(default_factory=dict)
+    has_news: bool = False  # A run has ended or Prometheus has been read, so a step may be due.
+
+    def add(self, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
+        """Adds one period's figures of a pod's container."""
+        if found := self.findings.get(container.key):
+            peaks = container.peaks(figures)
+            found.add([peaks], container.step)
+            if peaks.has_figures:
+                pod.figures_in = max(pod.figures_in, peaks.start)
+
+
+class Ledger:
+    """Every replica keeps a ledger. Hold `lock` while you use `namespaces`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.namespaces: dict[str, NamespaceLedger] = {}
+
+    def observe(self, pod: LivePod, policy: Policy, facts: Facts, now: int) -> None:
+        """Takes in one version of a pod."""
+        namespace, name = pod.key
+        with self.lock:
+            earlier = self.namespaces[namespace].pods.get(name) if namespace in self.namespaces else None
+        earlier = earlier if earlier and earlier.born == pod.born else None
+        if earlier and earlier.policy == policy.hash:
+            containers = earlier.containers
+        else:
+            found = measured_containers(pod, decide(pod, policy, facts).demands, policy, facts)
+            containers = _shared(tuple(each for each in found if each.workload))
+        if not (containers or earlier):
+            return
+        labels = pod.metadata.labels or {}
+        executor = spark.executor_number(labels)
+        app = labels[spark.APP] if executor else ""
+        known = earlier or MeasuredPod(pod.born, "", (), run_in(name), app, executor)
+        ends = [unix_time(end.finished_at) for each in pod.container_statuses for end in each.terminations]
+        with self.lock:
+            known.policy, known.containers = policy.hash, containers
+            if pod.status.phase == "Running" and not known.started:
+                known.started = unix_time(pod.status.start_time) or now
+            if pod.is_finished:
+                known.ended = known.ended or min(now, max(ends, default=0) or now)
+                known.has_failed = pod.status.phase == "Failed"
+            ledger = self.namespaces.setdefault(namespace, NamespaceLedger())
+            ledger.pods[name] = known
+            for container in containers:
+                _findings(ledger, container, pod, now).add(
+                    container.peaks_of_ends(pod, pod.container_statuses, now), container.step
+                )
+
+    def pod_gone(self, key: Key, now: int) -> None:
+        with self.lock:
+            if (ledger := self.namespaces.get(key.namespace)) and (pod := ledger.pods.get(key.name)):
+                pod.ended = pod.ended or now
+
+    def copy_findings(self, namespace: str) -> dict[EntryKey, Findings]:
+        """Returns a namespace's findings as they are now, to be judged without the lock."""
+        with self.lock:
+            ledger = self.namespaces.get(namespace) or NamespaceLedger()
+            ledger.has_news = False
+            return {key: copy(each) for key, each in ledger.findings.items()}
+
+    def settle(self, namespace: str, judged: Mapping[EntryKey, Findings], *, is_stored: bool) -> None:
+        """Lets go of the findings that have been acted on. Any that have come since stay."""
+        with self.lock:
+            ledger = self.namespaces.get(namespace) or NamespaceLedger()
+            for key, found in ledger.findings.items():
+                if was := judged.get(key):
+                    found.troubles, found.tried = found.troubles - was.troubles, found.tried - was.tried
+                    found.peaks = () if is_stored and found.peaks is was.peaks else found.peaks
+
+    def sweep(self, facts: Facts, now: int, *, awaits_figures: bool) -> None:
+        """Notes the sizes that have been tried and the runs that have ended, and forgets what is over."""
+        with self.lock:
+            pods = (pod for each in self.namespaces.values() for pod in each.pods.values())
+            is_crowded = sum(bool(pod.ended) for pod in pods) > MOST_ENDED
+            idle = []
+            for namespace, ledger in list(self.namespaces.items()):
+                _sweep_pods(ledger, now, awaits_figures=awaits_figures and not is_crowded)
+                idle += [
+                    (each.seen_at, ledger, key) for key, each in ledger.findings.items() if each.seen_at < now
+                ]
+                if not (facts.namespace(namespace).is_enabled and (ledger.pods or ledger.findings)):
+                    del self.namespaces[namespace]
+            for rank, (seen_at, ledger, key) in enumerate(sorted(idle, key=lambda each: -each[0])):
+                if rank >= MOST_IDLE or now - seen_at > max(
+                    LONGEST_LAG, ledger.findings[key].newest.terms.period
+                ):
+                    del ledger.findings[key]
+
+
+def _findings(ledger: NamespaceLedger, container: MeasuredContainer, pod: LivePod, now: int) -> Findings:
+    found = ledger.findings.get(container.key)
+    if found is None:
+        found = ledger.findings[container.key] = Findings(
+            container, pod.born, pod.born, workload_reference(pod), now
+        )
+    elif pod.born >= found.born:
+        found.newest, found.born, found.about = container, pod.born, workload_reference(pod)
+    found.first_born, found.seen_at = min(found.first_born, pod.born), now
+    return found
+
+
+def _sweep_pods(ledger: NamespaceLedger, now: int, *, awaits_figures: bool) -> None:
+    runs: dict[str, list[str]] = defaultdict(list)
+    for name, pod in ledger.pods.items():
+        runs[pod.run if pod.containers and pod.containers[0].is_job else name].append(name)
+        for container in pod.containers:
+            if found := ledger.findings.get(container.key):
+                found.seen_at = now
+                if (
+                    pod.started
+                    and pod.figures_in
+                    and (pod.ended or now) - pod.started >= container.terms.period
+                ):
+                    _note_tried(found, container)
+    for names in runs.values():
+        pods = {name: ledger.pods[name] for name in names}
+        over = [name for name, pod in pods.items() if _is_over(pod, now, awaits_figures=awaits_figures)]
+        if all(pod.ended and not pod.has_failed for pod in pods.values()):
+            for name in over:
+                _count_run(ledger, pods[name])
+        for name in over:
+            del ledger.pods[name]
+
+
+def _is_over(pod: MeasuredPod, now: int, *, awaits_figures: bool) -> bool:
+    lag = (
+        min([LONGEST_LAG, *(each.terms.period for each in pod.containers)])
+        if awaits_figures
+        else _LAST_POLL_SECONDS
+    )
+    return not pod.containers or (bool(pod.ended) and now >= pod.ended + lag)
+
+
+def _count_run(ledger: NamespaceLedger, pod: MeasuredPod) -> None:
+    for container in pod.containers if pod.figures_in else ():
+        if container.is_job and (found := ledger.findings.get(container.key)):
+            found.add([Peaks(pod.figures_in, container.heap, runs=(run_hash(pod.run),))])
+            ledger.has_news = True
+            _note_tried(found, container)
+
+
+def _note_tried(found: Findings, container: MeasuredContainer) -> None:
+    if len(found.tried) < _MOST_SIZES:
+        found.tried |= {container.step or container.terms.base}
+
+
+@lru_cache(maxsize=1024)
+def _shared(containers: tuple[MeasuredContainer, ...]) -> tuple[MeasuredContainer, ...]:
+    """Returns one copy of these for all the pods that are alike."""
+    return containers

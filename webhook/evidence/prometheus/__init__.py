@@ -1,0 +1,1 @@
+"""Prometheus: the `queries`, their `client`, a workload's `past`, and the controller's `source`."""

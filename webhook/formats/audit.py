@@ -1,0 +1,15 @@
+"""The annotation `podshaper.io/audit`, which says what audit rules would have done to a pod."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class AuditRecord(Struct, frozen=True, omit_defaults=True):
+    """Version 1 of the annotation. Its changes and warnings are for people."""
+
+    version: Literal[1]
+    policy: str
+    rules: tuple[str, ...]
+    changes: list[str]
+    warnings: list[str] = []

@@ -1,0 +1,178 @@
+"""This module knows the memory that a container came with, and whose choice it was.
+
+The first pass records this in an annotation. A later pass starts from the record and not from our own
+result, which is what makes shaping a shaped pod change nothing.
+"""
+
+import re
+from collections.abc import Sequence, Set
+from typing import Literal
+
+from msgspec import Struct, field
+
+from webhook.budget import spend
+from webhook.formats import codec
+from webhook.kube.limitrange import MemoryRange
+from webhook.kube.pod import Resources
+from webhook.kube.quantity import MIB, QuantityError, format_bytes, parse_bytes
+from webhook.kube.resources import Amounts, memory_of
+
+Side = Literal["request", "limit"]
+_SIDES: tuple[Side, ...] = ("request", "limit")
+
+# For example: "LimitRanger plugin set: cpu, memory request for container a; memory limit for container a".
+_DEFAULTED = re.compile(r" memory(?:, [^ ,;]+){0,8} ((?:request|limit) for [^;]+)")
+
+
+class OriginalMemory(Struct, frozen=True, gc=False):
+    """This is what a container had before podshaper first sized it."""
+
+    amounts: Amounts
+    defaulted: tuple[Side, ...] = ()  # the sides that a LimitRange filled in
+
+    def is_looser_than(self, given: Amounts) -> bool:
+        """Says whether these amounts have a limit where the container had none, or a lower one."""
+        return bool(given.limit) and not 0 < self.amounts.limit <= given.limit
+
+
+class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """This is one container's entry in the annotation `podshaper.io/memory`, whose format is version 1."""
+
+    request: str = "0"
+    limit: str = "0"
+    defaulted: tuple[Side, ...] = ()
+    set: str
+    heap: int = 0  # where the heap was rewritten: from and to, in MiB
+    grown: int = 0
+    unlimited: bool = False  # Only the request was set.
+    measured: int = 0  # the measured limit that was applied, in MiB and before any headroom
+    limit_only: bool = field(default=False, name="limitOnly")  # The request was left as it came.
+
+    @classmethod
+    def of(
+        cls, original: OriginalMemory, given: Amounts, heap: int, grown: int, measured: int = 0
+    ) -> "SizingRecord":
+        request, limit = _written(original.amounts)
+        return cls(
+            request=request,
+            limit=limit,
+            defaulted=original.defaulted,
+            set=format_bytes(given.larger),
+            heap=heap,
+            grown=grown,
+            unlimited=not given.limit,
+            measured=measured,
+            limit_only=given.request < given.limit,
+        )
+
+    @property
+    def given(self) -> Amounts:
+        """Returns what the pass that wrote this record set."""
+        size = parse_bytes(self.set)
+        return Amounts(parse_bytes(self.request) if self.limit_only else size, 0 if self.unlimited else size)
+
+    @property
+    def came(self) -> Amounts:
+        return Amounts(parse_bytes(self.request), parse_bytes(self.limit))
+
+    @property
+    def has_tightened(self) -> bool:
+        """Says whether the pass that wrote this record set a first limit, or a lower one."""
+        return OriginalMemory(self.came).is_looser_than(self.given)
+
+    def owners_heap(self, heap: int | None) -> int:
+        """Returns the owner's heap in MiB if `heap`, in bytes, is the one that we wrote, or else zero."""
+        return self.heap if self.grown and heap == self.grown * MIB else 0
+
+
+class PodLevelRecord(Struct, frozen=True, gc=False):
+    """This holds the pod's own memory request and limit, as they came and as we left them."""
+
+    came: tuple[str, str]
+    set: tuple[str, str]
+
+    @classmethod
+    def of(cls, came: Amounts, given: Amounts) -> "PodLevelRecord":
+        return cls(_written(came), _written(given))
+
+    def original(self, now: Resources) -> Resources:
+        """Returns `spec.resources` without our raise.
+
+        A request that the API server has since worked out from our sizes counts as part of that raise.
+        """
+        sides = []
+        for given, came, ours in zip((now.requests, now.limits), self.came, self.set, strict=True):
+            is_ours = "memory" in (given or ()) and parse_bytes(ours) in (0, memory_of(given))
+            sides.append((given or {}) | {"memory": came} if is_ours else given)
+        return Resources(*sides)
+
+
+class MemoryRecords(Struct, frozen=True, gc=False, omit_defaults=True):
+    """This is the whole annotation."""
+
+    version: Literal[1]
+    containers: dict[str, SizingRecord]
+    pod: PodLevelRecord | None = None
+
+    def __str__(self) -> str:
+        return codec.encode(self)
+
+
+NO_RECORDS = MemoryRecords(1, {})
+
+
+def read_records(annotation: str | None) -> MemoryRecords:
+    """Returns what an earlier pass recorded.
+
+    Without a readable record, what a container has counts as its owner's.
+    """
+    if not annotation:
+        return NO_RECORDS
+    spend(len(annotation) // 8)
+    records = codec.decode_or_none(annotation, MemoryRecords) or NO_RECORDS
+    try:
+        quantities = [
+            text for each in records.containers.values() for text in (each.request, each.limit, each.set)
+        ]
+        for text in (*quantities, *(records.pod.came + records.pod.set if records.pod else ())):
+            parse_bytes(text)
+    except QuantityError:
+        return NO_RECORDS
+    return records
+
+
+def _written(amounts: Amounts) -> tuple[str, str]:
+    request, limit = (format_bytes(each) if each else "0" for each in (amounts.request, amounts.limit))
+    return request, limit
+
+
+def read_defaults(annotation: str | None) -> set[str]:
+    """Returns the memory that LimitRanger says it filled in, as phrases like "limit for container app"."""
+    spend(len(annotation or "") // 32)
+    return set(_DEFAULTED.findall(annotation or ""))
+
+
+def original_memory(now: Amounts, record: SizingRecord) -> OriginalMemory:
+    """Returns what a container that we have sized would have without us.
+
+    Where somebody has changed its request or its limit since, that choice counts as the owner's.
+    """
+    is_ours = {side: getattr(now, side) == getattr(record.given, side) for side in _SIDES}
+    request, limit = (getattr(record.came if is_ours[side] else now, side) for side in _SIDES)
+    return OriginalMemory(Amounts(request, limit), tuple(side for side in record.defaulted if is_ours[side]))
+
+
+def defaulted_sides(
+    phrase: str, now: Amounts, defaults: Set[str], ranges: Sequence[MemoryRange]
+) -> tuple[Side, ...]:
+    """Returns the sides that a LimitRange filled in for the container that LimitRanger calls `phrase`.
+
+    `defaults` are those that `read_defaults` found on the pod.
+    """
+
+    def is_defaulted(side: Side) -> bool:
+        # The annotation stays when an earlier webhook, or a copy of the pod, puts another value there.
+        values = {getattr(each, f"default_{side}") for each in ranges} - {None}
+        return not values or getattr(now, side) in values
+
+    return tuple(side for side in _SIDES if f"{side} for {phrase}" in defaults and is_defaulted(side))

@@ -1,0 +1,250 @@
+"""Measured sizes are kept in a ConfigMap in each namespace. These types are its stored format, version 1.
+
+The controller writes that ConfigMap and the webhook reads it, but the namespace's team may edit it too.
+So every entry is checked alone, and its figures are only a proposal: shaping applies its own limits to them.
+Sizes are in MiB, and times in Unix seconds.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from enum import StrEnum
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from webhook.formats import codec, contract
+from webhook.formats.codec import FormatError
+from webhook.formats.digest import OwnerSize
+from webhook.kube import paths
+from webhook.kube.names import printable_json
+from webhook.kube.objects import FactKind
+from webhook.kube.pod import View
+
+VERSION = 1
+KEY = "sizes.json"
+MOST_ENTRIES = 2000
+MOST_BYTES = 900 * 1024  # A ConfigMap holds 1 MiB, and the team may keep other keys in this one.
+MOST_PEAKS = 200
+ENOUGH_RUNS = 5
+
+Figure = Annotated[int, Meta(ge=0, le=1 << 30)]
+Seconds = Annotated[int, Meta(ge=0, le=1 << 40)]
+EntryKey = tuple[str, str, OwnerSize]  # a workload, its container, and what their owner asks for
+
+
+class MemorySize(View, frozen=True):
+    """This is a container's heap and limit. The heap is zero if it is unknown, or follows the limit."""
+
+    heap: Figure = 0
+    limit: Figure = 0
+
+    def is_under(self, other: "MemorySize") -> bool:
+        """Says whether the heap or the limit is smaller than the other's."""
+        return self.heap < other.heap or self.limit < other.limit
+
+    def at_least(self, other: "MemorySize") -> "MemorySize":
+        return MemorySize(max(self.heap, other.heap), max(self.limit, other.limit))
+
+
+class Hold(StrEnum):
+    """A hold is a reason not to lower a size."""
+
+    NONE = ""
+    KILLED = "killed"
+    EXHAUSTED = "heap-exhausted"
+    CRASHED = "crashed"
+    HEAVY_GC = "heavy-gc"
+    STALLS = "allocation-stalls"
+    SPILL = "spill"
+    OTHER_HEAP = "other-heap"
+    ABSURD = "absurd"
+    NO_FIGURES = "no-figures"
+    STALE = "stale"
+    TOO_EARLY = "too-early"
+    UNKNOWN_HEAP = "unknown-heap"
+    UNSEEN_HEAP = "unseen-heap"
+    HEAP_FILLED = "heap-filled"
+    FLOOR = "floor"
+
+    @property
+    def is_trouble(self) -> bool:
+        """Says whether this shows that the container had too little, so that a cut must be undone."""
+        return self in _TROUBLES
+
+
+_TROUBLES = {
+    Hold.KILLED,
+    Hold.EXHAUSTED,
+    Hold.CRASHED,
+    Hold.HEAVY_GC,
+    Hold.STALLS,
+    Hold.SPILL,
+    Hold.OTHER_HEAP,
+}
+
+
+class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """These are the highest figures of one period, over the pods that had one heap. Zero is unknown."""
+
+    start: Seconds
+    heap: Figure
+    rss: Figure = 0
+    working_set: Figure = 0
+    live: Figure = 0  # what was left of the heap after a collection, or in an hour's trough
+    max_heap: Figure = 0  # the maximum heap as the JVM itself reports it
+    spark_heap: Figure = 0  # the heap at which Spark's memory pool would just have been full
+    runs: Annotated[tuple[Seconds, ...], Meta(max_length=ENOUGH_RUNS)] = ()  # hashes of finished runs
+    hold: Hold = Hold.NONE
+    committed: Figure = 0  # the most of its heap that the JVM says it has taken from the system
+    least_heap: Figure = 0  # the heap that its brief troughs and its time in GC call for
+    beside: Figure = 0  # the most RSS that lay outside the heap at one time
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.rss or self.working_set or self.live or self.spark_heap)
+
+    def merged(self, other: "Peaks") -> "Peaks":
+        """Returns the higher of each figure. Merging the same figures twice changes nothing."""
+        return Peaks(
+            self.start,
+            self.heap,
+            max(self.rss, other.rss),
+            max(self.working_set, other.working_set),
+            max(self.live, other.live),
+            max(self.max_heap, other.max_heap),
+            max(self.spark_heap, other.spark_heap),
+            tuple(sorted({*self.runs, *other.runs})[:ENOUGH_RUNS]),
+            other.hold if other.hold.is_trouble and not self.hold.is_trouble else self.hold or other.hold,
+            max(self.committed, other.committed),
+            max(self.least_heap, other.least_heap),
+            max(self.beside, other.beside),
+        )
+
+
+def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:
+    """Returns one entry for each period and heap, the oldest first, and no more than `MOST_PEAKS`."""
+    found: dict[tuple[int, int], Peaks] = {}
+    for each in peaks:
+        key = each.start, each.heap
+        found[key] = found[key].merged(each) if key in found else each
+    return tuple(found[key] for key in sorted(found)[-MOST_PEAKS:])
+
+
+class Evidence(View, frozen=True):
+    """This sums up a container's peaks, and says what keeps its size from being lowered, if anything does."""
+
+    since: Seconds = 0  # the start of the first period that has figures
+    until: Seconds = 0  # the start of the last
+    runs: Figure = 0
+    rss: Figure = 0
+    working_set: Figure = 0
+    live: Figure = 0
+    spark_heap: Figure = 0
+    hold: Hold = Hold.NONE
+    least_heap: Figure = 0
+
+
+class MeasuredSize(View, frozen=True):
+    """This is the part of an entry that admission reads. It applies to pods whose owner asks for `basis`."""
+
+    workload: Annotated[str, Meta(max_length=200)]
+    container: Annotated[str, Meta(max_length=63)]
+    basis: OwnerSize
+    size: MemorySize | None = None  # what the next pod gets, unless that is what it would get anyway
+    target: MemorySize | None = None  # where the steps would end
+    floor: MemorySize | None = None  # A smaller size has led to trouble.
+    evidence: Evidence = Evidence()
+
+    @property
+    def key(self) -> EntryKey:
+        return self.workload, self.container, self.basis
+
+
+class MeasuredEntry(MeasuredSize, frozen=True):
+    """This is a whole entry, with what the controller needs for the next step."""
+
+    previous: MemorySize | None = None  # the size before the last cut
+    on_trial: bool = False  # No pod has run with the last cut for long enough yet.
+    is_falling: bool = False  # The last cut stopped short of the target.
+    keep_until: Seconds = 0
+    peaks: Annotated[tuple[Peaks, ...], Meta(max_length=MOST_PEAKS)] = ()
+
+
+class _Document(View, frozen=True):
+    sizes: list[Raw]
+
+
+Entry = TypeVar("Entry", bound=MeasuredSize)
+
+
+def read_sizes(data: object, kind: type[Entry]) -> tuple[list[Entry], int]:
+    """Returns the entries in a ConfigMap's `data`, and how many more could not be read or are too many."""
+    text = data.get(KEY) if isinstance(data, dict) else None
+    if not text:
+        return [], 0
+    items = codec.decode(contract.SIZES, str(text), _Document).sizes
+    entries, decode = [], msgspec.json.Decoder(kind).decode
+    for item in items[:MOST_ENTRIES]:
+        with suppress(*codec.UNREADABLE):
+            entries.append(decode(item))
+    return entries, len(items) - len(entries)
+
+
+def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[EntryKey]]:
+    """Returns the `data` of a ConfigMap with an entry on each line, and the keys of those that did not fit.
+
+    Entries that are in force come first, and then those whose workloads have run most recently.
+    """
+    ranked = sorted(
+        entries, key=lambda each: (not (each.size or each.floor), -each.keep_until, each.workload)
+    )
+    lines, spent = [], 0
+    for entry in ranked[:MOST_ENTRIES]:
+        line = printable_json(msgspec.json.encode(entry))
+        if (spent := spent + len(line) + 2) > MOST_BYTES:
+            break
+        lines.append(line)
+    text = b'{"version":%d,"sizes":[\n%b\n]}\n' % (VERSION, b",\n".join(sorted(lines)))
+    return {KEY: text.decode()}, [each.key for each in ranked[len(lines) :]]
+
+
+class NamespaceSizes(Struct, frozen=True):
+    """These are a namespace's measured sizes, packed because objects would take far more memory."""
+
+    packed: Mapping[str, bytes] = {}  # by workload
+    error: str = ""  # why some or all of them could not be read
+
+    @classmethod
+    def of(cls, sizes: Iterable[MeasuredSize], error: str = "") -> "NamespaceSizes":
+        by_workload = defaultdict(list)
+        for each in sizes:
+            by_workload[each.workload].append(each)
+        return cls({name: _pack(each[:_MOST_A_WORKLOAD]) for name, each in by_workload.items()}, error)
+
+    def sizes(self, workload: str) -> tuple[MeasuredSize, ...]:
+        return _unpack(packed) if (packed := self.packed.get(workload)) else ()
+
+
+_MOST_A_WORKLOAD = 32  # A review unpacks them all.
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(tuple[MeasuredSize, ...]).decode
+
+
+class SizesConfigMap(FactKind[NamespaceSizes], frozen=True):
+    resource = paths.CONFIG_MAPS
+    only_name = contract.SIZES
+    is_optional = True
+    page_size = 8  # One object may be a MiB.
+
+    data: Any = None
+
+    def fact(self) -> NamespaceSizes:
+        try:
+            sizes, left_out = read_sizes(self.data, MeasuredSize)
+        except FormatError as error:
+            return NamespaceSizes(error=str(error)[:200])
+        return NamespaceSizes.of(
+            sizes, f"{contract.SIZES} has entries that cannot be read" if left_out else ""
+        )

@@ -1,0 +1,1 @@
+"""Gathers the pods of a cluster or a `checkout`. A `ledger` accounts for every other object."""

@@ -1,0 +1,68 @@
+"""This module says what is known of each JVM in a pod, for `audit` and `explain`.
+
+A decision covers only the containers that the policy sizes. A report must cover the others too, so they are
+judged as the packaged policy would judge them.
+"""
+
+import copy
+
+from msgspec.structs import replace
+
+from webhook.engines.read import Knowledge, read_jvms
+from webhook.formats import contract
+from webhook.kube.facts import Facts
+from webhook.kube.pod import Pod
+from webhook.policy import DEFAULT_POLICY, Policy, load_policy
+from webhook.policy.schema import Rule
+from webhook.shaping import Decision, decide
+from webhook.shaping.decision import MemoryNeed
+from webhook.shaping.input import knowledge_of
+
+NEEDS_FLAG = "the webhook sees a heap in a ConfigMap only with --read-configmaps"
+
+# A pod with one of these is never sized, but its JVM can be at risk like any other.
+_EXEMPTIONS = (contract.VPA, contract.MIRROR)
+
+
+def heap_source(need: MemoryNeed) -> str:
+    """Returns where a heap was read, with the cause for any doubt that it reaches the JVM."""
+    may_be_ignored = need.jvm and need.jvm.may_be_ignored and need.certainty == "likely"
+    return f"{need.source}, which the image is assumed to pass on" if may_be_ignored else need.source
+
+
+class JvmSurvey:
+    """A survey finds the JVMs of pods with one policy's catalogue and one snapshot of the facts."""
+
+    def __init__(self, policy: Policy, facts: Facts, otherwise: tuple[Rule, ...] = ()) -> None:
+        """`otherwise` has the rules for what the policy does not size, in place of the packaged ones."""
+        self._policy = policy
+        self._facts = facts
+        self._sizes_all = policy.with_rules(otherwise or load_policy(DEFAULT_POLICY).document.rules)
+
+    def among(self, facts: Facts) -> "JvmSurvey":
+        """Returns the same survey with other facts, without the cost of setting up its policy again."""
+        survey = copy.copy(self)
+        survey._facts = facts
+        return survey
+
+    def needs(self, pod: Pod, decision: Decision) -> dict[str, MemoryNeed]:
+        """Returns what each JVM needs, by its container's name and in the pod's order."""
+        needs = decision.demands
+        if len(needs) < len(pod.containers):
+            own = pod.metadata.annotations or {}
+            annotations = {key: value for key, value in own.items() if key not in _EXEMPTIONS}
+            sizable = Pod(replace(pod.metadata, annotations=annotations), pod.spec)
+            needs = decide(sizable, self._sizes_all, self._facts).demands + needs
+        by_name = {need.container: need for need in needs if need.jvm or need.heap}
+        return {each.name: by_name[each.name] for each in pod.containers if each.name in by_name}
+
+    def rests_on_config_maps(self, pod: Pod) -> bool:
+        """Says whether a webhook that reads no ConfigMaps would see another heap in this pod."""
+        knowledge = knowledge_of(pod.metadata.namespace, self._policy, self._facts)
+        if not knowledge.config_maps:
+            return False
+        seen, unseen = (
+            [jvm and (jvm.heap, jvm.likely_heap) for jvm in read_jvms(pod, each)]
+            for each in (knowledge, Knowledge(knowledge.catalogue))
+        )
+        return seen != unseen

@@ -1,0 +1,1 @@
+"""Shows reports as tables in a terminal and as HTML pages."""

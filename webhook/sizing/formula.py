@@ -1,0 +1,178 @@
+"""This module has the formula for one JVM container: heap + overhead, but no less than its owner chose."""
+
+import math
+from decimal import Decimal
+from fractions import Fraction
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.engines import engine_of
+from webhook.formats import contract
+from webhook.formats.memory import OriginalMemory
+from webhook.jvm import Jvm
+from webhook.jvm.catalogue.schema import Overhead
+from webhook.jvm.model import SMALL_PERCENT
+from webhook.kube.quantity import MIB, ceil_mib
+from webhook.policy.schema import DEFAULT_FACTOR, DEFAULT_MIN_OVERHEAD, Memory
+
+SAFE_PERCENT = 25  # The JVM's own default share of the limit is taken to leave enough beside the heap.
+_BESIDE_SHARE = 512  # A larger share should leave this many MiB, as no raise can make room beside it later.
+_MOST_CAP = 16  # A cap of more than this many heaps is a way to say that there is none.
+
+
+class Hints(Struct, frozen=True):
+    """Hints are what the pod's annotations and the rule say about one container, in bytes."""
+
+    annotated_heap: int | None = None
+    annotated_overhead: int | None = None
+    assumed_heap: int | None = None
+    in_doubt: bool = False  # An annotation could not be read.
+
+
+class Need(Struct, frozen=True):
+    """This is what a JVM needs, in whole MiB, with the sum spelled out for a note."""
+
+    heap: int
+    overhead: int
+    total: int
+    is_known: bool  # The heap is from the pod, and neither assumed by the rule nor only likely.
+    arithmetic: str
+    source: str  # where the heap was read
+    is_likely: bool = False  # Such a need may raise a limit, and do nothing else.
+    owed_to: tuple[str, ...] = ()  # the field of `memory` that gave the heap or the overhead, if one did
+    direct: int = 0  # the part of `total` that is the stated cap on direct memory
+
+
+def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
+    """Returns a JVM's need, or None where there is no heap to start from."""
+    heap_bytes, source = jvm.heap or 0, jvm.source
+    if hints.annotated_heap and hints.annotated_heap > heap_bytes:
+        heap_bytes, source = hints.annotated_heap, contract.HEAP
+    is_known = heap_bytes > 0
+    if not is_known:
+        guessed = [
+            (hints.assumed_heap or 0, "assumed by the rule"),
+            (jvm.likely_heap, f"likely, from {jvm.source}"),
+        ]
+        heap_bytes, source = max(guessed, key=lambda each: each[0])
+        if not heap_bytes:
+            return None
+    heap = ceil_mib(heap_bytes)
+    overhead, basis, owed_to = _overhead(heap, jvm, hints, memory)
+    direct = 0 if is_no_cap(jvm.direct, heap) else ceil_mib(jvm.direct)
+    total, plus_direct = heap + overhead + direct, f" + direct {direct}Mi" if direct else ""
+    arithmetic = f"heap {heap}Mi ({source}) + overhead {overhead}Mi ({basis}){plus_direct} = {total}Mi"
+    if ceil_mib(jvm.process) > total:
+        total, owed_to = ceil_mib(jvm.process), ()
+        arithmetic += f"; {engine_of(jvm).title}'s process size is {total}Mi"
+    if jvm.reserved and (least := _calculator_need(heap, jvm)) > total:
+        total, owed_to = least, ()
+        arithmetic += f"; Paketo's memory calculator wants {total}Mi"
+    is_assumed = not is_known and bool(hints.assumed_heap)
+    is_likely = not (is_known or is_assumed)
+    return Need(
+        heap,
+        overhead,
+        total,
+        is_known and not hints.in_doubt,
+        arithmetic,
+        source,
+        is_likely,
+        ("heap",) if is_assumed else owed_to,
+        direct,
+    )
+
+
+def is_no_cap(cap: int, heap: int) -> bool:
+    """Says whether a cap, in bytes, is too large to be meant as one beside a heap of this many MiB."""
+    return cap > _MOST_CAP * heap * MIB
+
+
+def need_of_share(jvm: Jvm, limit: int, hints: Hints, memory: Memory) -> Need | None:
+    """Returns what a heap that is a large percentage of this limit needs, and None for any other."""
+    if not ((share := jvm.share) and limit):
+        return None
+    heap = share.of(limit)
+    is_large = share.percent > SAFE_PERCENT or heap > replace(share, small_percent=SMALL_PERCENT).of(limit)
+    if not is_large and heap > share.least and not jvm.direct:
+        return None
+    return need_of(replace(jvm, heap=heap // MIB * MIB), hints, memory)
+
+
+def safe_need_of_share(jvm: Jvm, limit: int, hints: Hints, memory: Memory) -> Need | None:
+    """Returns `need_of_share`, or more if a limit that no measurement vouches for leaves little room.
+
+    An overhead that the pod or the rule states is taken at its word.
+    """
+    need = need_of_share(jvm, limit, hints, memory)
+    if not need or hints.annotated_overhead is not None or memory.overhead.min is not None:
+        return need
+    least = need.heap + need.direct + _BESIDE_SHARE
+    return (
+        replace(need, overhead=_BESIDE_SHARE, total=least) if max(need.total, limit // MIB) < least else need
+    )
+
+
+def _calculator_need(heap: int, jvm: Jvm) -> int:
+    return math.ceil(Fraction(heap + ceil_mib(jvm.reserved + jvm.direct)) * 100 / (100 - jvm.head_room))
+
+
+def _overhead(heap: int, jvm: Jvm, hints: Hints, memory: Memory) -> tuple[int, str, tuple[str, ...]]:
+    """Returns the overhead in MiB, the words for its basis, and the rule's field that gave it."""
+    if hints.annotated_overhead is not None:
+        return ceil_mib(hints.annotated_overhead), contract.OVERHEAD, ()
+    is_products = bool(jvm.overhead) and memory.overhead == Overhead()
+    given, whose = (
+        (jvm.overhead, f", for {jvm.product}") if jvm.overhead and is_products else (memory.overhead, "")
+    )
+    found = _overhead_by(given, heap, whose, "overhead")
+    if jvm.off_heap_data and memory.off_heap_overhead:
+        for_data = _overhead_by(memory.off_heap_overhead, heap, f", for {jvm.product}", "off_heap_overhead")
+        return max(found, for_data, key=lambda each: each[0])
+    return found
+
+
+def _overhead_by(given: Overhead, heap: int, whose: str, key: str) -> tuple[int, str, tuple[str, ...]]:
+    factor = DEFAULT_FACTOR if given.factor is None else given.factor
+    least = ceil_mib(DEFAULT_MIN_OVERHEAD if given.min is None else given.min)
+    share = share_of(heap, factor)
+    if share >= least:
+        return share, f"{factor:g} x heap{whose}", (key, "factor")
+    return least, f"the minimum{whose}", (key, "min")
+
+
+def rule_gives_overhead(jvm: Jvm, memory: Memory) -> bool:
+    return memory.overhead != Overhead() or bool(jvm.off_heap_data and memory.off_heap_overhead)
+
+
+def share_of(size: int, factor: float) -> int:
+    """Multiplies in decimal, as the factor was typed. In binary, 0.29 * 100 is just under 29."""
+    numerator, denominator = Decimal(str(factor)).as_integer_ratio()
+    return size * numerator // denominator
+
+
+def size_for(need: Need, original: OriginalMemory, least: int, allow_shrink: bool) -> tuple[int, str]:
+    """Returns the need, or the highest floor above it, in bytes and with its arithmetic."""
+    floors = {"the LimitRange's minimum": least}
+    if not (allow_shrink and need.is_known):
+        for side, amount in (("limit", original.amounts.limit), ("request", original.amounts.request)):
+            whose = "the LimitRange's default" if side in original.defaulted else "its own"
+            floors[f"{whose} {side}"] = amount
+    name = max(floors, key=floors.__getitem__)
+    floor = ceil_mib(floors[name])
+    if floor > need.total:
+        return floor * MIB, f"{need.arithmetic}; {name} of {floor}Mi is higher"
+    return need.total * MIB, need.arithmetic
+
+
+def unseen_need(jvm: Jvm) -> str:
+    """Says what a product needs memory for that no heap shows. It is empty for most JVMs."""
+    if jvm.off_heap_data:
+        return f"{jvm.product} keeps its data in the page cache or elsewhere off the heap"
+    return f"{jvm.product} runs further processes in its container" if jvm.other_processes else ""
+
+
+def ample_overhead(need: Need) -> int:
+    """Returns the MiB beside the heap from which we take an unseen need to have been thought of."""
+    return max(need.heap, 1024)

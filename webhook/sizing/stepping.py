@@ -1,0 +1,127 @@
+"""This module moves a stored size one step towards what the recommender advises.
+
+A raise is made whole and at once. A cut is made in steps, each of which a pod must have survived before the
+next. Trouble at a size that was cut takes that cut back, and sets a floor.
+"""
+
+import math
+from collections.abc import Collection
+from enum import StrEnum
+from fractions import Fraction
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.engines import engine_of
+from webhook.formats.sizes import Hold, MeasuredEntry, MemorySize
+from webhook.policy.schema import DEFAULT_MAX_CUT
+from webhook.sizing.recommender import Recommender, recent
+from webhook.sizing.terms import MeasureTerms
+
+_WINDOWS_KEPT = 3  # An entry lapses once its workload has had no pod for this many windows.
+
+
+class StepKind(StrEnum):
+    """These are the steps that there are, by the reasons of the Events that announce them."""
+
+    RAISED = "MeasuredSizeRaised"
+    LOWERED = "MeasuredSizeLowered"
+    UNDONE = "MeasuredCutUndone"
+
+
+class Trouble(Struct, frozen=True, gc=False, order=True):
+    """This says that a container had too little memory at a measured size."""
+
+    hold: Hold
+    heap: int
+    limit: int
+
+
+class SizeStep(Struct, frozen=True):
+    """This is an entry after one look at its evidence. It has no `kind` if the size stays."""
+
+    entry: MeasuredEntry
+    before: MemorySize
+    after: MemorySize
+    kind: StepKind | None = None
+    cause: Hold = Hold.NONE  # the trouble that has undone a cut
+
+
+def take_step(
+    entry: MeasuredEntry,
+    terms: MeasureTerms,
+    now: int,
+    *,
+    troubles: Collection[Trouble] = (),
+    tried: Collection[MemorySize] = (),
+    may_cut: bool = True,
+) -> SizeStep:
+    """Returns the next step. `tried` has the measured sizes with which a pod has run for long enough."""
+    apply, base = terms.measure.apply or "none", terms.base
+    # A driver's ConfigMap is made after its pod, so the webhook never sees its heap and would refuse a cut.
+    may_cut = may_cut and apply == "both" and terms.jvm.kind not in engine_of(terms.jvm).late_kinds
+    before = _believable(entry.size, terms) if apply != "none" else base
+    before = before if apply == "both" else before.at_least(base)
+    floor, cause = _floor(entry, terms, troubles)
+    current = before.at_least(floor) if floor else before
+
+    recommender = Recommender(terms, entry.peaks, current, now, floor=floor)
+    advice = recommender.advise(is_falling=entry.is_falling)
+    target, previous = advice.size, entry.previous
+    on_trial = entry.on_trial and current == before and current not in tried
+    is_cut = may_cut and not (on_trial or cause) and target.limit < current.limit
+    if is_cut:
+        after, previous, on_trial = _cut(recommender, terms, current, target), current, True
+    else:
+        after = base if apply == "none" else current.at_least(target)
+        on_trial = on_trial and after == current
+    kind = StepKind.UNDONE if cause else StepKind.LOWERED if is_cut else StepKind.RAISED
+    entry = replace(
+        entry,
+        size=None if after == base else after,
+        target=None if target == base else target,
+        floor=floor,
+        evidence=advice.evidence,
+        previous=previous if after.is_under(base) else None,
+        on_trial=on_trial,
+        is_falling=target.limit < after.limit and (is_cut or entry.is_falling),
+        keep_until=(now // terms.period + 1) * terms.period + _WINDOWS_KEPT * terms.window,
+        peaks=tuple(recent(entry.peaks, terms, now)),
+    )
+    return SizeStep(entry, before, after, kind if after != before else None, cause)
+
+
+def _believable(size: MemorySize | None, terms: MeasureTerms) -> MemorySize:
+    """Returns a stored size if it is possible, or else the unmeasured one. The team may have edited it."""
+    base = terms.base
+    if not size or bool(size.heap) != bool(base.heap) or not size.heap < size.limit:
+        return base
+    is_possible = size.heap == base.heap or 0 < terms.least_heap <= size.heap
+    return size if is_possible and size.limit <= max(terms.ceiling, base.limit) else base
+
+
+def _floor(
+    entry: MeasuredEntry, terms: MeasureTerms, troubles: Collection[Trouble]
+) -> tuple[MemorySize | None, Hold]:
+    """Returns the floor, and the trouble that has just raised it, if any has.
+
+    The first trouble takes back one cut. If that was not enough, all of them are taken back.
+    """
+    base, cause = terms.base, Hold.NONE
+    floor = entry.floor and _believable(entry.floor, terms)
+    for trouble in sorted(troubles):
+        size = MemorySize(trouble.heap, trouble.limit)
+        if size.is_under(base) and not (floor and size.is_under(floor)):
+            previous = _believable(entry.previous, terms)
+            floor, cause = previous if not floor and size.is_under(previous) else base, trouble.hold
+    return floor, cause
+
+
+def _cut(
+    recommender: Recommender, terms: MeasureTerms, current: MemorySize, target: MemorySize
+) -> MemorySize:
+    """Returns the size nearest to the target whose heap and limit are each within `maxCut` of today's."""
+    kept = 1 - Fraction(str(terms.measure.max_cut or DEFAULT_MAX_CUT))
+    heap = max(target.heap, math.ceil(current.heap * kept))
+    size = recommender.with_heap(heap, max(target.limit, math.ceil(current.limit * kept)))
+    return MemorySize(heap, min(size.limit, current.limit))
