@@ -14,6 +14,7 @@ from loadtest.controller import controller
 from loadtest.costly import costly
 from loadtest.direct import direct
 from loadtest.growth import growth
+from loadtest.history import history
 from loadtest.measured import measured, spark
 from loadtest.overload import overload
 from loadtest.report import print_tables, write_json, write_plot
@@ -38,6 +39,7 @@ PARTS = {
     "commands": commands,
     "controller": controller,
     "scale": scale,
+    "history": history,
     "tenants": tenants,
     "costly": costly,
     "tiers": tiers,

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from testbed.api import Json
 from webhook.formats import batch, contract
-from webhook.formats.digest import NodeSummary, OomRecord, OwnerSize
+from webhook.formats.digest import NodeSummary
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.facts import Facts, facts_of
 from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.selectors import PREFERRED, REQUIRED
@@ -84,7 +85,7 @@ class Tenant:
         if self.was_killed:
             record = (OomRecord(OwnerSize(heap=1024), killed=3000, exhausted=1024),)
             records = {each["name"]: record for each in self.spec["containers"][:256]}
-            facts = replace(facts, lessons={NAMESPACE: {"named/app": records}})
+            facts = replace(facts, oom_history={NAMESPACE: {"named/app": records}})
         if self.pools:
             taints = (Taint("spot", "", "PreferNoSchedule"), Taint("own0", "", "NoSchedule"))
             pools = tuple(

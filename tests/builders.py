@@ -62,10 +62,14 @@ def policy(*rules):
     return parse_policy(policy_text(*rules).encode())
 
 
-def facts(runtime_classes=None, *, lessons=None, nodes=None, live=True, **namespace):
-    """`lessons` are by workload and container. With `nodes`, a controller has published them."""
+def facts(runtime_classes=None, *, oom_history=None, nodes=None, live=True, **namespace):
+    """`oom_history` are by workload and container. With `nodes`, a controller has published them."""
     namespaces = {NAMESPACE: NamespaceFacts(**{"labels": {}} | namespace)}
-    learned = {NAMESPACE: lessons} if lessons else {}
+    arranged = {
+        workload: {name: each if isinstance(each, tuple) else (each,) for name, each in records.items()}
+        for workload, records in (oom_history or {}).items()
+    }
+    learned = {NAMESPACE: arranged} if arranged else {}
     return Facts(namespaces, runtime_classes or {}, learned, nodes, controller_is_live=bool(nodes) and live)
 
 

@@ -5,11 +5,20 @@ import msgspec
 from tests.builders import EXACT, NAMESPACE, container, facts, pod, policy, shape_once
 from webhook.evidence.figures import Figures, measured_containers
 from webhook.formats import contract
-from webhook.formats.sizes import MeasuredEntry, SizesConfigMap, merge_peaks, write_sizes
+from webhook.formats.sizes import (
+    Hold,
+    MeasuredEntry,
+    MemorySize,
+    Peaks,
+    SizesConfigMap,
+    merge_peaks,
+    write_sizes,
+)
 from webhook.kube.paths import Key
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
 from webhook.shaping import decide
+from webhook.sizing.history import Histories
 from webhook.sizing.stepping import Trouble, take_step
 
 DAY = 86400
@@ -67,18 +76,26 @@ class Measured:
                 if key not in ("gc_share", "pool_share", "has_spilled", "stalls")
             }
             peaks = found.peaks(Figures(self.day * DAY, **given | sizes))
-            entry = self.entry or MeasuredEntry(*found.key)
-            entry = msgspec.structs.replace(entry, peaks=merge_peaks((*entry.peaks, peaks)))
-            troubles = (
-                [Trouble(peaks.hold, found.step.heap, found.step.limit)]
-                if found.step and peaks.hold.is_trouble
-                else []
-            )
-            tried = [found.step or found.terms.base] if is_tried else []
-            step = take_step(entry, found.terms, self.day * DAY + DAY - 1, troubles=troubles, tried=tried)
-            self.entry, self.day = step.entry, self.day + 1
-            self.steps += [step] if step.kind else []
+            self._step(found, peaks, is_tried=is_tried)
         return self
+
+    def kill(self, limit, heap):
+        """A pod that had this cut is killed."""
+        found = msgspec.structs.replace(self.container(), step=MemorySize(heap, limit))
+        self._step(found, Peaks(self.day * DAY, heap, rss=limit, hold=Hold.KILLED), is_tried=False)
+        return self
+
+    def _step(self, found, peaks, *, is_tried):
+        entry, cut = self.entry or MeasuredEntry(*found.key), found.step
+        entry = msgspec.structs.replace(entry, peaks=merge_peaks((*entry.peaks, peaks)))
+        troubles = [Trouble(peaks.hold, cut.heap, cut.limit)] if cut and peaks.hold.is_trouble else []
+        tried = [cut or found.terms.base] if is_tried else []
+        history = Histories(self.facts, NAMESPACE, found.workload).of(found.name)
+        record = history and history.record_at(found.terms.fault_basis)
+        now = self.day * DAY + DAY - 1
+        step = take_step(entry, found.terms, now, troubles=troubles, tried=tried, record=record)
+        self.entry, self.day = step.entry, self.day + 1
+        self.steps += [step] if step.kind else []
 
 
 def full(beside=200):

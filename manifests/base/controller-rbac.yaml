@@ -55,16 +55,24 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [podshaper-policy]
-    verbs: [list, watch]
+    verbs: [list, watch] # The pages of the OOM history are found by a label, which RBAC cannot name.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-policy-last-good]
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [podshaper-digest]
-    verbs: [get, list, watch, patch]
+    resourceNames:
+      - podshaper-digest
+      - podshaper-history-1
+      - podshaper-history-2
+      - podshaper-history-3
+      - podshaper-history-4
+      - podshaper-history-5
+      - podshaper-history-6
+      - podshaper-history-7
+      - podshaper-history-8
+    verbs: [get, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-usage]

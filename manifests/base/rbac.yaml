@@ -46,8 +46,7 @@ rules:
   # What the controller publishes, and its heartbeat. Without a controller, neither exists.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [podshaper-digest]
-    verbs: [list, watch]
+    verbs: [list, watch] # The pages of the OOM history are found by a label, which RBAC cannot name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podshaper-controller]

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from testbed.httpd import http_server
-from webhook.evidence import EvidenceError, spark
-from webhook.evidence.spark import DriverAddress, executor_figures
+from webhook.evidence import EvidenceError, pods, spark
+from webhook.evidence.spark import Driver, executor_figures
 
 EXECUTOR = {
     "id": "1",
@@ -20,7 +20,7 @@ STAGE = {"stageId": 3, "numCompleteTasks": 4, "peakExecutionMemory": 400}
 
 def poll(handle, app="app"):
     with http_server(handle) as port:
-        return executor_figures(DriverAddress("127.0.0.1", port, app))
+        return executor_figures(Driver(pods.PodAddress("127.0.0.1", port), app))
 
 
 def figures_of(executor=EXECUTOR, stages=(), largest_task=None, beside=()):
@@ -99,7 +99,7 @@ def test_a_redirect_is_not_followed_and_the_apps_id_stays_in_its_place():
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n["])
 def test_an_answer_that_trickles_is_cut_off(monkeypatch, start):
-    monkeypatch.setattr(spark, "POLL_SECONDS", 0.3)
+    monkeypatch.setattr(pods, "POLL_SECONDS", 0.3)
     is_over, ran_out = threading.Event(), []
 
     def handle(request):

@@ -3,7 +3,8 @@
 import msgspec
 
 from tests import builders
-from webhook.cluster.install import DigestEditor, Install
+from webhook.cluster.digest import DigestEditor
+from webhook.cluster.install import Install
 from webhook.controller.events import Events
 from webhook.controller.manager import Clock, DutyContext
 from webhook.controller.records import ClusterRecords
@@ -38,7 +39,7 @@ class Bench:
             records=ClusterRecords(client),
             writes=writes,
             events=Events(client, writes),
-            digest=DigestEditor(install),
+            digest=DigestEditor(install.client, install.namespace),
             policy=lambda: self.policy,
             facts=lambda: self.facts,
             is_leader=lambda: self.is_leader,

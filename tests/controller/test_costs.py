@@ -41,7 +41,7 @@ def bloated(number, **options):
 @pytest.mark.parametrize("state", ["held", "killed", "pending"])
 def test_a_standby_keeps_a_few_kilobytes_of_a_large_pod(state):
     bench = Bench(policy=LEARNING, facts=facts(labels=OPTED_IN))
-    duties = {kind.name: kind(bench.context) for kind in DUTIES}
+    duties = {duty.name: duty for duty in (make(bench.context) for make in DUTIES)}
 
     def show(number):
         obj = bloated(number, is_held=state == "held")

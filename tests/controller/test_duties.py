@@ -22,7 +22,7 @@ LEARNING = policy({"memory": {"max": "64Gi", "oom": {"forgetAfter": "1000s"}}})
 
 
 def stored_digest(bench):
-    return bench.context.install.read_digest()[0]
+    return bench.context.install.read_digest()
 
 
 def event_reasons(api, namespace):
@@ -86,7 +86,7 @@ def test_like_kills_make_one_record_and_one_event(api, bench, create, namespace)
         killed(create, name)
         bench.run(duty)
     (entry,) = stored_digest(bench).history
-    assert (entry.key, entry.lesson.killed) == ((namespace, "named/w", "main"), 4505)
+    assert (entry.key, entry.record.killed) == ((namespace, "named/w", "main"), 4505)
     assert event_reasons(api, namespace) == ["MemoryRaised"]
 
 

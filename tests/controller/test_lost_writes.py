@@ -9,9 +9,9 @@ from tests.controller.test_duties import LEARNING, event_reasons, killed, stored
 from webhook.cluster import ClusterError
 from webhook.controller import writes
 from webhook.controller.duties import oom, usage
-from webhook.controller.events import reference
 from webhook.formats import contract
 from webhook.kube import paths
+from webhook.kube.owners import reference
 
 
 @pytest.fixture

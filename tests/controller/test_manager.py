@@ -71,7 +71,8 @@ def test_a_duty_that_hangs_holds_up_no_other():
 
 
 def test_every_duty_has_a_name_of_its_own():
-    assert sorted(duty.name for duty in DUTIES) == sorted({duty.name for duty in DUTIES})
+    context = Bench().context
+    assert len({make(context).name for make in DUTIES}) == len(DUTIES)
 
 
 @pytest.mark.parametrize("method", ["observe", "detail_of", "pod_changed"])

@@ -1,20 +1,22 @@
 """What the measure duties make of pods, without an API server."""
 
 import dataclasses
-from contextlib import closing
 from datetime import UTC, datetime
 
 import msgspec
 import pytest
 
 from testbed.prometheus import PrometheusServer, Series, container_use
+from testbed.waiting import eventually
 from tests.builders import NAMESPACE, facts, policy
 from tests.controller.bench import Bench
 from tests.measuring import BOTH, Measured, service
-from webhook.controller.duties.measure import MeasureDuty, PrometheusDuty, SparkDuty
+from webhook.controller.duties.measure import MeasureDuty
+from webhook.controller.duties.poller import Poller
 from webhook.evidence import PrometheusSettings, ledger
 from webhook.evidence.figures import Figures
-from webhook.evidence.prometheus.client import Prometheus
+from webhook.evidence.prometheus.source import PrometheusSource
+from webhook.evidence.spark import SparkSource
 from webhook.formats import contract
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
@@ -48,8 +50,8 @@ def test_a_driver_is_polled_only_at_its_pods_own_address(bench, status, spec, po
     pod = msgspec.convert(
         {"metadata": metadata, "spec": spec, "status": {"phase": "Running"} | status}, LivePod
     )
-    driver = SparkDuty(bench.context).detail_of(pod)
-    assert (driver and driver.address) == (port and (status["podIP"], port, "app"))
+    driver = Poller(bench.context, SparkSource).detail_of(pod)
+    assert (driver and driver.value[:2]) == (port and ((status["podIP"], port), "app"))
 
 
 def job_pod(name, phase, job="import"):
@@ -104,14 +106,12 @@ def test_a_stateful_pod_is_not_judged_by_the_figures_of_the_last_one_of_its_name
     heaps = [(now - ago - 10, 4096 << 20), (now - ago + 10, 3277 << 20), (now - 1, 3277 << 20)]
     series = [Series("jvm_memory_max_bytes", labels | {"area": "heap"}, heaps)]
     series += container_use(NAMESPACE, "app-0", [(now - ago - 10, 4400), (now - 1, 900)])
-    with (
-        PrometheusServer(tmp_path, series) as server,
-        closing(Prometheus(PrometheusSettings(server.url))) as client,
-    ):
-        context = dataclasses.replace(bench.context, prometheus=client)
-        duty, source = MeasureDuty(context), PrometheusDuty(context)
+    with PrometheusServer(tmp_path, series) as server:
+        context = dataclasses.replace(bench.context, prometheus=PrometheusSettings(server.url))
+        duty, poller = MeasureDuty(context), Poller(context, PrometheusSource)
         bench.show(cut)
-        source.reconcile()
-    (found,) = duty.ledger.namespaces[NAMESPACE].findings.values()
+        (found,) = duty.ledger.namespaces[NAMESPACE].findings.values()
+        poller.reconcile()
+        eventually(lambda: found.has_history, "the poll")
     assert {(3277, 900), (4096, 4400)} <= {(each.heap, each.rss) for each in found.peaks}
     assert not any(each.hold for each in found.peaks)

@@ -108,7 +108,7 @@ class Scene:
     def records(self):
         """Returns the owner's limit, where that is the basis, and the killed limit of each OOM record."""
         history = self.bench.context.digest.last_good.history
-        return [(each.lesson.basis.limit, each.lesson.killed) for each in history]
+        return [(each.record.basis.limit, each.record.killed) for each in history]
 
     def events(self, reason):
         found = self.api.get(paths.EVENTS.path(self.namespace), fieldSelector=f"reason={reason}")["items"]

@@ -8,10 +8,10 @@ from tests.builders import policy
 from tests.controller.test_duties import LEARNING, event_reasons, killed
 from webhook.controller import writes
 from webhook.controller.duties import digest, gates, oom, usage
-from webhook.controller.events import reference
 from webhook.controller.manager import Manager
 from webhook.formats import contract
 from webhook.kube import paths
+from webhook.kube.owners import reference
 
 RETRY_AFTER = 20
 

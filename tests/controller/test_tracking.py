@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.builders import DATA, facts, policy
-from webhook.controller.duties.oom.tracking import track_of
+from webhook.evidence.tracking import track_of
 from webhook.formats import contract
 from webhook.kube.live import LivePod
 from webhook.kube.quantity import MIB

@@ -1,6 +1,7 @@
 """Measured sizing with a real API server, Prometheus, webhook and controller."""
 
 import json
+import re
 import time
 
 import pytest
@@ -16,6 +17,7 @@ from webhook.formats import contract
 from webhook.formats.sizes import KEY
 
 POLICY = policy_text(
+    variant("learning", oom={"repair": True}),
     variant("quick", measure={"window": "2m"}),
     {"memory": {"max": "16Gi", "measure": {"apply": "both"}} | EXACT},
 )
@@ -27,6 +29,8 @@ USE = {
     "edited": 1000,
     "corrupt": 1000,
     "outage": 1000,
+    "cut-and-killed": 1000,
+    "killed-as-it-came": 3500,
 }
 CUT = 3661
 
@@ -117,6 +121,32 @@ def test_a_service_near_its_limit_is_raised(team_called):
     team.create(replica())
     team.reaches(replica(), 5175)
     assert "5175Mi" in team.events("MeasuredSizeRaised")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "had", "gets"), [("cut-and-killed", CUT, 5212), ("killed-as-it-came", 4505, 5406)]
+)
+def test_one_kill_gives_one_size_everywhere(team_called, podshaper, command, name, had, gets):
+    team, template = team_called(name), replica(limit="4505Mi", variant="learning")
+    team.create(template)
+    eventually(lambda: any("rss" in each.get("evidence", ()) for each in entries(team)), "its past")
+    team.reaches(template, had)
+    pod = terminate(team.api, team.create(template), restarted=True)
+    team.reaches(template, gets)
+    eventually(lambda: entries(team)[0]["evidence"].get("hold") == "killed", "the kill to be measured")
+
+    assert team.size(template) == gets
+    events = team.events("MemoryRaised") + (team.events("MeasuredCutUndone") if had == CUT else [])
+    assert {re.search(r"later pods get (\d+)Mi", each["message"])[1] for each in events} == {str(gets)}
+    where = "-n", team.name, "--policy", podshaper.policy
+    team.events("PodResized")
+    explained = command("explain", f"pod/{pod['metadata']['name']}", *where).stdout.partition("A new pod")[2]
+    assert f"{'gets' if had == CUT else 'stays at'} {gets}Mi" in explained
+    report = json.loads(command("recommend", "-o", "json", *where, *podshaper.controller_args).stdout)
+    assert [each["recommended"]["limit"] >> 20 for each in report["recommendations"]] == [gets]
+    assert not team.api.get(
+        f"/api/v1/namespaces/{team.name}/events", fieldSelector="reason=MeasuredSizeRaised"
+    )["items"]
 
 
 @pytest.mark.parametrize(

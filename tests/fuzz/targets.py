@@ -27,9 +27,11 @@ from webhook.documents.yamltree import parse_documents
 from webhook.engines import podnames, runs
 from webhook.engines.flink import memory as flink_memory
 from webhook.evidence import EvidenceError, spark
+from webhook.evidence.pods import PodAddress, PodPoll
 from webhook.formats import batch, contract
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import Digest, FreeRoom, HistoryEntry, OomRecord, OwnerSize, Vacancy, read_digest
+from webhook.formats.digest import Digest, FreeRoom, Vacancy, read_digest
+from webhook.formats.history import HistoryEntry, OomRecord, OwnerSize
 from webhook.formats.sizes import MeasuredEntry, read_sizes, write_sizes
 from webhook.formats.status import NamespaceKnowledge, StatusConfigMap, TeamStatus, read_status
 from webhook.formats.teams import TeamCopy
@@ -42,11 +44,12 @@ from webhook.kube.review import NotAReviewError
 from webhook.policy import parse_policy
 from webhook.policy.excerpt import excerpt_for, policy_in
 from webhook.policy.teams import TeamPolicy
-from webhook.reports.account import account_of, as_created_anew
+from webhook.reports.account import account_of
 from webhook.reports.explain import explain
 from webhook.server.admission import admit, validate
 from webhook.server.http import RequestReader
 from webhook.shaping import Reason, decide
+from webhook.shaping.original import original_pod
 from webhook.sizing.stepping import take_step
 
 POLICY = parse_policy(b"""
@@ -71,7 +74,7 @@ rules:
 RECORD = OomRecord(OwnerSize(heap=1024), killed=2432, exhausted=1024)
 NODES = builders.nodes(builders.pool(64, pool="spot", disk="ssd"))
 FACTS = builders.facts(
-    nodes=NODES, lessons={"named/app": {"main": RECORD}}, labels={contract.ENABLED: "true"}
+    nodes=NODES, oom_history={"named/app": {"main": RECORD}}, labels={contract.ENABLED: "true"}
 )
 NAMED = {contract.WORKLOAD: "app"}
 JVM = pod(container(heap="1g", limit="2Gi"), annotations=NAMED)
@@ -222,7 +225,7 @@ def watched(obj):
         duty(bench.context)
     with no_error_logged():
         bench.show(obj)
-    live, new = msgspec.convert(obj, LivePod), as_created_anew(obj, POLICY, FACTS)
+    live, new = msgspec.convert(obj, LivePod), original_pod(msgspec.convert(obj, Pod), POLICY, FACTS)
     explain("", new, POLICY, FACTS, decide(new, POLICY, FACTS))
     account_of(live, new, POLICY, FACTS), list(waiting_in_words(live, POLICY, None))
 
@@ -305,12 +308,12 @@ PEAKS = [[86400 * day, 1024, 900, 950, 100, 1024, 0, [day], "", 800, 0, 100] for
 def sizes(data):
     entries = {"sizes.json": text_of(data[: 1 << 20])}
     found = {"kind": "ConfigMap", "metadata": {"name": contract.SIZES}, "data": entries}
-    decided(JVM, facts=replace(builders.with_objects(FACTS, found), lessons={}))
+    decided(JVM, facts=replace(builders.with_objects(FACTS, found), oom_history={}))
     (need,) = decided(JVM).demands
     with suppress(FormatError):
         read, _ = read_sizes(entries, MeasuredEntry)
         steps = [
-            take_step(each, need.terms, 86400 * 4, troubles=(), tried=(), may_cut=True) for each in read[:9]
+            take_step(each, need.terms, 86400 * 4, troubles=(), tried=(), record=RECORD) for each in read[:9]
         ]
         write_sizes(each.entry for each in steps)
 
@@ -349,5 +352,5 @@ def stored_formats(data):
 )
 def spark_answers(data):
     answers = iter([*data.split(b"\n", 2), b"", b""])
-    with suppress(EvidenceError), patch.object(spark._Poll, "_fetch", lambda *_: next(answers)):
-        spark.executor_figures(spark.DriverAddress("127.0.0.1", 1, "app"))
+    with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers)):
+        spark.executor_figures(spark.Driver(PodAddress("127.0.0.1", 1), "app"))

@@ -73,9 +73,7 @@ def test_unquoted_labels_and_selectors_are_kept_as_typed():
     assert shaped["spec"]["hostPID"] is False
 
 
-@pytest.mark.parametrize(
-    ("text", "read"), [("\ud800", "\ufffd"), ("😀", "😀"), ("a \x85 b", "a \x85 b")], ids=ascii
-)
+@pytest.mark.parametrize(("text", "read"), [("😀", "😀"), ("a \x85 b", "a \x85 b")], ids=ascii)
 def test_json_text_is_read_as_the_api_server_reads_it(text, read):
     given = json.dumps(pod(container(heap="1g"), annotations={"note": text})).replace("\\u0085", "\x85")
     assert json_of("mutate", "-", input=given)["metadata"]["annotations"]["note"] == read

@@ -302,7 +302,7 @@ def test_a_text_that_aliases_repeat_counts_each_time():
 
 
 def test_a_status_that_the_last_release_wrote_is_read():
-    status = read_status({"status.json": (DATA / "status-0.2.0.json").read_text()})
+    status = read_status({"status.json": (DATA / "release-0.2.0/status.json").read_text()})
     assert (status.known, shape_once(JVM, policy_in(status)).memory()) == (None, (8192, 8192))
 
 

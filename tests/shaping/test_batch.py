@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import NAMESPACE, captured, container, facts, nodes, pod, policy, shape
-from webhook.formats.digest import Digest, OomRecord, OwnerSize
+from webhook.formats.digest import Digest
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.policy import PolicyError
 
 LIVE, DOWN = facts(nodes=nodes()), facts(nodes=nodes(), live=False)
@@ -203,7 +204,7 @@ def test_a_reservation_follows_pyspark_the_cap_and_the_oom_history():
     python = batch(spark("driver", name="pyspark-4g"), scheduler="volcano", gang=GANG, maxExecutors=2)
     assert reserved(python)["memory"] == f"{3 * 5734}Mi"
     lesson = OomRecord(OwnerSize(heap=4096), killed=4505, killed_heap=4096)
-    known = facts(nodes=nodes(), lessons={"spark/etl/executor/0": {"spark-kubernetes-executor": lesson}})
+    known = facts(nodes=nodes(), oom_history={"spark/etl/executor/0": {"spark-kubernetes-executor": lesson}})
     learning = {"memory": {"max": "64Gi", "oom": {}}}
     taught = batch(spark("driver"), learning, known=known, scheduler="volcano", gang=GANG)
     assert reserved(taught)["memory"] == f"{4505 + 4 * 5406}Mi"

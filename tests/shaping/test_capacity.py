@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests import strategies
 from tests.builders import NAMESPACE, container, facts, memory, nodes, pod, pool, shape
 from tests.strategies import few, one, seeded, some
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota, Scope
 from webhook.kube.selectors import REQUIRED
@@ -166,7 +166,7 @@ def test_our_raise_is_taken_back_when_a_later_sidecar_would_get_the_pod_refused(
         assert (second.memory(), second.warnings) == expected
 
 
-lessons = st.dictionaries(
+oom_history = st.dictionaries(
     one("app-0", "app-1", "init-0"),
     st.builds(
         lambda basis, killed, exhausted: OomRecord(basis, killed, basis.heap, basis.heap * exhausted),
@@ -201,7 +201,7 @@ def test_with_lessons_and_nodes_a_second_pass_is_empty_and_no_quota_is_newly_exc
 
     @seeded(400)
     @example(pod(container(heap="1g")), [], growing, facts(), exhausted, None, 999)  # This is seldom drawn.
-    @given(strategies.pods, strategies.rules, sections, strategies.facts, lessons, fleets, one(5, 9, 999))
+    @given(strategies.pods, strategies.rules, sections, strategies.facts, oom_history, fleets, one(5, 9, 999))
     def check(obj, rules, first, known, learned, fleet, hard):
         obj["metadata"]["annotations"] = obj["metadata"].get("annotations", {}) | {
             "podshaper.io/workload": "w"
@@ -210,7 +210,7 @@ def test_with_lessons_and_nodes_a_second_pass_is_empty_and_no_quota_is_newly_exc
         known = replace(
             known,
             namespaces={NAMESPACE: replace(known.namespace(NAMESPACE), quotas=quotas)},
-            lessons={NAMESPACE: {"named/w": learned}},
+            oom_history={NAMESPACE: {"named/w": {name: (each,) for name, each in learned.items()}}},
             nodes=fleet,
             controller_is_live=True,
         )

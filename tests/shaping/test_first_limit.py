@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import EXACT, captured, container, facts, nodes, pod, pool, shape, with_objects
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
 
@@ -163,7 +163,7 @@ def test_spark_keeps_its_own_formula():
 
 
 def test_a_heap_grows_into_the_room_for_direct_memory_at_a_ceiling():
-    known = facts(lessons={"Job/app": {"main": OomRecord(OwnerSize(heap=1024), exhausted=1024)}})
+    known = facts(oom_history={"Job/app": {"main": OomRecord(OwnerSize(heap=1024), exhausted=1024)}})
     shaped = shape(
         pod(java(), owner="Job"), {"memory": {"max": "2Gi", "oom": {"growHeap": True}}}, known=known
     )
@@ -172,7 +172,7 @@ def test_a_heap_grows_into_the_room_for_direct_memory_at_a_ceiling():
 
 def after(failure, main, rule=None, **known):
     record = OomRecord(OwnerSize(heap=1024), **failure)
-    history = facts(lessons={"Job/app": {"main": record}}, **known)
+    history = facts(oom_history={"Job/app": {"main": record}}, **known)
     return shape(pod(main, owner="Job"), {"memory": rule or {}}, known=history).memory()
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.builders import EXACT, NAMESPACE, captured, container, facts, memory, nodes, pod, pool, shape
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
 
@@ -14,13 +14,13 @@ BOTH = OomRecord(OwnerSize(heap=4096), killed=4505, killed_heap=4096, exhausted=
 def taught(main, lesson, *, most="64Gi", oom=None, rules=(), **known):
     obj = pod(main, owner="StatefulSet")
     rule = {"memory": {"max": most, "oom": oom or {}} | EXACT}
-    return shape(obj, rule, *rules, known=facts(lessons={"StatefulSet/app": {"main": lesson}}, **known))
+    return shape(obj, rule, *rules, known=facts(oom_history={"StatefulSet/app": {"main": lesson}}, **known))
 
 
 def executor(lesson, name="spark-4.3.0-executor-mem-4g", **oom):
     obj = captured(name)
     obj["metadata"]["namespace"] = NAMESPACE
-    known = facts(lessons={"spark/etl/executor/0": {"spark-kubernetes-executor": lesson}})
+    known = facts(oom_history={"spark/etl/executor/0": {"spark-kubernetes-executor": lesson}})
     return shape(obj, {"memory": {"max": "64Gi", "oom": oom}}, known=known)
 
 
@@ -39,12 +39,12 @@ def test_the_step_is_at_least_min_step():
 def test_a_jvm_whose_heap_is_unknown_learns_on_the_basis_of_its_limit():
     lesson = OomRecord(OwnerSize(limit=1000), killed=1000)
     assert taught(container(command=["java", "App"], limit="1000Mi"), lesson).memory() == (1200, 1200)
-    assert taught(container(command=["java", "App"], limit="900Mi"), lesson).memory() == (900, 900)
+    assert taught(container(command=["java", "App"], limit="500Mi"), lesson).memory() == (500, 500)
 
 
 def test_a_lesson_does_not_apply_once_the_owner_changes_the_heap_or_without_the_section():
     assert taught(container(heap="2g"), KILLED).memory() == (2432, 2432)
-    known = facts(lessons={"StatefulSet/app": {"main": KILLED}})
+    known = facts(oom_history={"StatefulSet/app": {"main": KILLED}})
     assert shape(pod(container(heap="4g", limit="4505Mi"), owner="StatefulSet"), known=known).memory() == (
         4505,
         4505,
@@ -140,14 +140,14 @@ GROWING = {"memory": {"max": "64Gi", "oom": {"growHeap": True}}, "capacity": {"a
 
 @pytest.mark.parametrize("ceiling", CEILINGS)
 def test_a_raise_stops_at_a_ceiling_when_an_init_container_has_a_lesson_too(ceiling):
-    lessons = {"init": KILLED, "main": OomRecord(OwnerSize(heap=1024), killed=1408, killed_heap=1024)}
+    oom_history = {"init": KILLED, "main": OomRecord(OwnerSize(heap=1024), killed=1408, killed_heap=1024)}
     obj = pod(container(heap="1g"), initContainers=[container("init", heap="4g")], owner="StatefulSet")
-    shaped = shape(obj, GROWING, known=facts(lessons={"StatefulSet/app": lessons}, **ceiling))
+    shaped = shape(obj, GROWING, known=facts(oom_history={"StatefulSet/app": oom_history}, **ceiling))
     assert (shaped.decision.denial, shaped.memory(of="initContainers")) == ("", (5120, 5120))
 
 
 def beside_a_sidecar(sidecar, ceiling):
-    known = facts(lessons={"StatefulSet/app": {"main": EXHAUSTED}}, **ceiling)
+    known = facts(oom_history={"StatefulSet/app": {"main": EXHAUSTED}}, **ceiling)
     obj = pod(container(heap="4g", request="4200Mi", limit="4200Mi"), owner="StatefulSet")
     grown = shape(obj, GROWING, known=known)
     assert grown.memory() == (5120, 5120)
@@ -203,7 +203,7 @@ def test_a_heap_that_is_made_from_the_limit_may_take_the_whole_step_and_that_is_
 )
 def test_a_shrunk_container_that_was_killed_gets_what_it_would_have_had_unshrunk(own, section, known, size):
     rule = {"memory": {"max": "64Gi", "oom": {}, "allowShrink": True} | section}
-    history = facts(lessons={"StatefulSet/app": {"main": KILLED}}, **known)
+    history = facts(oom_history={"StatefulSet/app": {"main": KILLED}}, **known)
     obj = pod(container(heap="4g", limit=own), owner="StatefulSet")
     assert shape(obj, rule, known=history).memory() == (size, size)
 
@@ -213,7 +213,7 @@ def test_a_shrunk_container_that_was_killed_gets_what_it_would_have_had_unshrunk
     [(container(heap="1g"), OwnerSize(heap=1024)), (container(command=["java", "A"]), OwnerSize(limit=4096))],
 )
 def test_a_kill_at_the_pods_limit_raises_that_by_one_step_and_sets_no_other(main, basis):
-    history = facts(lessons={"StatefulSet/app": {"main": OomRecord(basis, killed=4096)}})
+    history = facts(oom_history={"StatefulSet/app": {"main": OomRecord(basis, killed=4096)}})
     level = {"requests": {"memory": "2Gi"}, "limits": {"memory": "4Gi"}}
     obj = pod(main, container("proxy", request="300Mi"), owner="StatefulSet", resources=level)
     shaped = shape(obj, {"memory": {"max": "64Gi", "oom": {}}}, known=history)
@@ -233,7 +233,7 @@ def test_jvms_that_share_a_pods_limit_raise_it_one_step_over_the_largest_kill(ki
     records = {name: OomRecord(OwnerSize(heap=1024), killed=size) for name, size in kills.items()}
     jvms = container("a", heap="1g"), container("b", heap="1g"), container("c", heap="256m", limit="300Mi")
     obj = pod(*jvms, owner="StatefulSet", resources={"limits": {"memory": "4Gi"}})
-    history = facts(lessons={"StatefulSet/app": records})
+    history = facts(oom_history={"StatefulSet/app": records})
     shaped = shape(obj, {"memory": {"max": "64Gi", "oom": {}}}, known=history)
     assert memory(shaped.spec)[1] == limit
     assert [need.limit >> 20 for need in shaped.decision.demands] == [limit, limit, 640]
@@ -242,4 +242,6 @@ def test_jvms_that_share_a_pods_limit_raise_it_one_step_over_the_largest_kill(ki
 def test_an_audit_rule_does_not_rename_a_workload():
     rules = {"mode": "audit", "workload": {"fromLabel": "dag"}}, {"memory": {"max": "64Gi", "oom": {}}}
     obj = pod(container(heap="4g", limit="4Gi"), owner="StatefulSet", labels={"dag": "etl"})
-    assert shape(obj, *rules, known=facts(lessons={"StatefulSet/app": {"main": KILLED}})).memory()[1] == 5406
+    assert (
+        shape(obj, *rules, known=facts(oom_history={"StatefulSet/app": {"main": KILLED}})).memory()[1] == 5406
+    )

@@ -6,7 +6,7 @@ import pytest
 
 from tests.builders import EXACT, facts, nodes, policy, pool, shape, shape_once
 from tests.measuring import BOTH, service, with_sizes
-from webhook.formats.digest import OwnerSize
+from webhook.formats.history import OwnerSize
 from webhook.formats.sizes import KEY, MOST_BYTES, MeasuredEntry, Peaks, read_sizes, write_sizes
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota

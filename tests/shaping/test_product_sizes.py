@@ -3,12 +3,12 @@
 import msgspec
 import pytest
 
-from tests.builders import EXACT, container, facts, memory, nodes, pod, pool, shape
+from tests.builders import EXACT, container, facts, memory, nodes, pod, policy, pool, shape
 from tests.jvm.pods import env
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.pod import Pod
 from webhook.kube.resources import Amounts
-from webhook.offline.stored import as_it_arrived
+from webhook.shaping.original import original_pod
 
 LIKELY = {"env": env(ACME_TUNING="-Xmx1g")}
 SHRINKS = {"memory": {"allowShrink": True}}
@@ -80,7 +80,7 @@ def test_paketos_calculator_accepts_the_size_whatever_the_rule_says(variables, e
 def test_a_product_with_data_off_the_heap_gets_no_first_limit_unless_someone_chose_its_overhead():
     shaped = shape(pod(kafka()))
     assert (shaped.memory(), shaped.warnings) == ((4096 + 1351, None), ["small-overhead"])
-    arrived = as_it_arrived(msgspec.convert(shaped.pod, Pod), keeps_node=False)
+    arrived = original_pod(msgspec.convert(shaped.pod, Pod), policy(), facts())
     assert Amounts.of(arrived.containers[0].resources) == Amounts(0, 0)
     for chosen in (
         shape(pod(kafka(), annotations={"podshaper.io/overhead": "4Gi"})),
@@ -165,7 +165,7 @@ def test_headroom_never_makes_a_pod_too_large_for_the_nodes():
 
 
 def test_a_record_from_when_the_heap_was_unknown_still_holds():
-    known = facts(lessons={"StatefulSet/app": {"main": OomRecord(OwnerSize(limit=2048), killed=2048)}})
+    known = facts(oom_history={"StatefulSet/app": {"main": OomRecord(OwnerSize(limit=2048), killed=2048)}})
     main = container(heap="1g", limit="2Gi")
     shaped = shape(pod(main, owner="StatefulSet"), {"memory": {"max": "8Gi", "oom": {}}}, known=known)
     assert shaped.memory() == (2457, 2457)

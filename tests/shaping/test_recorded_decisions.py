@@ -1,6 +1,6 @@
 """What `decide` gives for every pod in `tests/data` under every ready-made policy.
 
-The record holds restructuring to the results that users already get. After a change that is meant to alter
+The record pins patches and reasons, and not the words of a note. After a change that is meant to alter
 one, rewrite it with `python -m tests.shaping.test_recorded_decisions`, and read the diff.
 """
 
@@ -14,7 +14,7 @@ import yaml
 from tests import builders
 from tests.builders import DATA, NAMESPACE, ROOT
 from webhook.engines.workload import workload_of
-from webhook.formats.digest import OomRecord
+from webhook.formats.history import OomRecord
 from webhook.kube.facts import NO_FACTS
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Pod
@@ -51,7 +51,7 @@ def after_a_kill(pod, policy):
         if need.basis
     }
     return builders.facts(
-        lessons={workload_of(pod.metadata): records},
+        oom_history={workload_of(pod.metadata): records},
         nodes=builders.nodes(builders.pool(5)),
         ranges=(MemoryRange("most", "Container", max=16 << 30),),
     )
@@ -61,7 +61,7 @@ def summary(decision, policy):
     """The policy's hash is masked, so that policies which do the same to a pod share a line."""
     found = {
         "outcome": decision.outcome,
-        "notes": [[note.level, note.reason, note.text, note.rule] for note in decision.notes],
+        "notes": [[note.level, note.reason, note.rule] for note in decision.notes],
         "patch": decision.patch,
         "added": [decision.added_bytes, decision.added_limit_bytes],
         "needs": [[each.container, each.heap, each.need, each.size] for each in decision.demands],

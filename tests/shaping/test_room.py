@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import NAMESPACE, container, facts, nodes, pod, policy, pool, shape, with_objects
-from webhook.formats.digest import FreeRoom, OomRecord, OwnerSize, Vacancy
+from webhook.formats.digest import FreeRoom, Vacancy
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.pod import Pod
 from webhook.kube.selectors import REQUIRED
 from webhook.shaping import decide
@@ -74,7 +75,7 @@ def test_sizing_does_not_bring_a_pod_under_a_quota_that_is_used_up():
 
 
 def test_a_raise_after_a_kill_may_take_all_that_a_quota_has_left():
-    known = quota("8000Mi", known=facts(lessons=KILLED))
+    known = quota("8000Mi", known=facts(oom_history=KILLED))
     assert shape(service(owner="Job"), LEARNING, known=known).memory() == (2240, 2240)
 
 
@@ -126,7 +127,7 @@ def test_a_node_that_an_autoscaler_would_add_counts_as_free():
 
 def test_a_killed_pod_gets_the_most_that_is_free_or_else_waits_at_the_size_that_it_needs():
     sizes = [
-        shape(service(owner="Job"), LEARNING, known=cluster(free, lessons=KILLED)) for free in (2200, 100)
+        shape(service(owner="Job"), LEARNING, known=cluster(free, oom_history=KILLED)) for free in (2200, 100)
     ]
     assert [each.memory() for each in sizes] == [(2200, 2200), (2457, 2457)]
 
@@ -176,7 +177,7 @@ def test_a_pod_that_is_scaled_on_memory_utilization_keeps_its_request(owner, kno
 
 
 def test_such_a_pods_limit_is_still_raised_but_none_is_added():
-    known = autoscaled("Job", known=facts(lessons=KILLED))
+    known = autoscaled("Job", known=facts(oom_history=KILLED))
     assert shape(service(owner="Job"), LEARNING, known=known).memory() == (512, 2457)
     assert shape(pod(container(heap="2g", request="1Gi"), owner="Job"), known=known).memory() == (1024, None)
 

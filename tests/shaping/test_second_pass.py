@@ -8,7 +8,7 @@ from testbed.neighbours import spark_operator, vertical_pod_autoscaler
 from tests.builders import container, facts, nodes, pod, pool, shape
 from tests.strategies import GIB, requirement
 from webhook.formats import contract
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.kube.facts import NO_FACTS
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
@@ -53,7 +53,7 @@ def test_a_limit_under_the_heap_that_is_not_of_our_making_is_only_warned_of():
 
 def test_a_later_limit_does_not_make_our_grown_heap_the_owners():
     history = {"StatefulSet/app": {"main": OomRecord(OwnerSize(heap=4096), exhausted=4096)}}
-    rule, known = {"memory": {"max": "64Gi", "oom": {"growHeap": True}}}, facts(lessons=history)
+    rule, known = {"memory": {"max": "64Gi", "oom": {"growHeap": True}}}, facts(oom_history=history)
     obj = pod(container(heap="4g"), owner="StatefulSet")
     grown = shape(obj, rule, known=known).spec["containers"][0]["command"]
     shaped = twice(obj, {"memoryLimit": "8Gi"}, rule, known=known)
@@ -202,3 +202,10 @@ def test_a_later_term_that_reads_like_ours_but_is_of_the_other_kind_stays():
 def test_later_anti_affinity_takes_back_our_node_name():
     shaped = twice(pod(), {"affinity": {"podAntiAffinity": TERMS}}, PIN)
     assert ("n1" in json.dumps(shaped.spec), shaped.warnings) == (False, ["conflict"])
+
+
+def test_an_audit_record_stays_though_the_new_size_brings_in_another_audit_rule():
+    narrower = {"mode": "audit", "memory": {"containers": ["other"]}}
+    by_size = {"mode": "audit", "match": {"memory": {"atLeast": "3Gi"}}, "metadata": {"labels": {"a": "b"}}}
+    shaped = shape(pod(container(heap="1g", limit="4505Mi")), {"memory": {}}, narrower, by_size)
+    assert '"rules":["rule-1"]' in shaped.annotations["podshaper.io/audit"]

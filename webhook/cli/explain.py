@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from webhook.cli.common import (
     Failure,
@@ -40,12 +41,14 @@ from webhook.kube import names, paths
 from webhook.kube.facts import NO_FACTS, Facts
 from webhook.kube.pod import Json, Pod
 from webhook.offline.manifests import Manifests, Place, read_manifests
+from webhook.offline.stored import chose_its_node
 from webhook.policy import Policy
 from webhook.policy.excerpt import policy_in
 from webhook.policy.teams import with_teams_in
-from webhook.reports.account import PodAccount, account_of, as_created_anew
+from webhook.reports.account import PodAccount, account_of
 from webhook.reports.explain import Explanation, explain
 from webhook.shaping import Decision, Note, Reason, decide
+from webhook.shaping.original import original_pod
 
 if TYPE_CHECKING:
     from webhook.cluster.client import Client
@@ -225,7 +228,11 @@ def _explain_pod(data: Json, policy: Policy, facts: Facts) -> Explanation:
     from webhook.controller.duties.tiers import waiting_in_words
     from webhook.kube.live import LivePod
 
-    stored, new = msgspec.convert(data, LivePod), as_created_anew(data, policy, facts)
+    stored = msgspec.convert(data, LivePod)
+    new = original_pod(
+        stored, policy, facts, keeps_node=chose_its_node(data), was_resized=bool(stored.resized_at)
+    )
+    new = replace(new, metadata=replace(new.metadata, uid=""))
     decision = decide(new, policy, facts)
     explanation = explain(f"Pod {stored.key}", new, policy, facts, decision)
     explanation.notes += _creation_notes(stored, policy, decision)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from webhook.cli.common import (
     Failure,
@@ -24,7 +25,8 @@ from webhook.cli.common import (
 )
 from webhook.cluster import ApiError
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import EMPTY, HistoryEntry, without_records
+from webhook.formats.digest import EMPTY, Digest
+from webhook.formats.history import HistoryEntry, forgetting
 
 if TYPE_CHECKING:
     from webhook.cluster.install import Install
@@ -56,10 +58,10 @@ def list_entries(namespace: str | None, output: str, kubeconfig: Path | None, co
     """Show each workload and container that gets more for having run out of memory."""
     with _install(kubeconfig, context) as (install, default):
         try:
-            history = (install.read_digest()[0] or EMPTY).history
+            history = (install.read_digest() or EMPTY).history
         except ApiError as refusal:
             history = _own_history(install, namespace or default, refusal)
-    entries = [entry for entry in history if entry.lesson and namespace in (None, entry.namespace)]
+    entries = [entry for entry in history if entry.record and namespace in (None, entry.namespace)]
     if output == "json":
         click.echo(json.dumps(msgspec.to_builtins(entries), indent=2))
     elif entries:
@@ -83,7 +85,7 @@ def _own_history(install: "Install", namespace: str, refusal: ApiError) -> tuple
 
 
 def _row(entry: HistoryEntry) -> tuple[str, ...]:
-    record = entry.lesson
+    record = entry.record
     heap = f"{record.basis.heap}Mi" if record.basis.heap else f"limit:{record.basis.limit}Mi"
     seen = datetime.fromtimestamp(entry.seen, UTC).strftime("%Y-%m-%d %H:%M")
     return (
@@ -107,7 +109,7 @@ def forget(
 
     WORKLOAD is as `oom list` shows it, or a glob such as 'spark/etl/*'.
     """
-    from webhook.cluster.install import DigestEditor
+    from webhook.cluster.digest import DigestEditor
     from webhook.cluster.teamstatus import ask_to_forget
 
     chosen: list[HistoryEntry] = []
@@ -116,7 +118,7 @@ def forget(
         chosen[:] = [
             entry
             for entry in history
-            if entry.lesson and where in (None, entry.namespace)
+            if entry.record and where in (None, entry.namespace)
             if entry.workload == workload or fnmatchcase(entry.workload, workload)
         ]
         if not chosen:
@@ -127,10 +129,13 @@ def forget(
 
     with _install(kubeconfig, context) as (install, default):
         where = None if all_namespaces else namespace or default
+
+        def without_chosen(digest: Digest) -> Digest:
+            history = forgetting(digest.history, choose(digest.history, where), int(time.time()))
+            return replace(digest, history=history)
+
         try:
-            DigestEditor(install).edit(
-                lambda digest: without_records(digest, choose(digest.history, where), int(time.time()))
-            )
+            DigestEditor(install.client, install.namespace).edit(without_chosen)
         except ApiError as refusal:
             if where is None:
                 raise

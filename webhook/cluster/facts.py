@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,8 @@ from webhook.cluster.store import Change, Store, watch_one
 from webhook.cluster.watch import Watch
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import EMPTY, read_digest
+from webhook.formats.digest import EMPTY, Digest, read_digest
+from webhook.formats.history import PAGES, Page, read_page
 from webhook.formats.status import TeamStatus
 from webhook.kube import paths
 from webhook.kube.facts import FACT_KINDS, NO_FACTS, Facts, FactSet
@@ -59,11 +61,24 @@ class FactsWatcher:
         dispensable = (kind for kind in always if kind.is_dispensable)
         self._optional = [self._watch(client, kind) for kind in (*dispensable, *optional)]
         self._optional += [self._watch(client, *each) for each in (while_wanted or {}).items()]
-        # Sizing and placement work without a controller, so the webhook does not wait for these two.
+        self._digest: Digest | None = None  # as stored, with only the first page of its history
+        self._history: Page = ()  # what the facts were made from
+        self._pages: dict[str, Page] = {}
         digest, lease = Key(namespace, contract.DIGEST), Key(namespace, contract.LEASE)
         self.published: Sequence[Watch[Any]] = (
             watch_one(client, paths.CONFIG_MAPS, digest, ConfigMap, self._digest_changed),
             watch_one(client, paths.LEASES, lease, Lease, self._heartbeat.observe),
+            Watch(
+                client,
+                paths.CONFIG_MAPS.path(namespace),
+                ConfigMap,
+                Store(self._pages_changed, self._lock),
+                params={"labelSelector": contract.HISTORY_PAGE},
+                keep=_page_or_cause,
+                name=f"configmaps/{contract.HISTORY}",
+                page_size=1,
+                is_wanted=lambda: bool(self.last_digest.pages),
+            ),
         )
         self.watches: Sequence[Watch[Any]] = (*self.essential, *self._optional, *self.published)
 
@@ -76,7 +91,11 @@ class FactsWatcher:
         """Returns why the facts are not complete yet. An optional kind that fails is not waited for."""
         awaited = (
             *self.essential,
-            *(watch for watch in self._optional if watch.is_wanted() and not watch.last_error),
+            *(
+                watch
+                for watch in (*self._optional, *self.published)
+                if watch.is_wanted() and not watch.last_error
+            ),
         )
         return [watch.why_unlisted() for watch in awaited if not watch.synced]
 
@@ -116,18 +135,43 @@ class FactsWatcher:
 
     def _digest_changed(self, found: ConfigMap | None) -> None:
         try:
-            digest = read_digest(found) if found else EMPTY
+            digest = read_digest(found) if found else None
         except FormatError as error:
-            if str(error) != self.digest_error:
-                fields = {"error": str(error)}
-                log.error("digest refused; the last good one stays in use", extra={"fields": fields})
-            self.digest_error, self._publisher = str(error), ""
+            self._refuse(str(error))
             return
-        if found:
-            self.last_digest = digest
         with self._lock:
-            self._publish(self._facts.with_digest(digest))
+            self._digest = digest
+            self._publish_digest()
+
+    def _pages_changed(self, changes: list[Change[Page | str]]) -> None:
+        """A page that is deleted or broken stays in use, as the controller puts it back or reports it."""
+        for each in changes:
+            if isinstance(each.new, str):
+                log.error("a page of the history is refused", extra={"fields": {"error": each.new}})
+            elif each.new is not None and each.key.name in PAGES:
+                self._pages[each.key.name] = each.new
+        if not self.digest_error:
+            self._publish_digest()
+
+    def _publish_digest(self) -> None:
+        digest = self._digest or EMPTY
+        further = (self._pages.get(name, ()) for name in PAGES[: len(digest.pages)])
+        digest = replace(digest, history=tuple(chain(digest.history, *further)))
+        self._publish(self._facts.with_digest(digest, has_new_history=digest.history != self._history))
+        self._history, self.last_digest = digest.history, digest if self._digest else self.last_digest
         self.digest_error, self._publisher = "", digest.leader
+
+    def _refuse(self, cause: str) -> None:
+        if cause != self.digest_error:
+            log.error("digest refused; the last good one stays in use", extra={"fields": {"error": cause}})
+        self.digest_error, self._publisher = cause, ""
+
+
+def _page_or_cause(found: ConfigMap) -> Page | str:
+    try:
+        return read_page(found)
+    except FormatError as error:
+        return str(error)
 
 
 def list_fact_objects(

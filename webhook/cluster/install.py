@@ -1,7 +1,5 @@
 """This module finds podshaper's install in a cluster, and reads and writes the objects that belong to it."""
 
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,16 +10,15 @@ from msgspec.structs import replace
 
 from webhook.cluster import ApiError
 from webhook.cluster.client import Client
+from webhook.cluster.digest import DigestEditor
 from webhook.cluster.heartbeat import await_leader
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import EMPTY, Digest, read_digest, write_digest
+from webhook.formats.digest import Digest
 from webhook.kube import paths
 from webhook.kube.facts import Facts
 from webhook.kube.objects import ConfigMap, Lease
 from webhook.kube.pod import Json
-
-_EDIT_ATTEMPTS = 20
 
 
 @dataclass
@@ -102,12 +99,9 @@ class Install:
                     return str(value)
         return None
 
-    def read_digest(self) -> tuple[Digest | None, str]:
-        """Returns the stored digest, if there is one, with its resourceVersion. It raises FormatError."""
-        found = self.read(paths.CONFIG_MAPS, contract.DIGEST)
-        if found is None:
-            return None, ""
-        return read_digest(msgspec.convert(found, ConfigMap)), found["metadata"]["resourceVersion"]
+    def read_digest(self) -> Digest | None:
+        """Returns the stored digest with the whole history, if there is one. It raises FormatError."""
+        return DigestEditor(self.client, self.namespace).read()
 
     def live_leader(self) -> str | None:
         """Returns the identity of the controller replica that holds the Lease now, if one does.
@@ -125,52 +119,13 @@ class Install:
     def add_digest_to(self, facts: Facts, notes: list[str]) -> Facts:
         """Returns the facts with what the controller has published. A failure is only added to `notes`."""
         try:
-            digest, _ = self.read_digest()
+            digest = self.read_digest()
             if digest is None:
                 return facts
             return replace(facts.with_digest(digest), controller_is_live=self.live_leader() == digest.leader)
         except (ApiError, FormatError) as error:
             notes.append(f"OOM history and nodes are not taken into account: {error}")
             return facts
-
-
-class DigestEditor:
-    """This changes the stored digest without ever losing somebody else's change. Threads may share one."""
-
-    def __init__(self, install: Install) -> None:
-        self.last_good = EMPTY
-        self._install = install
-        self._lock = threading.Lock()
-
-    def edit(self, change: Callable[[Digest], Digest]) -> Digest:
-        """Reads the digest, stores what `change` makes of it, and returns that.
-
-        `change` is called again if somebody has written in between. A digest that was deleted is put back
-        from `last_good`, and one that cannot be read raises FormatError and is left as it is.
-        """
-        with self._lock:
-            for attempts_left in reversed(range(_EDIT_ATTEMPTS)):
-                stored, version = self._install.read_digest()
-                digest = change(stored or self.last_good)
-                try:
-                    if digest != stored:
-                        self._write(digest, version)
-                    break
-                except ApiError as error:
-                    if error.status != 409 or not attempts_left:
-                        raise
-            self.last_good = digest
-            return digest
-
-    def _write(self, digest: Digest, version: str) -> None:
-        client, namespace, data = self._install.client, self._install.namespace, write_digest(digest)
-        if version:
-            path = paths.CONFIG_MAPS.path(namespace, contract.DIGEST)
-            client.patch(path, {"metadata": {"resourceVersion": version}, "data": data})
-        else:
-            client.create(
-                paths.CONFIG_MAPS.path(namespace), {"metadata": {"name": contract.DIGEST}, "data": data}
-            )
 
 
 def takes_new_pods(webhook: Json) -> bool:

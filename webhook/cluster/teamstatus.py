@@ -53,6 +53,8 @@ def _read_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus
         return None
     if found and found.get("immutable"):
         notes.append(f"{contract.STATUS} is immutable, so it may be outdated; delete it to get a new one")
+    if status and status.history_left_out:
+        notes.append(f"{contract.STATUS} has no room for {status.history_left_out:,} of the OOM records")
     if status and (age := time.time() - status.written) > 2 * REFRESH_SECONDS:
         notes.append(f"{contract.STATUS} is {age // 60:.0f} minutes old, so the controller may be down")
     return status

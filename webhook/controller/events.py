@@ -10,38 +10,14 @@ from webhook.cluster import ApiError
 from webhook.cluster.client import Client
 from webhook.controller.writes import WriteQueue
 from webhook.kube import paths
-from webhook.kube.live import LivePod
 from webhook.kube.names import printable
-from webhook.kube.owners import INDIRECT_OWNERS, object_behind
+from webhook.kube.owners import INDIRECT_OWNERS, reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 
 log = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 1000
-
-
-def reference(resource: paths.Resource, namespace: str, name: str) -> Json:
-    """Returns the reference by which an Event names the object that it is about."""
-    return {"apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name}
-
-
-def workload_reference(pod: LivePod) -> Json:
-    """Returns a reference to the object on which people would look for Events about a pod's workload.
-
-    That is the Deployment or CronJob behind the pod, or else its owner, such as a Spark driver, or else
-    the pod itself.
-    """
-    namespace, owners = pod.metadata.namespace, pod.owners
-    if not owners:
-        return reference(paths.PODS, namespace, pod.metadata.name) | {"uid": pod.metadata.uid}
-    owner = owners[0]
-    kind, name = object_behind(owner, pod.metadata.labels or {})
-    if (behind := INDIRECT_OWNERS.get(owner.kind)) and behind.kind == kind:
-        return reference(behind, namespace, name)
-    return reference(paths.Resource(owner.api_version, owner.kind, ""), namespace, owner.name) | {
-        "uid": owner.uid
-    }
 
 
 class Events:

@@ -16,11 +16,12 @@ from typing import ClassVar, TypeVar
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from webhook.cluster import ClusterError
-from webhook.cluster.install import DigestEditor, Install
+from webhook.cluster.digest import DigestEditor
+from webhook.cluster.install import Install
 from webhook.controller.events import Events
 from webhook.controller.records import ClusterRecords, Listener
 from webhook.controller.writes import WriteQueue, delay_asked_by
-from webhook.evidence.prometheus.client import Prometheus
+from webhook.evidence import PrometheusSettings
 from webhook.formats.digest import EMPTY, Digest
 from webhook.kube.facts import Facts
 from webhook.policy import Policy
@@ -63,7 +64,7 @@ class DutyContext:
     watched_digest: Callable[[], Digest] = lambda: EMPTY  # the last good one, even if it is deleted now
     may_patch_pods: bool = True
     may_create_groups: bool = True
-    prometheus: Prometheus | None = None
+    prometheus: PrometheusSettings | None = None
 
     def duty(self, kind: type[T]) -> T | None:
         """Returns another duty, if it runs, so that it can be asked for what it knows."""
@@ -77,7 +78,7 @@ class Duty(Listener, ABC):
     ready to take over. Only on the leader is it asked to `reconcile`.
     """
 
-    name: ClassVar[str]
+    name: str
     interval: ClassVar[float]  # the seconds between two passes, unless it is woken sooner
 
     def __init__(self, context: DutyContext) -> None:

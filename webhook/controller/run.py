@@ -15,7 +15,8 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from webhook import __version__
 from webhook.cluster.client import Client
-from webhook.cluster.install import DigestEditor, Install
+from webhook.cluster.digest import DigestEditor
+from webhook.cluster.install import Install
 from webhook.cluster.lease import Election
 from webhook.cluster.watch import Watch
 from webhook.controller.duties import DUTIES
@@ -24,7 +25,6 @@ from webhook.controller.manager import Clock, DutyContext, Manager
 from webhook.controller.records import ClusterRecords
 from webhook.controller.writes import WriteQueue
 from webhook.evidence import PrometheusSettings
-from webhook.evidence.prometheus.client import Prometheus
 from webhook.formats.sizes import SizesConfigMap
 from webhook.formats.status import StatusConfigMap
 from webhook.process.health import health_app, scraped_registry, shared_metrics
@@ -98,14 +98,14 @@ class Controller:
             records=self._records,
             writes=self._writes,
             events=Events(client, self._writes),
-            digest=DigestEditor(install),
+            digest=DigestEditor(install.client, install.namespace),
             policy=lambda: self._source.policy.current,
             facts=lambda: self._facts.facts,
             is_leader=self._is_leader,
             watched_digest=lambda: self._facts.last_digest,
             may_patch_pods=settings.patch_pods,
             may_create_groups=settings.create_podgroups,
-            prometheus=Prometheus(settings.prometheus) if settings.prometheus else None,
+            prometheus=settings.prometheus,
         )
         self._manager: Manager = Manager([duty(context) for duty in DUTIES])
 
@@ -147,7 +147,7 @@ class Controller:
     def _unlisted(self, watches: Iterable[Watch[Any]]) -> list[str]:
         """Returns why the facts, the digest, the Lease and these further watches are not all listed yet."""
         awaited = *self._facts.published, *watches
-        unlisted = [watch.why_unlisted() for watch in awaited if not watch.synced]
+        unlisted = [watch.why_unlisted() for watch in awaited if watch.is_wanted() and not watch.synced]
         return self._facts.unlisted() + unlisted + self._teams.unloaded()
 
     def _unready(self) -> list[str]:

@@ -46,6 +46,8 @@ class Engine:
     # What is its workload?
 
     runs_to_end: ClassVar[bool] = False  # Its pods are those of a job, and not of a service.
+    worker_role: ClassVar[str | None] = None  # the role of the pods that `nearDriver` keeps together
+    ordinal_labels: ClassVar[tuple[str, ...]] = ()  # those that `position_of` goes by
     pod_names: ClassVar[Mapping[str, str]] = MappingProxyType({})
     """A pattern for each role's pod names. Group 1 is what a workload's share, and any group 2 a run's."""
 

@@ -1,6 +1,8 @@
-"""This package fetches the figures that measured sizing goes by, from Prometheus and from Spark's drivers.
+"""Turns what happens outside into samples for a workload's history.
 
-The error and the settings are defined here so that a command can use them without loading an HTTP library.
+`statuses` and `tracking` tell faults from the pods that go by. Each of the `sources` is polled for `figures`,
+which wait in the `ledger` until they are stored. The errors and the settings are defined here, so that a
+command can use them without loading an HTTP library.
 """
 
 from dataclasses import dataclass, field

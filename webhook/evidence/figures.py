@@ -1,4 +1,4 @@
-"""This module finds the containers of a stored pod that are measured, and turns their figures into peaks.
+"""Finds the containers of a stored pod that are measured, and turns their figures into peaks.
 
 The controller and `podshaper recommend` both use it, so they read the same figures in the same way.
 """
@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from webhook.engines import engine_of, engine_of_pod
 from webhook.engines.podnames import NameForm, form_of
 from webhook.engines.read import find_heap_site
-from webhook.evidence.statuses import fault_of, is_unexplained_kill
+from webhook.evidence.statuses import ending_of
+from webhook.evidence.tracking import ContainerTrack
 from webhook.formats import contract
 from webhook.formats.memory import read_records
 from webhook.formats.sizes import EntryKey, Hold, MemorySize, Peaks
@@ -22,15 +23,15 @@ from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
-from webhook.kube.status import OOM_KILLED, ContainerStatus, Termination, unix_time
+from webhook.kube.status import ContainerStatus, Termination, unix_time
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.input import knowledge_of
 from webhook.shaping.workload import enforcing_rules, workload_under
-from webhook.sizing.recommender import CROWDED, SPARK_RESERVED
-from webhook.sizing.terms import MeasureTerms
+from webhook.sizing.recommender import CROWDED
+from webhook.sizing.terms import Terms
 
 HEAVY_GC = 0.1
 
@@ -57,7 +58,7 @@ class Figures(Struct, gc=False):
     max_heap: float = 0
     committed: float = 0
     gc_share: float = 0  # of the time
-    pool_share: float | None = None  # how full Spark's memory pool has been
+    pool_share: float | None = None  # how full its engine's memory pool has been
     has_spilled: bool = False
     used: float = 0  # of the heap
     old: float = 0  # what was in use of its old generation
@@ -92,7 +93,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
 
     workload: str
     name: str
-    terms: MeasureTerms
+    terms: Terms
     form: NameForm  # of its pod's name
     is_job: bool  # Its workload runs to an end, again and again.
     heap: int  # what it runs with, even if that follows its limit
@@ -144,9 +145,10 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             Hold.STALLS: figures.has_stalled,
             Hold.UNSEEN_HEAP: is_unseen and bool(figures.rss or figures.working_set) and not figures.used,
         }
-        pool, spark_heap = 1 if figures.has_spilled else figures.pool_share, 0
-        if pool is not None and self.heap > SPARK_RESERVED:
-            spark_heap = SPARK_RESERVED + math.ceil((self.heap - SPARK_RESERVED) * pool)
+        pool, pool_heap = 1 if figures.has_spilled else figures.pool_share, 0
+        reserve = engine_of(self.terms.jvm).pool_reserve
+        if pool is not None and self.heap > reserve:
+            pool_heap = reserve + math.ceil((self.heap - reserve) * pool)
         return Peaks(
             figures.start,
             self.heap,
@@ -155,7 +157,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             live=_mebibytes(self._live(figures), MIB),
             max_heap=_mebibytes(figures.max_heap, MIB),
             committed=_mebibytes(figures.touched, MIB),
-            spark_heap=spark_heap,
+            pool_heap=pool_heap,
             hold=next((hold for hold, is_so in holds.items() if is_so), Hold.NONE),
             least_heap=_mebibytes(self._least_heap(figures), MIB),
             beside=_mebibytes(figures.rss if figures.zgc else figures.beside, MIB),
@@ -195,37 +197,27 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         held = max(live, figures.brief_trough, self.is_job * figures.old, unwatched)
         return min(heap, max(live + free, held / CROWDED))
 
-    def peaks_of_ends(self, pod: Pod, statuses: Iterable[ContainerStatus], now: int) -> Iterator[Peaks]:
-        """Yields peaks for each time that the statuses show this container to have run out of memory."""
+    def peaks_of_ends(
+        self, pod: Pod, statuses: Iterable[ContainerStatus], now: int, track: ContainerTrack | None = None
+    ) -> Iterator[Peaks]:
+        """Yields a sample for each time that the statuses show this container to have run out of memory.
+
+        A kill counts as RSS at the limit, which only its `track` knows once the pod has been resized.
+        """
         container = next(each for each in pod.containers if each.name == self.name)
         for status in (each for each in statuses if each.name == self.name):
             for end in status.terminations:
-                fault = fault_of(end, container, self.terms.jvm, is_limit_ours=self._is_cut)
-                # A kill that may have been another's is no ground for a raise, but neither is it for a cut.
-                was_restarted = end is status.last_state.terminated
-                is_killed = end.reason == OOM_KILLED or (
-                    was_restarted and is_unexplained_kill(end, container)
-                )
-                if hold := self._hold_after(end, fault or (Fault.KILLED if is_killed else Fault.NONE)):
+                fault, hold, is_in_doubt = ending_of(pod, container, status, end, self.terms.jvm)
+                if hold and (hold != Hold.CRASHED or self._may_crash_for_cut(end)):
                     at = min(now, unix_time(end.finished_at) or now)
-                    rss = self.limit * (fault == Fault.KILLED)
+                    limit = ceil_mib(track.limit_at(end)) if track else self.limit
+                    rss = limit if fault == Fault.KILLED and not is_in_doubt else 0
                     yield Peaks(at - at % self.terms.period, self.heap, rss=rss, hold=hold)
 
-    @property
-    def _is_cut(self) -> bool:
-        return bool(self.step and self.step.is_under(self.terms.base))
-
-    def _hold_after(self, end: Termination, fault: Fault) -> Hold:
-        if fault:
-            return Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED
-        # Java exits with 1 if a hidden -Xms is above the heap, or on an uncaught OutOfMemoryError.
+    def _may_crash_for_cut(self, end: Termination) -> bool:
         seconds = unix_time(end.finished_at) - unix_time(end.started_at or end.finished_at)
-        is_crash = end.exit_code == 1 and (seconds <= _CRASH_SECONDS or self.is_job)
-        return (
-            Hold.CRASHED
-            if is_crash and self._is_cut and engine_of(self.terms.jvm).fault_of(end) is None
-            else Hold.NONE
-        )
+        is_cut = bool(self.step and self.step.is_under(self.terms.base))
+        return is_cut and (seconds <= _CRASH_SECONDS or self.is_job)
 
 
 def _mebibytes(size: float, least: int) -> int:

@@ -10,26 +10,37 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from webhook.controller.events import workload_reference
+from msgspec.structs import replace
+
 from webhook.engines.podnames import run_in
-from webhook.engines.spark import labels as spark
+from webhook.engines.workload import app_of, position_of
 from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers, run_hash
+from webhook.evidence.tracking import PodTrack, as_admitted
 from webhook.formats.sizes import EntryKey, MemorySize, Peaks, merge_peaks
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
+from webhook.kube.names import LONGEST_NAME
+from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
+from webhook.kube.quantity import ceil_mib
 from webhook.kube.status import unix_time
 from webhook.policy import Policy
 from webhook.shaping import decide
 from webhook.sizing.stepping import Trouble
 
+LONGEST_INTERVAL = 60
 MOST_ENDED = 20_000
 MOST_IDLE = 20_000
 LONGEST_LAG = 120  # Figures are taken to reach Prometheus within this many seconds, or else within a period.
 
 _LAST_POLL_SECONDS = 2  # A driver's answer may still be on its way when its executors end.
 _MOST_SIZES = 16
+
+
+def interval_for(period: int) -> int:
+    """Returns the seconds between two looks at a container that is measured in periods of this length."""
+    return max(1, min(period // 2, LONGEST_INTERVAL))
 
 
 @dataclass(slots=True)
@@ -40,8 +51,8 @@ class MeasuredPod:
     policy: str  # the hash of the policy under which its containers were found
     containers: tuple[MeasuredContainer, ...]
     run: str
-    app: str  # A Spark executor has these two.
-    executor: int
+    app: str  # An engine's worker has these two.
+    position: int
     started: int = 0
     ended: int = 0
     has_failed: bool = False
@@ -92,8 +103,10 @@ class Ledger:
         self.lock = threading.Lock()
         self.namespaces: dict[str, NamespaceLedger] = {}
 
-    def observe(self, pod: LivePod, policy: Policy, facts: Facts, now: int) -> None:
-        """Takes in one version of a pod."""
+    def observe(
+        self, pod: LivePod, policy: Policy, facts: Facts, now: int, track: PodTrack | None = None
+    ) -> None:
+        """Takes in one version of a pod. One that has been resized in place should come with its `track`."""
         namespace, name = pod.key
         with self.lock:
             earlier = self.namespaces[namespace].pods.get(name) if namespace in self.namespaces else None
@@ -101,14 +114,20 @@ class Ledger:
         if earlier and earlier.policy == policy.hash:
             containers = earlier.containers
         else:
-            found = measured_containers(pod, decide(pod, policy, facts).demands, policy, facts)
+            admitted = as_admitted(pod, track) if track else pod
+            found = measured_containers(admitted, decide(admitted, policy, facts).demands, policy, facts)
             containers = _shared(tuple(each for each in found if each.workload))
         if not (containers or earlier):
             return
-        labels = pod.metadata.labels or {}
-        executor = spark.executor_number(labels)
-        app = labels[spark.APP] if executor else ""
-        known = earlier or MeasuredPod(pod.born, "", (), run_in(name), app, executor)
+        tracks = {each.name: each for each in track.containers} if track else {}
+        if tracks:
+            containers = tuple(
+                replace(each, limit=ceil_mib(tracks[each.name].asked)) if each.name in tracks else each
+                for each in containers
+            )
+        position = position_of(pod.metadata)
+        app = app_of(pod.metadata, "")[:LONGEST_NAME]
+        known = earlier or MeasuredPod(pod.born, "", (), run_in(name), app, position)
         ends = [unix_time(end.finished_at) for each in pod.container_statuses for end in each.terminations]
         with self.lock:
             known.policy, known.containers = policy.hash, containers
@@ -121,8 +140,20 @@ class Ledger:
             ledger.pods[name] = known
             for container in containers:
                 _findings(ledger, container, pod, now).add(
-                    container.peaks_of_ends(pod, pod.container_statuses, now), container.step
+                    container.peaks_of_ends(pod, pod.container_statuses, now, tracks.get(container.name)),
+                    container.step,
                 )
+
+    def pods_in(self, namespace: str) -> dict[str, MeasuredPod]:
+        with self.lock:
+            return dict(self.namespaces[namespace].pods) if namespace in self.namespaces else {}
+
+    def add(self, namespace: str, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
+        """Adds a source's figures of one container, for the period in which their `start` lies."""
+        figures.start -= figures.start % container.terms.period
+        with self.lock:
+            if ledger := self.namespaces.get(namespace):
+                ledger.add(pod, container, figures)
 
     def pod_gone(self, key: Key, now: int) -> None:
         with self.lock:

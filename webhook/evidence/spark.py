@@ -1,42 +1,29 @@
-"""This module asks a Spark driver how much memory its executors have needed.
+"""Spark's drivers as a source: each tells how much memory its executors have needed."""
 
-The driver is a tenant's program. So we ask only its pod's own address, follow no redirect, give all of its
-answers one budget, and keep nothing of them but numbers.
-"""
-
-import http.client
-import socket
-import threading
-import time
-from contextlib import closing, suppress
-from http import HTTPStatus
-from typing import Annotated, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
-from webhook.budget import POLL_BYTES, POLL_ITEMS, POLL_READS, POLL_VALUES, count_values
-from webhook.cluster.client import describe_error
-from webhook.evidence import EvidenceError, EvidenceRefused
+from webhook.budget import POLL_ITEMS
+from webhook.engines.spark import labels as spark
+from webhook.evidence import EvidenceRefused
 from webhook.evidence.figures import Figures
+from webhook.evidence.ledger import LONGEST_INTERVAL
+from webhook.evidence.pods import PodAddress, PodPoll, address_of
+from webhook.evidence.source import Source
+from webhook.kube.live import LivePod
+from webhook.kube.paths import Key
 from webhook.kube.pod import View
-
-T = TypeVar("T")
-
-POLL_SECONDS = 10  # All the requests of one poll must be answered within this time.
+from webhook.kube.status import unix_time
 
 _LEAST_TASK_MILLISECONDS = 30_000  # In less, a JVM that is warming up can look as if it were short of heap.
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
-
-
-class DriverAddress(NamedTuple):
-    """This is where a driver serves its REST API, and the id of its app."""
-
-    host: str
-    port: int
-    app: str
 
 
 class _PeakMetrics(Struct, frozen=True, gc=False):
@@ -85,9 +72,56 @@ _STAGES = msgspec.json.Decoder(Annotated[list[_Stage], Meta(max_length=POLL_ITEM
 _TASK_SUMMARY = msgspec.json.Decoder(_TaskSummary)
 
 
-def executor_figures(driver: DriverAddress) -> dict[str, Figures]:
+class Driver(NamedTuple):
+    """A running driver: where it serves its REST API, its app's id, and when it started."""
+
+    address: PodAddress
+    app: str
+    started: int = 0
+    pod: str = ""
+
+
+class SparkSource(Source[Driver]):
+    name = "spark"
+    failure = "cannot read a Spark driver's figures"
+
+    def subject_of(self, pod: LivePod) -> Driver | None:
+        labels = pod.metadata.labels or {}
+        if spark.role(labels) != spark.DRIVER or not labels.get(spark.APP):
+            return None
+        address = address_of(pod, "spark-ui", 4040)
+        return address and Driver(
+            address, labels[spark.APP], unix_time(pod.status.start_time) or pod.born, pod.metadata.name
+        )
+
+    def targets(self, pods: Mapping[Key, Driver]) -> Iterable[tuple[str, Driver]]:
+        """Yields the drivers whose executors are measured."""
+        namespaces, pods_in = {key.namespace for key in pods}, self.context.ledger.pods_in
+        apps = {(name, pod.app) for name in namespaces for pod in pods_in(name).values() if pod.position}
+        return ((key.namespace, each) for key, each in pods.items() if (key.namespace, each.app) in apps)
+
+    def longest_back_off(self, subject: Driver) -> float:
+        """A driver's figures go when it ends, so each poll leaves at most a twentieth of its run unseen."""
+        return max(1, min((self.context.now() - subject.started) / 20, LONGEST_INTERVAL))
+
+    def fields_of(self, namespace: str, subject: Driver) -> dict[str, str]:
+        return {"pod": f"{namespace}/{subject.pod}"}
+
+    def poll(self, namespace: str, subject: Driver) -> float:
+        by_executor, ledger = executor_figures(subject), self.context.ledger
+        for pod in ledger.pods_in(namespace).values():
+            if pod.app == subject.app and (figures := by_executor.get(str(pod.position))):
+                for each in (each for each in pod.containers if each.terms.jvm.kind == "spark-executor"):
+                    ledger.add(namespace, pod, each, replace(figures, start=self.context.now()))
+        return self.longest_back_off(subject)
+
+
+SOURCE = SparkSource
+
+
+def executor_figures(driver: Driver) -> dict[str, Figures]:
     """Returns the figures of each executor that has any, by its id. They cover its whole life so far."""
-    poll = _Poll(driver)
+    poll = PodPoll(driver.address, f"/api/v1/applications/{quote(driver.app, safe='')}/")
     executors: list[_Executor] = [
         each for each in poll.get("allexecutors", _EXECUTORS) if each.id != "driver"
     ]
@@ -135,57 +169,3 @@ def _figures(executor: _Executor, slots: int, task_peak: float, has_spilled: boo
         pool_share=max(sampled.unified, min(max(by_tasks, by_samples), pool)) / max(1, pool),
         has_spilled=has_spilled,
     )
-
-
-class _Poll:
-    """The requests of one poll, with what is left of its budget."""
-
-    def __init__(self, driver: DriverAddress) -> None:
-        self._driver = driver
-        self._deadline = time.monotonic() + POLL_SECONDS
-        self._bytes, self._values, self._reads = POLL_BYTES, POLL_VALUES, POLL_READS
-
-    def get(self, route: str, decoder: msgspec.json.Decoder[T]) -> T:
-        try:
-            body = self._fetch(f"/api/v1/applications/{quote(self._driver.app, safe='')}/{route}")
-            self._values -= count_values(body, self._values)
-            if self._values < 0:
-                raise EvidenceError(f"it answered with over {POLL_VALUES:,} values")
-            return decoder.decode(body)
-        except (OSError, http.client.HTTPException, ValueError, RecursionError) as error:
-            is_late = time.monotonic() >= self._deadline
-            cause = f"it took over {POLL_SECONDS} s" if is_late else describe_error(error)[:200]
-        raise EvidenceError(cause)
-
-    def _fetch(self, path: str) -> bytearray:
-        host, port, _ = self._driver
-        seconds = max(0.01, self._deadline - time.monotonic())
-        with closing(http.client.HTTPConnection(host, port, timeout=seconds)) as connection:
-            connection.connect()
-            # A socket's time-out starts again with each byte, so only this ends an answer that trickles.
-            watchdog = threading.Timer(self._deadline - time.monotonic(), _shut, [connection.sock])
-            watchdog.start()
-            try:
-                connection.request("GET", path, headers={"Accept": "application/json"})
-                with connection.getresponse() as response:
-                    if response.status != HTTPStatus.OK:
-                        raise EvidenceRefused(f"it answered {response.status}")
-                    return self._read(response)
-            finally:
-                watchdog.cancel()
-
-    def _read(self, response: http.client.HTTPResponse) -> bytearray:
-        body = bytearray()
-        while piece := response.read1(1 << 16):
-            self._bytes, self._reads = self._bytes - len(piece), self._reads - 1
-            if self._bytes < 0:
-                raise EvidenceError(f"it answered with over {POLL_BYTES >> 20} MiB")
-            if self._reads < 0:
-                raise EvidenceError(f"it answered in over {POLL_READS:,} pieces")
-            body += piece
-        return body
-
-
-def _shut(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)

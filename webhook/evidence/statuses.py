@@ -1,44 +1,61 @@
-"""Tells from a container's end whether its JVM ran out of memory, and in which way.
+"""Tells from a container's status whether its JVM ran out of memory, and in which way.
 
 The reason `OOMKilled` says less than it seems to. containerd gives it to a container in which the kernel has
 killed any process at any time, however the container ends, and leaves it out if the kernel's event is lost.
 """
 
-from webhook.engines import engine_of
-from webhook.jvm.model import Fault, Jvm
-from webhook.kube.pod import Container
-from webhook.kube.status import OOM_KILLED, Termination
+from typing import NamedTuple
 
+from webhook.engines import engine_of
+from webhook.formats import contract
+from webhook.formats.memory import read_records
+from webhook.formats.sizes import Hold
+from webhook.jvm.model import Fault, Jvm
+from webhook.kube.live import LivePod
+from webhook.kube.pod import Container, Pod, ResizePolicy
+from webhook.kube.resources import init_stage
+from webhook.kube.status import OOM_KILLED, ContainerStatus, Termination
+
+RESTARTS = ResizePolicy("memory", "RestartContainer")
+
+_CRASH = 1  # Java exits so if a hidden -Xms is above the heap, or on an uncaught OutOfMemoryError.
 _JVM_OUT_OF_MEMORY = 3
 _BY_SIGKILL = 137
 _ORDERLY = (0, 130, 143)  # It finished, or it obeyed SIGINT or SIGTERM.
 
 
-def fault_of(
-    end: Termination, container: Container, jvm: Jvm | None, *, is_limit_ours: bool = False
-) -> Fault:
-    """Says how a container's termination shows that it ran out of memory, if it does.
+class Ending(NamedTuple):
+    """What one termination shows."""
 
-    A limit of podshaper's making must kill nothing, so under one any process counts, and not only the JVM.
-    """
-    if jvm and (fault := engine_of(jvm).fault_of(end)):
-        return fault
-    if end.exit_code == _JVM_OUT_OF_MEMORY and container.mentions("+ExitOnOutOfMemoryError"):
-        return Fault.EXHAUSTED
-    if end.reason == OOM_KILLED and (is_limit_ours or _may_be_jvms_death(end.exit_code, container, jvm)):
-        return Fault.KILLED
-    return Fault.NONE
+    fault: Fault = Fault.NONE
+    hold: Hold = Hold.NONE  # What is no ground for a raise may still be one against a cut.
+    is_in_doubt: bool = False  # Nothing shows that it was the kernel that sent the signal.
 
 
-def is_unexplained_kill(end: Termination, container: Container) -> bool:
-    """Says whether a container died of a SIGKILL that is not marked as an OOM, and that it did not invite."""
-    invitations = (
-        container.liveness_probe,
-        container.startup_probe,
-        container.lifecycle and container.lifecycle.post_start,  # The kubelet kills it if any of these fails.
-        container.mentions("-XX:OnOutOfMemoryError="),  # That is mostly `kill -9`, for a full heap.
+def ending_of(
+    pod: Pod, container: Container, status: ContainerStatus, end: Termination, jvm: Jvm | None
+) -> Ending:
+    """Judges one of the terminations in a container's status."""
+    own = engine_of(jvm).fault_of(end) if jvm else None
+    if own or (end.exit_code == _JVM_OUT_OF_MEMORY and container.mentions("+ExitOnOutOfMemoryError")):
+        fault = own or Fault.EXHAUSTED
+        return Ending(fault, Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED)
+    if end.reason == OOM_KILLED:
+        # A limit of podshaper's making must kill nothing, so under one any process counts.
+        counts = _may_be_jvms_death(end.exit_code, container, jvm) or _is_limit_ours(pod, container)
+        return Ending(Fault.KILLED if counts else Fault.NONE, Hold.KILLED)
+    if (end.reason, end.exit_code) == ("Error", _BY_SIGKILL) and not _has_other_cause(
+        pod, container, status, end
+    ):
+        return Ending(Fault.KILLED, Hold.KILLED, is_in_doubt=True)
+    return Ending(hold=Hold.CRASHED if end.exit_code == _CRASH and own is None else Hold.NONE)
+
+
+def _is_limit_ours(pod: Pod, container: Container) -> bool:
+    record = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers.get(
+        container.name
     )
-    return (end.reason, end.exit_code) == ("Error", _BY_SIGKILL) and not any(invitations)
+    return bool(record and (record.has_tightened or record.grown < record.heap))
 
 
 def _may_be_jvms_death(exit_code: int, container: Container, jvm: Jvm | None) -> bool:
@@ -46,3 +63,21 @@ def _may_be_jvms_death(exit_code: int, container: Container, jvm: Jvm | None) ->
     program = container.command[0].rpartition("/")[2] if container.command else ""
     passes_code_on = program == "java" or (jvm and not engine_of(jvm).hides_exit_code)
     return exit_code == _BY_SIGKILL if passes_code_on else exit_code not in _ORDERLY
+
+
+def _has_other_cause(pod: Pod, container: Container, status: ContainerStatus, end: Termination) -> bool:
+    """Says whether a container invited a SIGKILL, or the kubelet had cause to stop it."""
+    invitations = (
+        container.liveness_probe,
+        container.startup_probe,
+        container.lifecycle and container.lifecycle.post_start,  # The kubelet kills it if any of these fails.
+        container.mentions("-XX:OnOutOfMemoryError="),  # That is mostly `kill -9`, for a full heap.
+    )
+    if not isinstance(pod, LivePod):  # Only a restart shows that such a pod was not being stopped.
+        return any(invitations) or end is not status.last_state.terminated
+    is_sidecar = init_stage(container) == "sidecar" and container in pod.spec.init_containers
+    has_outlived_the_others = is_sidecar and all(
+        each.state.terminated for each in pod.status.container_statuses
+    )
+    is_restarted = bool(pod.resized_at) and RESTARTS in container.resize_policy
+    return any(invitations) or pod.is_stopped or has_outlived_the_others or is_restarted

@@ -24,6 +24,7 @@ RESERVATION = "podshaper.io/reservation"
 GANG_MEMBER = "podshaper.io/gang-member"  # on executors, by way of their driver's configuration
 RECORDS = frozenset({RULES, POLICY, MEMORY, NODE, PLACEMENT, TIERS, AUDIT, QUEUE, RESERVATION, GANG_MEMBER})
 GATE = "podshaper.io/max-executors"  # a scheduling gate
+HISTORY_PAGE = "podshaper.io/history"  # a label of those ConfigMaps that hold a page of the OOM history
 FORMAT = "podshaper.io/format-version"  # on the objects in which podshaper stores state
 
 # Kubernetes and its add-ons set these.
@@ -62,6 +63,7 @@ POLICY_SUFFIX = ".policy.yaml"  # of the further entries that are part of a poli
 TEAM_COPIES = "podshaper-teams-last-good"  # the start of the names of sixteen ConfigMaps
 CERTIFICATE_SECRET = "podshaper-tls"
 DIGEST = "podshaper-digest"
+HISTORY = "podshaper-history"  # the start of the names of the ConfigMaps for what the digest cannot hold
 CONTROLLER = "podshaper-controller"  # its Deployment
 LEASE = "podshaper-controller"
 USAGE = "podshaper-usage"

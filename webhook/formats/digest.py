@@ -1,97 +1,18 @@
-"""The digest is what the controller publishes for the webhook: the OOM history and a summary of the nodes.
+"""The digest, in version 1: what the controller publishes for the webhook, as JSON in a ConfigMap."""
 
-It is stored as JSON in a ConfigMap. The field names here are those of the stored format, version 1.
-"""
-
-from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, field
-from msgspec.structs import replace
 
 from webhook.formats import codec, contract
+from webhook.formats.history import PAGES, Page
 from webhook.kube.nodes import NodePool
 from webhook.kube.objects import ConfigMap
 from webhook.kube.pod import View
 
 VERSION = 1
 KEY = "digest.json"
-
-
-_Mebibytes = Annotated[int, Meta(ge=0, le=1 << 62)]
-
-
-class OwnerSize(View, frozen=True):
-    """This is what a container's owner asked for, in MiB: the heap or, where that is unknown, the limit."""
-
-    heap: _Mebibytes = 0
-    limit: _Mebibytes = 0
-
-
-class OomRecord(View, frozen=True):
-    """This records the largest sizes, in MiB, at which one container of one workload ran out of memory.
-
-    It applies only to pods whose owner asks for `basis`. A record with no failure in it is false.
-    """
-
-    basis: OwnerSize
-    killed: int = 0  # the largest limit at which it was OOMKilled
-    killed_heap: int = 0  # its heap at that kill
-    exhausted: int = 0  # the largest heap that it filled
-
-    def __bool__(self) -> bool:
-        return bool(self.killed or self.exhausted)
-
-
-class HistoryEntry(View, frozen=True):
-    """An entry says whose OOM record this is, and when it lapses. Times are in Unix seconds.
-
-    Entries with one key differ in their records' basis. An entry with an empty record stays for a while,
-    so that old pods cannot bring back what was forgotten.
-    """
-
-    namespace: str
-    workload: str
-    container: str
-    lesson: OomRecord
-    born: int  # when the newest pod that made the record grow was created
-    seen: int  # when the workload last had a pod
-    forget_after: int
-    forgotten: int = 0  # when `podshaper oom forget` emptied the record
-
-    @property
-    def key(self) -> tuple[str, str, str]:
-        return self.namespace, self.workload, self.container
-
-
-OomRecords = Mapping[str, Mapping[str, Mapping[str, OomRecord | tuple[OomRecord, ...]]]]
-"""These are OOM records by namespace, then by workload, then by container.
-
-A container has one record or, if its owner has asked for several sizes, a tuple with one for each.
-"""
-
-
-def arranged(entries: Iterable[HistoryEntry]) -> OomRecords:
-    """Returns the records that are not empty, arranged for a review to look up."""
-    found: dict[tuple[str, str, str], list[OomRecord]] = defaultdict(list)
-    for entry in entries:
-        if entry.lesson:
-            found[entry.key].append(entry.lesson)
-    records: dict[str, dict[str, dict[str, OomRecord | tuple[OomRecord, ...]]]] = defaultdict(dict)
-    for (namespace, workload, container), each in found.items():
-        records[namespace].setdefault(workload, {})[container] = tuple(each) if each[1:] else each[0]
-    return dict(records)
-
-
-def without_records(digest: "Digest", chosen: Container[HistoryEntry], now: int) -> "Digest":
-    """Returns the digest with these entries forgotten as of `now`."""
-    entries = (
-        replace(each, lesson=OomRecord(each.lesson.basis), forgotten=now) if each in chosen else each
-        for each in digest.history
-    )
-    return replace(digest, history=tuple(entries))
 
 
 class NodeSummary(View, frozen=True):
@@ -136,12 +57,13 @@ class ContestedPod(View, frozen=True):
 class Digest(View, frozen=True):
     version: int
     leader: str = ""  # The digest is current only while this replica holds the Lease.
-    history: tuple[HistoryEntry, ...] = ()
+    history: Page = ()  # As stored, this is its first page. Whoever reads the digest adds the others.
     nodes: NodeSummary | None = None
     can_release: bool = True  # The controller has the right to take a scheduling gate off a pod.
     can_create_groups: bool = True  # It has the right to create Volcano's PodGroups.
     free_room: FreeRoom | None = None
     contested: tuple[ContestedPod, ...] = ()
+    pages: Annotated[tuple[str, ...], Meta(max_length=len(PAGES))] = ()  # each further one's resourceVersion
 
 
 EMPTY = Digest(VERSION)

@@ -1,27 +1,19 @@
-"""This module knows the memory that a container came with, and whose choice it was.
+"""The annotation `podshaper.io/memory`, in version 1: the memory that each container came with and got.
 
-The first pass records this in an annotation. A later pass starts from the record and not from our own
-result, which is what makes shaping a shaped pod change nothing.
+A later pass starts from this record and not from our own result, so shaping a shaped pod changes nothing.
 """
 
-import re
-from collections.abc import Sequence, Set
 from typing import Literal
 
 from msgspec import Struct, field
 
 from webhook.budget import spend
 from webhook.formats import codec
-from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import MIB, QuantityError, format_bytes, parse_bytes
 from webhook.kube.resources import Amounts, memory_of
 
 Side = Literal["request", "limit"]
-_SIDES: tuple[Side, ...] = ("request", "limit")
-
-# For example: "LimitRanger plugin set: cpu, memory request for container a; memory limit for container a".
-_DEFAULTED = re.compile(r" memory(?:, [^ ,;]+){0,8} ((?:request|limit) for [^;]+)")
 
 
 class OriginalMemory(Struct, frozen=True, gc=False):
@@ -144,35 +136,3 @@ def read_records(annotation: str | None) -> MemoryRecords:
 def _written(amounts: Amounts) -> tuple[str, str]:
     request, limit = (format_bytes(each) if each else "0" for each in (amounts.request, amounts.limit))
     return request, limit
-
-
-def read_defaults(annotation: str | None) -> set[str]:
-    """Returns the memory that LimitRanger says it filled in, as phrases like "limit for container app"."""
-    spend(len(annotation or "") // 32)
-    return set(_DEFAULTED.findall(annotation or ""))
-
-
-def original_memory(now: Amounts, record: SizingRecord) -> OriginalMemory:
-    """Returns what a container that we have sized would have without us.
-
-    Where somebody has changed its request or its limit since, that choice counts as the owner's.
-    """
-    is_ours = {side: getattr(now, side) == getattr(record.given, side) for side in _SIDES}
-    request, limit = (getattr(record.came if is_ours[side] else now, side) for side in _SIDES)
-    return OriginalMemory(Amounts(request, limit), tuple(side for side in record.defaulted if is_ours[side]))
-
-
-def defaulted_sides(
-    phrase: str, now: Amounts, defaults: Set[str], ranges: Sequence[MemoryRange]
-) -> tuple[Side, ...]:
-    """Returns the sides that a LimitRange filled in for the container that LimitRanger calls `phrase`.
-
-    `defaults` are those that `read_defaults` found on the pod.
-    """
-
-    def is_defaulted(side: Side) -> bool:
-        # The annotation stays when an earlier webhook, or a copy of the pod, puts another value there.
-        values = {getattr(each, f"default_{side}") for each in ranges} - {None}
-        return not values or getattr(now, side) in values
-
-    return tuple(side for side in _SIDES if f"{side} for {phrase}" in defaults and is_defaulted(side))

@@ -12,11 +12,11 @@ from enum import StrEnum
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from webhook.formats import codec, contract
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import OwnerSize
+from webhook.formats.history import OwnerSize
 from webhook.kube import paths
 from webhook.kube.names import printable_json
 from webhook.kube.objects import FactKind
@@ -94,7 +94,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     working_set: Figure = 0
     live: Figure = 0  # what was left of the heap after a collection, or in an hour's trough
     max_heap: Figure = 0  # the maximum heap as the JVM itself reports it
-    spark_heap: Figure = 0  # the heap at which Spark's memory pool would just have been full
+    pool_heap: Figure = 0  # the heap at which its engine's memory pool would just have been full
     runs: Annotated[tuple[Seconds, ...], Meta(max_length=ENOUGH_RUNS)] = ()  # hashes of finished runs
     hold: Hold = Hold.NONE
     committed: Figure = 0  # the most of its heap that the JVM says it has taken from the system
@@ -103,7 +103,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
 
     @property
     def has_figures(self) -> bool:
-        return bool(self.rss or self.working_set or self.live or self.spark_heap)
+        return bool(self.rss or self.working_set or self.live or self.pool_heap)
 
     def merged(self, other: "Peaks") -> "Peaks":
         """Returns the higher of each figure. Merging the same figures twice changes nothing."""
@@ -114,7 +114,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
             max(self.working_set, other.working_set),
             max(self.live, other.live),
             max(self.max_heap, other.max_heap),
-            max(self.spark_heap, other.spark_heap),
+            max(self.pool_heap, other.pool_heap),
             tuple(sorted({*self.runs, *other.runs})[:ENOUGH_RUNS]),
             other.hold if other.hold.is_trouble and not self.hold.is_trouble else self.hold or other.hold,
             max(self.committed, other.committed),
@@ -141,7 +141,7 @@ class Evidence(View, frozen=True):
     rss: Figure = 0
     working_set: Figure = 0
     live: Figure = 0
-    spark_heap: Figure = 0
+    pool_heap: Figure = field(default=0, name="sparkHeap")
     hold: Hold = Hold.NONE
     least_heap: Figure = 0
 
@@ -156,6 +156,7 @@ class MeasuredSize(View, frozen=True):
     target: MemorySize | None = None  # where the steps would end
     floor: MemorySize | None = None  # A smaller size has led to trouble.
     evidence: Evidence = Evidence()
+    previous: MemorySize | None = None  # the size before the last cut
 
     @property
     def key(self) -> EntryKey:
@@ -165,7 +166,6 @@ class MeasuredSize(View, frozen=True):
 class MeasuredEntry(MeasuredSize, frozen=True):
     """This is a whole entry, with what the controller needs for the next step."""
 
-    previous: MemorySize | None = None  # the size before the last cut
     on_trial: bool = False  # No pod has run with the last cut for long enough yet.
     is_falling: bool = False  # The last cut stopped short of the target.
     keep_until: Seconds = 0

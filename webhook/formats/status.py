@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from webhook.formats import codec, contract
 from webhook.formats.configmap import ConfigMapSettings
-from webhook.formats.digest import EMPTY, ContestedPod, Digest, HistoryEntry
+from webhook.formats.digest import EMPTY, ContestedPod, Digest
+from webhook.formats.history import HistoryEntry
 from webhook.formats.usage import UsageReport
 from webhook.kube import paths
 from webhook.kube.autoscaler import HorizontalPodAutoscaler, ScaleTarget
@@ -80,6 +81,7 @@ class TeamStatus(View, frozen=True):
     policy_error: str  # why not all of the team's own policy is in force
     policy: Json | None  # its excerpt, with sizes in bytes and times in seconds; None if that is too large
     known: NamespaceKnowledge | None = None
+    history_left_out: int = 0  # the entries of its history for which the status has no room
 
 
 class ForgetRequest(View, frozen=True):

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from webhook.formats import contract
 from webhook.formats.configmap import ConfigMapSettings
-from webhook.formats.digest import Digest, FreeRoom, NodeSummary, OomRecord, OomRecords, arranged
+from webhook.formats.digest import Digest, FreeRoom, NodeSummary
+from webhook.formats.history import OomRecord, OomRecords, arranged
 from webhook.formats.sizes import NamespaceSizes, SizesConfigMap
 from webhook.formats.teams import TeamConfigMap
 from webhook.kube.autoscaler import HorizontalPodAutoscaler
@@ -64,7 +65,7 @@ class Facts(Struct, frozen=True):
 
     namespaces: Mapping[str, NamespaceFacts] = field(default_factory=dict)
     runtime_classes: Mapping[str, dict[str, str]] = field(default_factory=dict)  # each one's node selector
-    lessons: OomRecords = field(default_factory=dict)  # read it through `oom_records`
+    oom_history: OomRecords = field(default_factory=dict)  # read it through `oom_records`
     nodes: NodeSummary | None = None
     controller_is_live: bool = False
     objects: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)  # read through `of`
@@ -94,14 +95,13 @@ class Facts(Struct, frozen=True):
 
     def oom_records(self, namespace: str, workload: str) -> Mapping[str, tuple[OomRecord, ...]]:
         """Returns what the OOM history holds for a workload, by container."""
-        found = self.lessons.get(namespace, _NOTHING).get(workload, _NOTHING)
-        return {name: each if isinstance(each, tuple) else (each,) for name, each in found.items()}
+        return self.oom_history.get(namespace, {}).get(workload, _NOTHING)
 
-    def with_digest(self, digest: Digest) -> "Facts":
+    def with_digest(self, digest: Digest, *, has_new_history: bool = True) -> "Facts":
         """Returns a snapshot that has what this digest says."""
         return replace(
             self,
-            lessons=arranged(digest.history),
+            oom_history=arranged(digest.history) if has_new_history else self.oom_history,
             nodes=digest.nodes,
             free_room=digest.free_room,
             contested=frozenset(each.key for each in digest.contested),

@@ -1,10 +1,11 @@
-"""Finds the object behind a pod's owner, such as the Deployment behind its ReplicaSet."""
+"""Finds the object behind a pod's owner, such as the Deployment behind a ReplicaSet, and refers to it."""
 
 import re
 from collections.abc import Mapping
 
 from webhook.kube import paths
-from webhook.kube.pod import Owner
+from webhook.kube.live import LivePod
+from webhook.kube.pod import Json, Owner
 
 INDIRECT_OWNERS = {"ReplicaSet": paths.DEPLOYMENTS, "Job": paths.CRON_JOBS}
 """A Deployment or CronJob owns its pods through an object of another kind, which is the key here."""
@@ -27,3 +28,25 @@ def object_behind(owner: Owner, labels: Mapping[str, str]) -> tuple[str, str]:
     if owner.kind == "Job" and (scheduled := _SCHEDULED_JOB.fullmatch(owner.name[:200])):
         return paths.CRON_JOBS.kind, scheduled[1]
     return owner.kind, owner.name
+
+
+def reference(resource: paths.Resource, namespace: str, name: str) -> Json:
+    """Returns the reference by which an Event names the object that it is about."""
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name}
+
+
+def workload_reference(pod: LivePod) -> Json:
+    """Returns a reference to the object on which people would look for Events about a pod's workload.
+
+    That is the Deployment or CronJob behind the pod, or else its owner, or else the pod itself.
+    """
+    namespace, owners = pod.metadata.namespace, pod.owners
+    if not owners:
+        return reference(paths.PODS, namespace, pod.metadata.name) | {"uid": pod.metadata.uid}
+    owner = owners[0]
+    kind, name = object_behind(owner, pod.metadata.labels or {})
+    if (behind := INDIRECT_OWNERS.get(owner.kind)) and behind.kind == kind:
+        return reference(behind, namespace, name)
+    return reference(paths.Resource(owner.api_version, owner.kind, ""), namespace, owner.name) | {
+        "uid": owner.uid
+    }

@@ -181,6 +181,7 @@ class PodSpec(View, frozen=True):
     resource_claims: tuple[View, ...] = ()
     host_network: bool = False
     os: Named | None = None
+    restart_policy: str = ""
 
 
 class Owner(View, frozen=True):

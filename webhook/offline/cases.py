@@ -19,7 +19,8 @@ from webhook.documents.values import Boolean, LabelKey, LabelValue, NamespaceNam
 from webhook.documents.yamldata import to_data
 from webhook.documents.yamltree import Node
 from webhook.formats import contract
-from webhook.formats.digest import HistoryEntry, NodeSummary, OomRecord, arranged
+from webhook.formats.digest import NodeSummary
+from webhook.formats.history import HistoryEntry, OomRecord, arranged
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
 from webhook.kube.nodes import NodePool
@@ -158,7 +159,7 @@ def _with_history(site: ManifestPod, history: Sequence[PastFailure], policy: Pol
             exhausted = max(each.heap_exhausted or 0 for each in failures)
             record = OomRecord(need.basis, *map(ceil_mib, (killed, heap if killed else 0, exhausted)))
             entries.append(HistoryEntry(metadata.namespace, workload, need.container, record, 0, 0, 0))
-    return replace(site.facts, lessons=arranged(entries), controller_is_live=True)
+    return replace(site.facts, oom_history=arranged(entries), controller_is_live=True)
 
 
 def _summary_of(nodes: Sequence[NodeShape], policy: Policy) -> NodeSummary:

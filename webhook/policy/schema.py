@@ -31,7 +31,6 @@ from webhook.documents.values import (
 )
 from webhook.engines import ENGINES
 from webhook.engines.runs import RunPart
-from webhook.engines.spark import labels as spark
 from webhook.formats import batch, contract
 from webhook.formats.tiers import LONGEST_RECORD, MOST_TIERS, lacking
 from webhook.jvm.catalogue.schema import JvmProduct, Overhead
@@ -45,7 +44,7 @@ DEFAULT_MIN_OVERHEAD = 384 << 20
 DEFAULT_MARGIN = 0.15
 DEFAULT_MAX_CUT = 0.2
 DEFAULT_WINDOW = 14 * 86400
-ORDINAL_LABELS = frozenset({spark.APP, spark.EXECUTOR_ID, POD_INDEX})
+ORDINAL_LABELS = frozenset({POD_INDEX, *(key for each in ENGINES for key in each.ordinal_labels)})
 
 _DIRECT_OWNERS = {resource.kind: direct for direct, resource in INDIRECT_OWNERS.items()}
 

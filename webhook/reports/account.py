@@ -6,30 +6,23 @@ policy is still the one that shaped the pod.
 
 from collections.abc import Iterator
 
-import jsonpatch
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.engines.read import find_heap_site, read_jvms
 from webhook.formats import codec, contract
 from webhook.formats.audit import AuditRecord
 from webhook.formats.memory import SizingRecord, read_records
-from webhook.formats.placement import read_record
 from webhook.formats.tiers import read_tiers
-from webhook.jvm.rewrite import path_of
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
-from webhook.kube.pod import Json, Named, Pod, Toleration
-from webhook.kube.quantity import MIB, ceil_mib
+from webhook.kube.pod import Pod
+from webhook.kube.quantity import ceil_mib
 from webhook.kube.resources import Amounts
-from webhook.offline.stored import as_it_arrived, chose_its_node
 from webhook.policy import Policy
-from webhook.policy.schema import Rule
-from webhook.shaping import Note, Reason, decide, patch
+from webhook.shaping import Note, Reason, decide
 from webhook.shaping.decision import MemoryNeed
-from webhook.shaping.input import knowledge_of
 from webhook.shaping.memory.write import in_words
+from webhook.shaping.original import rule_names
 
 _MOST_LISTED = 50
 
@@ -48,17 +41,11 @@ def account_of(stored: Pod, new: Pod, policy: Policy, facts: Facts) -> PodAccoun
     shaped_by, needs = annotations.get(contract.POLICY), {}
     if shaped_by == policy.hash:  # History and measured sizes have moved on since, so they are left out.
         objects = {title: each for title, each in facts.objects.items() if title != contract.SIZES}
-        learned = {each.container: each.record for each in decide(new, policy, facts).demands}
-        for need in decide(new, policy, replace(facts, lessons={}, objects=objects)).demands:
-            needs[need.container] = replace(need, record=learned.get(need.container))
+        learned = {each.container: each.following for each in decide(new, policy, facts).demands}
+        for need in decide(new, policy, replace(facts, oom_history={}, objects=objects)).demands:
+            needs[need.container] = replace(need, following=learned.get(need.container))
     notes = [*_memory(stored, needs), *_additions(stored, new), *_audit(annotations.get(contract.AUDIT))]
-    return PodAccount(shaped_by and shaped_by[:64], _rule_names(stored)[:_MOST_LISTED], notes)
-
-
-def _rule_names(pod: Pod) -> list[str]:
-    return [
-        each[:127] for each in (pod.metadata.annotations or {}).get(contract.RULES, "").split(",") if each
-    ]
+    return PodAccount(shaped_by and shaped_by[:64], rule_names(stored)[:_MOST_LISTED], notes)
 
 
 def _memory(pod: Pod, needs: dict[str, MemoryNeed]) -> Iterator[Note]:
@@ -131,53 +118,3 @@ def _audit(annotation: str | None) -> Iterator[Note]:
         yield Note(
             "kept", Reason.AUDIT, f"in audit mode, so only recorded: {text[:1000]}", ",".join(record.rules)
         )
-
-
-def as_created_anew(data: Json, policy: Policy, facts: Facts) -> Pod:
-    """Returns a stored pod without all that podshaper can be seen to have given it."""
-    stored = msgspec.convert(_with_owners_heaps(data, policy, facts), Pod)
-    annotations, names = stored.metadata.annotations or {}, set(_rule_names(stored))
-    pod = as_it_arrived(stored, keeps_node=chose_its_node(data))
-    spec, labels = read_record(annotations.get(contract.PLACEMENT)).without(pod.spec), pod.metadata.labels
-    # Tolerations and labels are not recorded, and neither was any placement by the first release.
-    rules = [rule for rule in policy.rules if rule.name in names]
-    ours = set(_tolerations(rules))
-    if tiers := read_tiers(annotations.get(contract.TIERS)):
-        ours.update(each for tier in tiers.tiers for each in tier.tolerations)
-    kept = tuple(each for each in spec.tolerations or () if each not in ours)
-    spec = replace(spec, tolerations=kept)
-    if spec.node_selector and contract.PLACEMENT not in annotations:
-        given = {entry for rule in rules if rule.placement for entry in rule.placement.node_selector.items()}
-        spec = replace(spec, node_selector=dict(spec.node_selector.items() - given))
-    if Named(contract.GATE) in (gates := spec.scheduling_gates or ()):
-        spec = replace(spec, scheduling_gates=tuple(each for each in gates if each.name != contract.GATE))
-    written = {entry for rule in rules for entry in rule.metadata.labels.items()}
-    return Pod(replace(pod.metadata, labels=labels and dict(labels.items() - written), uid=""), spec)
-
-
-def _tolerations(rules: list[Rule]) -> Iterator[Toleration]:
-    for placement in (rule.placement for rule in rules if rule.placement):
-        for some in (placement.tolerations, *(tier.tolerations for tier in placement.tiers)):
-            yield from (each.as_in_pod() for each in some)
-
-
-def _with_owners_heaps(data: Json, policy: Policy, facts: Facts) -> Json:
-    """Returns a pod in which each heap that we rewrote is its owner's again."""
-    pod, ops = msgspec.convert(data, Pod), []
-    records = read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
-    knowledge, inits = knowledge_of(pod.metadata.namespace, policy, facts), len(pod.spec.init_containers)
-    for index, (container, jvm) in enumerate(zip(pod.containers, read_jvms(pod, knowledge), strict=True)):
-        record = records.containers.get(container.name)
-        if (
-            record
-            and jvm
-            and record.owners_heap(jvm.heap)
-            and (site := find_heap_site(pod, container, jvm, knowledge))
-        ):
-            path = f"/spec/initContainers/{index}" if index < inits else f"/spec/containers/{index - inits}"
-            texts = site.texts(record.heap, record.grown * MIB if record.measured else 0)
-            ops += [patch.overwrite(path + path_of(place), text) for place, text in texts.items()]
-            records.containers[container.name] = replace(record, heap=0, grown=0)
-    if ops:
-        ops.append(patch.add(patch.child("/metadata/annotations", contract.MEMORY), str(records)))
-    return dict(jsonpatch.apply_patch(data, msgspec.to_builtins(ops)))

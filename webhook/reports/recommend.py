@@ -20,7 +20,7 @@ from webhook.evidence import EvidenceError, EvidenceRefused, PartialAnswer
 from webhook.evidence.figures import MeasuredContainer, measured_containers
 from webhook.evidence.prometheus.client import Prometheus
 from webhook.evidence.prometheus.past import WorkloadPast, read_history
-from webhook.formats.sizes import Evidence, Hold, MemorySize, NamespaceSizes, Peaks, merge_peaks
+from webhook.formats.sizes import Evidence, Hold, MeasuredSize, MemorySize, Peaks, merge_peaks
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
@@ -30,9 +30,10 @@ from webhook.reports.audit.report import SkippedObject
 from webhook.reports.inventory.gather import Inventory, ListedPod
 from webhook.reports.jvms import JvmSurvey
 from webhook.shaping import Reason, decide
-from webhook.sizing.formula import share_of
+from webhook.sizing.history import Histories, History
+from webhook.sizing.next_size import next_size
 from webhook.sizing.recommender import Advice, Recommender
-from webhook.sizing.terms import evidence_in_words
+from webhook.sizing.words import evidence_in_words
 
 VERSION = 1
 
@@ -288,20 +289,29 @@ def _starting_size(container: MeasuredContainer) -> MemorySize:
 
 
 def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advice:
-    """Returns where the steps would end if any heap could be rewritten, as its owner can do that."""
+    """Returns the size where the steps would end if any heap could be rewritten, as its owner can do that."""
     container = past.newest
     terms, start = container.terms, _starting_size(container)
-    if container.name in facts.oom_records(namespace, container.workload):  # The webhook would not lower it.
-        killed = Peaks(now - now % terms.period, container.heap, hold=Hold.KILLED)
-        past.peaks = merge_peaks((*past.peaks, killed))
-    sizes = (facts.measured(namespace) or NamespaceSizes()).sizes(container.workload)
-    stored = next((each for each in sizes if each.key == container.key), None)
-    if stored and stored.evidence.spark_heap:  # The controller has Spark's figures, which Prometheus lacks.
-        return Advice(stored.target or terms.base, stored.evidence)
+    history = Histories(facts, namespace, container.workload).of(container.name) or History()
+    stored, record = history.measured_at(terms.basis), history.record_at(terms.fault_basis)
     if terms.base.heap and terms.least_heap in (0, terms.base.heap):
         terms = replace(terms, least_heap=min(engine_of(terms.jvm).least_heap, terms.base.heap))
-    advice = Recommender(terms, past.peaks, start, now, floor=stored.floor if stored else None).advise()
-    return advice if start.limit else replace(advice, size=start)
+    if (
+        stored and stored.evidence.pool_heap
+    ):  # The controller has the engine's figures, which Prometheus lacks.
+        advice = Advice(stored.target or terms.base, stored.evidence)
+    else:
+        floor = stored.floor if stored else None
+        advice = Recommender(terms, past.peaks, start, now, floor=floor, record=record).advise()
+    if not start.limit or (advice.size == start and not record):
+        return replace(advice, size=MemorySize(container.heap, container.limit))
+    ended = replace(stored or MeasuredSize(*container.key), size=advice.size)
+    memory = replace(terms.memory, measure=replace(terms.measure, apply="both"))
+    ceilings = replace(terms.ceilings, room=0)
+    following = next_size(
+        replace(terms, memory=memory, ceilings=ceilings, beside=None), History(history.records, (ended,))
+    )
+    return replace(advice, size=following.size)
 
 
 def _recommendation(
@@ -311,11 +321,8 @@ def _recommendation(
     terms = container.terms
     current = recommended = HeapAndLimit(container.heap * MIB, container.limit * MIB)
     saving, setting = 0, None
-    if size != (start := _starting_size(container)):
-        limit = (
-            max(size.limit, min(size.limit + share_of(size.limit, terms.memory.headroom or 0), terms.ceiling))
-            * MIB
-        )
+    if size.limit != container.limit or size.heap not in (0, container.heap):
+        limit, start = size.limit * MIB, _starting_size(container)
         recommended = HeapAndLimit(size.heap * MIB or terms.jvm.heap_in(limit) // MIB * MIB, limit)
         saving = row.running * ((current.limit or start.limit * MIB) - limit)
         if size.heap != start.heap and not 0 < terms.least_heap <= size.heap:
@@ -353,10 +360,10 @@ def _summary_and_hold(row: _Row, past: WorkloadPast, evidence: Evidence, kept_si
     is_older = 0 < row.created < evidence.since - period
     may_be_older = evidence.since <= kept_since and bool(past.past_pods or not row.created)
     if evidence.hold == Hold.TOO_EARLY and (is_older or may_be_older):
-        figures = evidence_in_words(replace(evidence, hold=Hold.NONE), period)
+        figures = evidence_in_words(replace(evidence, hold=Hold.NONE), row.newest.terms)
         cause = f"Prometheus keeps too little history: it has no figures from before {_date(evidence.since)}"
         return f"{figures}; it is not lowered, as {cause}", _SHORT_HISTORY
-    return evidence_in_words(evidence, period), evidence.hold
+    return evidence_in_words(evidence, row.newest.terms), evidence.hold
 
 
 def _in_money(size: int, price: float | None) -> float | None:

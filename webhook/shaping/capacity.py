@@ -9,7 +9,6 @@ from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import allowed_values, named_nodes
 from webhook.kube.nodes import ANY_CPU, NodePool, pools_having
 from webhook.kube.pod import PodSpec
-from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.quantity import format_cores
 from webhook.kube.resources import PodRequests
 from webhook.notes import Reason
@@ -25,6 +24,7 @@ from webhook.shaping.memory.limits import (
 )
 from webhook.shaping.memory.plan import MemoryPlan
 from webhook.shaping.placement.affinity import with_volumes
+from webhook.shaping.poolindex import index_of, pools_in
 from webhook.shaping.room import Claim
 
 _NO_NODE = "no node or node shape suits its selector, affinity and tolerations"
@@ -69,7 +69,7 @@ def claim_of(
         return None
     came, requests = memory.came, pod.requests(draft.request_bytes)
     unraised = {each[:2]: each.amount for each in quota_charges(memory.pod, came)}
-    has_failed = any(each.record and not each.is_taken_back for each in memory.sizes.values())
+    has_failed = any(each.following and each.following.answers_fault for each in memory.needs)
     is_refused = bool(pod.quotas or pod.ranges) and (
         refusal(memory.pod, came) is not None or lacks_stated_memory(memory.pod, came)
     )

@@ -2,12 +2,12 @@
 
 import zlib
 from collections.abc import Hashable
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from webhook.budget import REVIEW_STEPS, Budget, OverBudget, spend, steps_left
-from webhook.engines.spark import labels as spark
 from webhook.engines.workload import operator_of
 from webhook.formats import batch, contract
 from webhook.formats.digest import NodeSummary
@@ -17,9 +17,7 @@ from webhook.notes import Note, Reason
 from webhook.policy import Policy
 from webhook.policy.conditions import Target
 from webhook.policy.matching import Candidate
-from webhook.policy.merge import merge_rules
-from webhook.shaping.batch.gangs import gang_executors, placed_task_groups
-from webhook.shaping.batch.job import BatchJob, job_of
+from webhook.shaping.batch.prepare import batch_job
 from webhook.shaping.decision import Decision, left_alone
 from webhook.shaping.input import PodInput, input_of, pay_for_pod
 from webhook.shaping.placement.pinning import pin_ops
@@ -114,7 +112,9 @@ def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, grants:
     has_groups = batch.YUNIKORN_GROUPS in annotations
     if not (candidates or has_groups or contract.POLICY in annotations):
         return _NO_RULES
-    job = _job(pod, name, policy, facts, candidates) if policy.has_batch or has_groups else None
+    job = None
+    if policy.has_batch or has_groups:
+        job = batch_job(pod, name, policy, candidates, partial(_decide_on_member, policy, facts, name))
     shaped, trial_room = input_of(pod, name, facts, policy, candidates, job), ANY_ROOM
     shared = _shape_once(shaped, policy, candidates, facts.nodes, trial_room)
     for _ in range(_MOST_TRIES if shared.decision.claim else 0):
@@ -131,25 +131,9 @@ def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, grants:
     return replace(shared.decision, patch=shared.decision.patch + pin_ops(node), claim=claim)
 
 
-def _job(
-    pod: Pod, namespace: str, policy: Policy, facts: Facts, candidates: tuple[Candidate, ...]
-) -> BatchJob:
-    """Returns the pod's batch job. A gang is sized and placed by deciding on one of each of its members."""
-
-    def decide_on(member: Pod) -> Decision:
-        pay_for_pod(member)
-        return _decide(member, policy, facts, namespace, "", None)
-
-    job = job_of(pod, namespace, policy.executor_caps)
-    if batch.YUNIKORN_GROUPS in (pod.metadata.annotations or ()):
-        job = replace(job, task_groups=placed_task_groups(pod, decide_on))
-    if job.role != spark.DRIVER:
-        return job
-    rules = [rule for each in candidates if (rule := policy.rules[each.position]).batch]
-    terms = merge_rules([rule for rule in rules if rule.mode == "enforce"] or rules).batch
-    if not (terms and terms.scheduler):
-        return job
-    return replace(job, executors=gang_executors(pod, terms.gang, decide_on))
+def _decide_on_member(policy: Policy, facts: Facts, namespace: str, member: Pod) -> Decision:
+    pay_for_pod(member)
+    return _decide(member, policy, facts, namespace, "", None)
 
 
 def _shape_once(

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.jvm.model import Certainty, Jvm
 from webhook.kube.pod import PodSpec, Toleration
 from webhook.kube.resources import Amounts
@@ -15,33 +15,35 @@ from webhook.notes import Note, Notes, Reason
 from webhook.policy.schema import Rule
 from webhook.shaping.patch import Op
 from webhook.shaping.room import Claim
-from webhook.sizing.terms import MeasureTerms
+from webhook.sizing.next_size import NextSize
+from webhook.sizing.terms import Terms
 
 _MOST_LOGGED = 20
 
 
 class MemoryNeed(Struct, frozen=True, gc=False):
-    """This is what one JVM container needs and gets, in bytes. `audit` and the controller read it."""
+    """What one JVM container needs and gets, in bytes, for the reports and the controller."""
 
     container: str
     heap: int = 0  # zero where the heap is unknown
     need: int = 0  # zero then too, and for a heap that is too small a share of the limit to be a risk
-    size: int = 0  # zero if the container is not sized
-    grown_heap: int = 0
-    basis: OwnerSize | None = None  # what an OOM record would be kept under; None if the policy keeps none
-    forget_after: int = 0
-    ceiling: str = ""  # the warning's text, if the OOM history asks for more than the container may have
     jvm: Jvm | None = None  # None where only an annotation or a rule says that the container is one
     certainty: Certainty = "unknown"  # how far `heap` can be trusted
     source: str = ""  # for people: where the heap was read, or why it is unknown
-    record: OomRecord | None = None  # the OOM record that applies to it, if one does
-    limit: int = 0  # its own limit once it is sized or, where it has a `basis`, else its pod's
-    futility: str = ""  # the warning's text, if its heap takes most of a step after a kill
-    terms: MeasureTerms | None = None  # how it is sized from measured use, if the policy measures
+    size: int = 0  # This and the next four are empty if the container is not sized.
+    request: int = 0
+    limit: int = 0  # its own or, where it has a `basis`, else its pod's
+    grown_heap: int = 0
     why: str = ""  # for people: how `size` was arrived at
-    request: int = 0  # its own request once it is sized
+    basis: OwnerSize | None = None  # what an OOM record would be kept under; None if the policy keeps none
     is_only_guarded: bool = False  # Its record is kept for no rule, but to take back a limit of ours.
-    is_taken_back: bool = False  # That has been done.
+    terms: Terms | None = None  # if the policy measures it
+    following: NextSize | None = None  # what its history has made of its size
+
+    @property
+    def record(self) -> OomRecord | None:
+        """Returns the OOM record that applies to the container, if one does."""
+        return self.following.record if self.following else None
 
 
 class Resize(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -12,14 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import pay_for_json, spend
+from webhook.engines import engine_of_pod
 from webhook.engines.java import handlers_may_start_jvm, is_plainly_no_jvm
 from webhook.engines.read import Knowledge, find_heap_site, read_jvms
-from webhook.engines.spark import labels as spark
 from webhook.engines.workload import bare_workload
 from webhook.formats import batch, contract
-from webhook.formats.digest import OomRecord
 from webhook.formats.memory import MemoryRecords, read_records
-from webhook.formats.sizes import MeasuredSize
 from webhook.formats.tiers import lacking
 from webhook.jvm import Jvm
 from webhook.jvm.model import WorkBudget
@@ -41,6 +39,8 @@ from webhook.policy.matching import Candidate
 from webhook.shaping.batch.job import BatchJob
 from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
+from webhook.sizing.first_limit import OtherUses
+from webhook.sizing.history import Histories, History
 
 _STEPS_A_CONTAINER = 55
 _STEPS_AN_IMAGE = 30  # to look it up in the catalogue
@@ -58,14 +58,11 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     stage: Stage
     resources: Resources | None
     jvm: Jvm | None
-    oom_records: tuple[OomRecord, ...] = ()
+    history: History | None = None
     heap_site: HeapSite | None = None  # It is looked for only where a heap may have to be rewritten.
     # It plainly runs something else. That is looked at only if a rule assumes a heap.
     is_no_jvm: bool = False
-    measured: tuple[MeasuredSize, ...] = ()
-    # These two are looked at only where the container may be given its first limit.
-    in_memory: int | None = 0  # the bytes of the memory volumes that it mounts; None if they have no bound
-    has_jvm_handler: bool = False  # A probe or a hook may start a JVM.
+    uses: OtherUses = OtherUses()  # It is looked at only where the container may be given its first limit.
     reads_request: bool = False  # A variable holds its memory request, and its JVM's sizes may follow that.
 
     @property
@@ -94,8 +91,7 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
     has_claim: bool
     has_host_port: bool
     is_stored: bool  # It is not being created, but is looked at by the controller or a command.
-    sizes_error: str = ""  # why its namespace's measured sizes could not all be read
-    spark_app: str = ""  # An executor has its app's id here, but only under a policy with `nearDriver`.
+    worker_of: str = ""  # A worker has its app's id here, but only under a policy with `nearDriver`.
     controller_can_create_groups: bool = True
     has_owner: bool = False
     autoscaler: str = ""  # the one that scales it on memory utilization
@@ -146,20 +142,17 @@ def input_of(
         )
     for each in spec.containers or ():
         containers.append(ContainerInput(each.name, "app", resources_of(each), jvms[len(containers)]))
+    has_history = False
     # Naming the workload takes time, so it is done only in a namespace that has a history.
-    sizes = facts.measured(name) if policy.measures else None
-    workload = (sizes or name in facts.lessons) and workload_under(
-        enforcing_rules(policy, candidates), metadata
-    )
-    if records := name in facts.lessons and facts.oom_records(name, workload or bare_workload(metadata)):
-        containers = [replace(each, oom_records=records.get(each.name, ())) for each in containers]
-    if measured := sizes and workload and sizes.sizes(workload):
-        containers = [
-            replace(each, measured=tuple([size for size in measured if size.container == each.name]))
-            for each in containers
-        ]
+    if name in facts.oom_history or (policy.measures and facts.measured(name)):
+        workload = workload_under(enforcing_rules(policy, candidates), metadata)
+        histories = Histories(
+            facts, name, workload or bare_workload(metadata), is_measured=bool(workload and policy.measures)
+        )
+        if has_history := bool(histories):
+            containers = [replace(each, history=histories.of(each.name)) for each in containers]
     earlier = metadata.annotations.get(contract.MEMORY) if metadata.annotations else None
-    if records or measured or earlier:
+    if has_history or earlier:
         _find_heap_sites(pod, containers, read_records(earlier), knowledge, budget)
     if policy.assumes_heap and None in jvms:
         containers = [
@@ -198,8 +191,7 @@ def input_of(
         has_claim,
         has_host_port,
         bool(metadata.uid),
-        sizes.error if sizes else "",
-        _app_of_executor(labels) if policy.keeps_near_driver and labels else "",
+        _app_of_worker(labels) if policy.keeps_near_driver and labels else "",
         facts.controller_can_create_groups,
         bool(metadata.owner_references),
         autoscaler_of(metadata, targets) if (targets := facts.of(HorizontalPodAutoscaler, name)) else "",
@@ -220,8 +212,8 @@ def _find_other_uses(
         whole = pod.containers[index]
         if is_second_pass or not _has_limit(whole):
             volumes = memory_volumes(pod.spec.volumes) if volumes is None else volumes
-            in_memory, has_handler = mounted_memory(whole, volumes), handlers_may_start_jvm(whole, budget)
-            containers[index] = each = replace(each, in_memory=in_memory, has_jvm_handler=has_handler)
+            uses = OtherUses(mounted_memory(whole, volumes), handlers_may_start_jvm(whole, budget))
+            containers[index] = each = replace(each, uses=uses)
         if not (each.jvm and (each.jvm.heap or each.jvm.share)) or each.jvm.reads_memory:
             requests_read = _requests_read(pod) if requests_read is None else requests_read
             if each.name in requests_read:
@@ -244,8 +236,9 @@ def _requests_read(pod: Pod) -> set[str]:
     }
 
 
-def _app_of_executor(labels: dict[str, str]) -> str:
-    return labels.get(spark.APP, "")[:64] if spark.role(labels) == spark.EXECUTOR else ""
+def _app_of_worker(labels: dict[str, str]) -> str:
+    engine = engine_of_pod(labels)
+    return engine.app_of(labels, "")[:64] if engine.role_of(labels) == engine.worker_role else ""
 
 
 def _all_resources(container: Container) -> Resources | None:
@@ -288,8 +281,7 @@ def _find_heap_sites(
         for index, each in enumerate(containers)
         if each.jvm
         and (
-            any(record.exhausted for record in each.oom_records)
-            or any(stored.size and stored.size.heap != stored.basis.heap for stored in each.measured)
+            (each.history and each.history.may_move_heap)
             or (each.name in earlier.containers and earlier.containers[each.name].grown)
         )
     )

@@ -129,7 +129,7 @@ def shape(
         return SharedDecision(left_alone(Reason.TOO_LARGE, why, names))
     audited = tuple(rule.name for rule in trial[0] if rule.mode == "audit") if trial else ()
     if trial and audited:
-        _record_audit(pod, policy, audited, trial[1], draft)
+        _record_audit(pod, policy, candidates, audited, trial[1], draft)
     decision = _admission(pod, names, audited, draft)
     # A second pass writes no audit record, and must not have the same change counted again.
     is_new = draft.annotations.get(contract.AUDIT) not in (None, pod.annotation(contract.AUDIT))
@@ -211,7 +211,14 @@ def _has_room(pod: PodInput, draft: Draft) -> bool:
     )
 
 
-def _record_audit(pod: PodInput, policy: Policy, rules: tuple[str, ...], trial: Draft, draft: Draft) -> None:
+def _record_audit(
+    pod: PodInput,
+    policy: Policy,
+    candidates: Sequence[Candidate],
+    rules: tuple[str, ...],
+    trial: Draft,
+    draft: Draft,
+) -> None:
     """Records in an annotation how the result would differ if the audit rules were enforced."""
     done = dict.fromkeys(note.text for note in draft.said("changed"))
     tried = dict.fromkeys(note.text for note in trial.said("changed"))
@@ -226,7 +233,9 @@ def _record_audit(pod: PodInput, policy: Policy, rules: tuple[str, ...], trial: 
 
     # On a second pass our own changes look like the owner's, so the first pass's record is the true one.
     earlier = codec.decode_or_none(pod.annotation(contract.AUDIT), AuditRecord)
-    is_recorded = earlier and (earlier.policy, earlier.rules) == (policy.hash, rules)
+    matching = (policy.rules[each.position] for each in candidates)
+    by_size = {rule.name for rule in matching if any(each.memory for each in (rule.match, *rule.exclude))}
+    is_recorded = earlier and earlier.policy == policy.hash and {*earlier.rules} ^ {*rules} <= by_size
     was_shaped = pod.annotation(contract.POLICY) == policy.hash and not done
     if (changes or warnings) and not (was_shaped and (is_recorded or not changes)):
         draft.annotations[contract.AUDIT] = codec.encode(

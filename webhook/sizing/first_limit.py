@@ -10,13 +10,19 @@ from webhook.engines import engine_of
 from webhook.jvm import Jvm
 from webhook.kube.quantity import ceil_mib
 from webhook.policy.schema import Memory
-from webhook.shaping.input import ContainerInput
 from webhook.sizing import formula
 from webhook.sizing.formula import Hints, Need
 
 # HotSpot allows as much direct memory as heap. Few JVMs with a large heap use more than a part of that.
 _DIRECT_IN_FULL = 1024
 _DIRECT_PARTS = 4
+
+
+class OtherUses(NamedTuple):
+    """What takes memory in a JVM's container beside that JVM."""
+
+    in_memory: int | None = 0  # the bytes of the memory volumes that it mounts; None if they have no bound
+    has_jvm_handler: bool = False  # A probe or a hook may start a JVM.
 
 
 class FirstLimit(NamedTuple):
@@ -28,17 +34,17 @@ class FirstLimit(NamedTuple):
     doubt: str = ""
 
 
-def first_limit(container: ContainerInput, jvm: Jvm, need: Need, hints: Hints, memory: Memory) -> FirstLimit:
+def first_limit(uses: OtherUses, jvm: Jvm, need: Need, hints: Hints, memory: Memory) -> FirstLimit:
     """Returns the first limit for a container. An overhead that somebody has chosen is not added to."""
     by_formula = FirstLimit(need.total, need.total)
     if hints.annotated_overhead is not None:
         return by_formula
     is_chosen = formula.rule_gives_overhead(jvm, memory)
-    if doubt := _doubt(container, jvm, need, hints, is_chosen=is_chosen):
+    if doubt := _doubt(uses, jvm, need, hints, is_chosen=is_chosen):
         return by_formula._replace(doubt=doubt)
     stated = {
         "what its flags state": ceil_mib(jvm.non_heap),
-        "memory volumes": ceil_mib(container.in_memory or 0),
+        "memory volumes": ceil_mib(uses.in_memory or 0),
     }
     if is_chosen or engine_of(jvm).states_overhead:
         if (beside := sum(stated.values())) <= need.total - need.heap - need.direct:
@@ -54,7 +60,7 @@ def first_limit(container: ContainerInput, jvm: Jvm, need: Need, hints: Hints, m
     return FirstLimit(max(least, need.total), max(least + direct, need.total), arithmetic)
 
 
-def _doubt(container: ContainerInput, jvm: Jvm, need: Need, hints: Hints, *, is_chosen: bool) -> str:
+def _doubt(uses: OtherUses, jvm: Jvm, need: Need, hints: Hints, *, is_chosen: bool) -> str:
     """Says why nothing in the pod bounds what the container may take, if so."""
     unseen = formula.unseen_need(jvm)
     if unseen and not (is_chosen and need.overhead >= formula.ample_overhead(need)):
@@ -63,6 +69,6 @@ def _doubt(container: ContainerInput, jvm: Jvm, need: Need, hints: Hints, *, is_
         return jvm.doubt
     if formula.is_no_cap(jvm.direct, need.heap) or formula.is_no_cap(jvm.non_heap, need.heap):
         return "its flags lift the cap on memory beside the heap"
-    if container.in_memory is None:
+    if uses.in_memory is None:
         return "it mounts a memory volume that has no sizeLimit"
-    return "a probe or hook may start a second JVM" if container.has_jvm_handler else ""
+    return "a probe or hook may start a second JVM" if uses.has_jvm_handler else ""

@@ -1,7 +1,7 @@
 """This module works out, from a container's peaks, the size that it should have. Sizes are whole MiB.
 
 A JVM fills whatever heap it is given, so its use alone says little. The heap is therefore sized from its live
-size, from Spark's own pool, or from RSS only while that stays below the heap. The limit is that heap with
+size, from its engine's pool, or from RSS only while that stays below the heap. The limit is that heap with
 what the container was seen to need beside it.
 """
 
@@ -13,13 +13,15 @@ from fractions import Fraction
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.engines import engine_of
+from webhook.formats.history import OomRecord
 from webhook.formats.sizes import ENOUGH_RUNS, Evidence, Hold, MemorySize, Peaks
 from webhook.kube.quantity import MIB
+from webhook.sizing.faults import cut_clear_of
 from webhook.sizing.formula import unseen_need
-from webhook.sizing.terms import LIVE_FACTOR, MeasureTerms, within
+from webhook.sizing.terms import LIVE_FACTOR, Terms, within
 
 ENOUGH_PERIODS = 9  # Nine calendar days are sure to span a whole week.
-SPARK_RESERVED = 300  # Spark keeps this much of the heap out of its pool.
 CROWDED = 0.75  # A heap is raised beyond its owner's once a collection leaves this much of it.
 
 _TOUCHED = 0.9  # RSS cannot show how much of a full heap was touched. We take it to be this much.
@@ -37,7 +39,7 @@ class Advice(Struct, frozen=True):
     evidence: Evidence
 
 
-def recent(peaks: Sequence[Peaks], terms: MeasureTerms, now: int) -> list[Peaks]:
+def recent(peaks: Sequence[Peaks], terms: Terms, now: int) -> list[Peaks]:
     """Returns the peaks in the window, and as many older ones as it takes to have a rare job's last runs."""
     kept, runs = [], set[int]()
     for each in reversed(peaks):
@@ -53,17 +55,25 @@ class Recommender:
 
     def __init__(
         self,
-        terms: MeasureTerms,
+        terms: Terms,
         peaks: Sequence[Peaks],
         current: MemorySize,
         now: int,
         *,
         floor: MemorySize | None = None,
+        record: OomRecord | None = None,
         waits: bool = True,
     ) -> None:
         """`peaks` are in order of time. Unless it `waits`, one figure is evidence enough for a cut."""
         self._terms = terms
-        self._peaks = recent(peaks, terms, now)
+        self._record = record
+        # A kill counts as RSS at the limit, unless it has led to a step or to a limit taken back.
+        is_answered = record and (terms.learns or (terms.is_tighter and record.killed >= terms.base.limit))
+        answered = record.killed if record and is_answered else 0
+        self._peaks = [
+            replace(each, rss=0) if each.hold.is_trouble and each.rss <= answered else each
+            for each in recent(peaks, terms, now)
+        ]
         self._used = [each for each in self._peaks if each.rss or each.working_set]
         self._current = current
         self._now = now
@@ -71,7 +81,7 @@ class Recommender:
         self._waits = waits
         self._factor = 1 + Fraction(str(terms.margin))
         self._live = max((each.live for each in self._peaks), default=0)
-        self._pool = max((each.spark_heap for each in self._peaks), default=0)
+        self._pool = max((each.pool_heap for each in self._peaks), default=0)
         self._least_heap = max((each.least_heap for each in self._peaks), default=0)
 
     def advise(self, *, is_falling: bool = False) -> Advice:
@@ -86,6 +96,10 @@ class Recommender:
             lowered, hold = self._lowered() if current.heap else self._lowered_share()
             if lowered.is_under(self._floor):
                 lowered, hold = self.with_heap(max(lowered.heap, self._floor.heap), lowered.limit), Hold.FLOOR
+            if lowered.is_under(current) and lowered != (
+                cut := cut_clear_of(self._record, self._terms, lowered, current)
+            ):
+                lowered, hold = cut, Hold.FLOOR
             if lowered.limit <= current.limit * (1 if is_falling else 1 - _SMALLEST_CUT):
                 size = lowered
             evidence = replace(evidence, hold=hold if not size.is_under(current) else Hold.NONE)
@@ -110,7 +124,7 @@ class Recommender:
             rss=max(each.rss for each in seen),
             working_set=max(each.working_set for each in seen),
             live=self._live,
-            spark_heap=self._pool,
+            pool_heap=self._pool,
             least_heap=self._least_heap,
             hold=Hold.STALE if not self._is_fresh(seen) else holds[0] if holds else Hold.NONE,
         )
@@ -137,18 +151,19 @@ class Recommender:
     # The methods up to `_lowered` are for a heap of a fixed size.
 
     def _heap_by_jvm(self, heap: int) -> tuple[int, bool]:
-        """Returns the heap that the JVM's or Spark's own figures ask for, and whether they are enough.
+        """Returns the heap that the JVM's or its engine's own figures ask for, and whether they are enough.
 
         `heap` is the largest that the container has had, and only a crowded one is raised beyond that.
         """
         by_gc = LIVE_FACTOR * self._live
         if self._live <= CROWDED * heap:
             by_gc = min(by_gc, heap)
-        by_spark = self._pool and SPARK_RESERVED + self._with_margin(max(0, self._pool - SPARK_RESERVED))
+        reserve = engine_of(self._terms.jvm).pool_reserve
+        by_pool = self._pool and reserve + self._with_margin(max(0, self._pool - reserve))
         is_enough = self._is_enough([each for each in self._peaks if each.live]) or self._is_enough(
-            [each for each in self._peaks if each.spark_heap]
+            [each for each in self._peaks if each.pool_heap]
         )
-        return max(by_gc, min(max(by_spark, self._least_heap, self._heap_unwatched()), heap)), is_enough
+        return max(by_gc, min(max(by_pool, self._least_heap, self._heap_unwatched()), heap)), is_enough
 
     def _heap_unwatched(self) -> int:
         """Returns the heap for the periods that have no live size, and more use than any that has one."""

@@ -1,4 +1,4 @@
-"""This module moves a stored size one step towards what the recommender advises.
+"""Moves a stored size one step towards what the recommender advises.
 
 A raise is made whole and at once. A cut is made in steps, each of which a pod must have survived before the
 next. Trouble at a size that was cut takes that cut back, and sets a floor.
@@ -13,16 +13,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.engines import engine_of
-from webhook.formats.sizes import Hold, MeasuredEntry, MemorySize
+from webhook.formats.history import OomRecord
+from webhook.formats.sizes import Hold, MeasuredEntry, MeasuredSize, MemorySize
 from webhook.policy.schema import DEFAULT_MAX_CUT
+from webhook.sizing.faults import cut_clear_of
 from webhook.sizing.recommender import Recommender, recent
-from webhook.sizing.terms import MeasureTerms
+from webhook.sizing.terms import Terms
 
 _WINDOWS_KEPT = 3  # An entry lapses once its workload has had no pod for this many windows.
 
 
 class StepKind(StrEnum):
-    """These are the steps that there are, by the reasons of the Events that announce them."""
+    """The steps that there are, by the reasons of the Events that announce them."""
 
     RAISED = "MeasuredSizeRaised"
     LOWERED = "MeasuredSizeLowered"
@@ -30,7 +32,7 @@ class StepKind(StrEnum):
 
 
 class Trouble(Struct, frozen=True, gc=False, order=True):
-    """This says that a container had too little memory at a measured size."""
+    """A sign that a container had too little memory at a measured size."""
 
     hold: Hold
     heap: int
@@ -38,7 +40,7 @@ class Trouble(Struct, frozen=True, gc=False, order=True):
 
 
 class SizeStep(Struct, frozen=True):
-    """This is an entry after one look at its evidence. It has no `kind` if the size stays."""
+    """An entry after one look at its evidence. It has no `kind` if the size stays."""
 
     entry: MeasuredEntry
     before: MemorySize
@@ -49,29 +51,32 @@ class SizeStep(Struct, frozen=True):
 
 def take_step(
     entry: MeasuredEntry,
-    terms: MeasureTerms,
+    terms: Terms,
     now: int,
     *,
     troubles: Collection[Trouble] = (),
     tried: Collection[MemorySize] = (),
-    may_cut: bool = True,
+    record: OomRecord | None = None,
 ) -> SizeStep:
     """Returns the next step. `tried` has the measured sizes with which a pod has run for long enough."""
     apply, base = terms.measure.apply or "none", terms.base
     # A driver's ConfigMap is made after its pod, so the webhook never sees its heap and would refuse a cut.
-    may_cut = may_cut and apply == "both" and terms.jvm.kind not in engine_of(terms.jvm).late_kinds
+    may_cut = apply == "both" and terms.jvm.kind not in engine_of(terms.jvm).late_kinds
     before = _believable(entry.size, terms) if apply != "none" else base
     before = before if apply == "both" else before.at_least(base)
     floor, cause = _floor(entry, terms, troubles)
     current = before.at_least(floor) if floor else before
 
-    recommender = Recommender(terms, entry.peaks, current, now, floor=floor)
+    recommender = Recommender(terms, entry.peaks, current, now, floor=floor, record=record)
     advice = recommender.advise(is_falling=entry.is_falling)
     target, previous = advice.size, entry.previous
     on_trial = entry.on_trial and current == before and current not in tried
     is_cut = may_cut and not (on_trial or cause) and target.limit < current.limit
-    if is_cut:
-        after, previous, on_trial = _cut(recommender, terms, current, target), current, True
+    cut = (
+        cut_clear_of(record, terms, _cut(recommender, terms, current, target), current) if is_cut else current
+    )
+    if is_cut := cut != current:
+        after, previous, on_trial = cut, current, True
     else:
         after = base if apply == "none" else current.at_least(target)
         on_trial = on_trial and after == current
@@ -91,7 +96,23 @@ def take_step(
     return SizeStep(entry, before, after, kind if after != before else None, cause)
 
 
-def _believable(size: MemorySize | None, terms: MeasureTerms) -> MemorySize:
+def after_faults(stored: MeasuredSize, terms: Terms, record: OomRecord | None) -> MemorySize:
+    """Returns a stored size as the next step will leave it, if a record shows that its cut has failed.
+
+    A fault reaches the OOM history before that step is stored, and the next pod may come in between.
+    """
+    size, troubles = stored.size or terms.base, []
+    if record and record.killed >= size.limit:
+        troubles.append(Trouble(Hold.KILLED, size.heap and record.killed_heap, record.killed))
+    if record and record.exhausted >= (size.heap or size.limit):
+        troubles.append(
+            Trouble(Hold.EXHAUSTED, size.heap and record.exhausted, max(size.limit, record.exhausted))
+        )
+    floor, cause = _floor(stored, terms, troubles)
+    return size.at_least(floor) if floor and cause else size
+
+
+def _believable(size: MemorySize | None, terms: Terms) -> MemorySize:
     """Returns a stored size if it is possible, or else the unmeasured one. The team may have edited it."""
     base = terms.base
     if not size or bool(size.heap) != bool(base.heap) or not size.heap < size.limit:
@@ -101,7 +122,7 @@ def _believable(size: MemorySize | None, terms: MeasureTerms) -> MemorySize:
 
 
 def _floor(
-    entry: MeasuredEntry, terms: MeasureTerms, troubles: Collection[Trouble]
+    entry: MeasuredSize, terms: Terms, troubles: Collection[Trouble]
 ) -> tuple[MemorySize | None, Hold]:
     """Returns the floor, and the trouble that has just raised it, if any has.
 
@@ -117,9 +138,7 @@ def _floor(
     return floor, cause
 
 
-def _cut(
-    recommender: Recommender, terms: MeasureTerms, current: MemorySize, target: MemorySize
-) -> MemorySize:
+def _cut(recommender: Recommender, terms: Terms, current: MemorySize, target: MemorySize) -> MemorySize:
     """Returns the size nearest to the target whose heap and limit are each within `maxCut` of today's."""
     kept = 1 - Fraction(str(terms.measure.max_cut or DEFAULT_MAX_CUT))
     heap = max(target.heap, math.ceil(current.heap * kept))

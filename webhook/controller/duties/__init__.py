@@ -1,5 +1,8 @@
 """Each module here is one duty of the controller. To add one, subclass `Duty` and list it below."""
 
+from collections.abc import Callable
+from functools import partial
+
 from webhook.controller.duties import (
     contested,
     digest,
@@ -8,20 +11,21 @@ from webhook.controller.duties import (
     measure,
     oom,
     podgroups,
+    poller,
     repair,
     teams,
     tiers,
     usage,
 )
-from webhook.controller.manager import Duty
+from webhook.controller.manager import Duty, DutyContext
+from webhook.evidence.sources import SOURCES
 
-DUTIES: tuple[type[Duty], ...] = (
+DUTIES: tuple[Callable[[DutyContext], Duty], ...] = (
     digest.DigestDuty,
     oom.OomDuty,
     repair.RepairDuty,
     measure.MeasureDuty,
-    measure.PrometheusDuty,
-    measure.SparkDuty,
+    *(partial(poller.Poller, kind=each) for each in SOURCES),
     evictions.EvictionsDuty,
     contested.ContestedDuty,
     gates.GatesDuty,

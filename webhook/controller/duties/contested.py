@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from webhook.cluster.store import Change
-from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
-from webhook.controller.shares import fair_share
 from webhook.engines.workload import operator_of
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import ContestedPod, Digest
+from webhook.formats.shares import fair_share
 from webhook.kube.live import LivePod
+from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 

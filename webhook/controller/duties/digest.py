@@ -6,12 +6,10 @@ The OOM history is in the digest too, and is the `oom` duty's to write.
 from collections import Counter
 from collections.abc import Iterator
 
-import msgspec
 from msgspec.structs import replace
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from webhook.cluster.store import Change
-from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.nodes import NodeRecord, pool_places, summarise
 from webhook.controller.pods import PodRecord
@@ -19,6 +17,7 @@ from webhook.formats import contract
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import FreeRoom, NodeSummary
 from webhook.kube import paths
+from webhook.kube.owners import reference
 from webhook.policy import Policy
 
 REREAD_SECONDS = 2  # A digest that somebody has deleted or broken is noticed this soon.
@@ -89,7 +88,7 @@ class DigestDuty(Duty):
         self._reread_at = float("-inf")
 
     def metrics(self) -> Iterator[Metric]:
-        size = len(msgspec.json.encode(self.context.digest.last_good))
+        size = self.context.digest.size
         yield GaugeMetricFamily("podshaper_controller_digest_bytes", "The size of the digest.", size)
         is_broken = self.context.is_leader() and bool(self._refusal)  # Only the leader rereads it.
         text = "1 while the stored digest is corrupt or too new."
@@ -105,7 +104,7 @@ class DigestDuty(Duty):
                 self._room = nodes, context.records.occupancy.free_room(nodes, self._places)
             room = self._room[1]
         if room != last.free_room:
-            self._recount_at = now + max(_ROOM_SECONDS, len(msgspec.json.encode(last)) / _ROOM_BYTES_A_SECOND)
+            self._recount_at = now + max(_ROOM_SECONDS, context.digest.size / _ROOM_BYTES_A_SECOND)
         return room
 
     def _refuse(self, cause: str) -> None:

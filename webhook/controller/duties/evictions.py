@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
-from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
+from webhook.kube.owners import workload_reference
 from webhook.kube.pod import Json
 from webhook.kube.resources import pod_memory
 from webhook.kube.status import unix_time

@@ -20,11 +20,11 @@ from webhook.cluster.pods import remove_gate, resize_pod
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom import OomDuty
 from webhook.controller.duties.oom.shortfall import may_fall_short, shortfalls
-from webhook.controller.duties.oom.tracking import PodTrack
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.outline import read_outline
 from webhook.controller.pods import PodRecord, read_pod
 from webhook.controller.writes import Priority
+from webhook.evidence.tracking import PodTrack
 from webhook.kube import paths
 from webhook.kube.facts import Facts, NamespaceFacts
 from webhook.kube.paths import Key
@@ -231,7 +231,7 @@ class GatesDuty(Duty):
         context, track = self.context, record.detail(PodTrack)
         if not (track and (oom := context.duty(OomDuty))):
             return True
-        client, facts = context.install.client, oom.foresee(key.namespace, track.workload)
+        client, facts = context.install.client, oom.foresee(key.namespace)
         if not may_fall_short(track, facts.oom_records(key.namespace, track.workload)):
             return True
         try:

@@ -16,16 +16,16 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from webhook.cluster.pods import EvictionRefused, ResizeRefused, evict_pod, resize_pod
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom.shortfall import Shortfall, may_fall_short, shortfalls
-from webhook.controller.duties.oom.tracking import PodTrack, track_of
-from webhook.controller.events import workload_reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord, read_pod
 from webhook.controller.writes import Priority, Send
+from webhook.evidence.tracking import PodTrack, track_of
 from webhook.formats import contract
-from webhook.formats.digest import OomRecord
+from webhook.formats.history import OomRecord
 from webhook.kube import paths
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
+from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.quantity import format_bytes
 from webhook.kube.quota import ResourceQuota
@@ -141,7 +141,7 @@ class RepairDuty(Duty):
     def _due(self, now: float) -> Iterator[tuple[Key, Send]]:
         """Yields a look at each pod that may be too small, unless nothing has changed since the last one."""
         facts, policy = self.context.facts(), self.context.policy()
-        for namespace, names in facts.lessons.items():
+        for namespace, names in facts.oom_history.items():
             for name in names if self._workloads and facts.namespace(namespace).is_enabled else ():
                 if not (workload := self._workloads.get(Key(namespace, name))):
                     continue

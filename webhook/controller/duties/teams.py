@@ -12,11 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from webhook.controller.duties.usage import UsageDuty
-from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.writes import Priority, Send
 from webhook.formats import contract
-from webhook.formats.digest import Digest, HistoryEntry, without_records
+from webhook.formats.digest import Digest
+from webhook.formats.history import HistoryEntry, forgetting
+from webhook.formats.shares import fair_share
 from webhook.formats.status import (
     KEY,
     REFRESH_SECONDS,
@@ -28,6 +29,7 @@ from webhook.formats.status import (
 from webhook.formats.usage import AppUsage, UsageReport, report_of
 from webhook.kube import paths
 from webhook.kube.names import printable
+from webhook.kube.owners import reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.policy import Policy
@@ -38,6 +40,7 @@ REFUSED = "PolicyRefused"
 _STATUS, _FORGET = "status", "forget"
 _USAGE_SECONDS = 5  # Usage changes with every pod, so that alone leads to a write only this often.
 _MOST_APPS = 300
+_HISTORY_BYTES = 400 * 1024
 _LARGEST_EXCERPT = 256 * 1024  # With the history and the apps, the status then stays within 1 MiB.
 
 
@@ -143,10 +146,12 @@ class TeamsDuty(Duty):
                 context.digest.edit(forget)
         labels = context.facts().namespace(namespace).labels or {}
         history = [each for each in context.digest.last_good.history if each.namespace == namespace]
+        told = set(fair_share(sorted(history, key=lambda each: -each.seen), _HISTORY_BYTES))
         status = TeamStatus(
             version=1,
             labels=labels,
-            history=tuple(history),
+            history=tuple(each for each in history if each in told),
+            history_left_out=len(history) - len(told),
             usage=_usage(apps),
             written=context.clock.now(),
             central_hash=policy.central.hash,
@@ -166,9 +171,10 @@ class TeamsDuty(Duty):
 
     def _forget(self, namespace: str, workloads: frozenset[str], digest: Digest) -> Digest:
         def is_chosen(entry: HistoryEntry) -> bool:
-            return entry.namespace == namespace and entry.workload in workloads and bool(entry.lesson)
+            return entry.namespace == namespace and entry.workload in workloads and bool(entry.record)
 
-        return without_records(digest, set(filter(is_chosen, digest.history)), self.context.clock.now())
+        chosen = set(filter(is_chosen, digest.history))
+        return replace(digest, history=forgetting(digest.history, chosen, self.context.clock.now()))
 
 
 def _excerpt(policy: Policy, namespace: str, labels: dict[str, str]) -> Json | None:

@@ -14,7 +14,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from webhook.cluster.pods import add_tolerations
 from webhook.cluster.store import Change
-from webhook.controller.events import reference
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
 from webhook.controller.writes import MOST_ONE_OFFS, Priority
@@ -23,6 +22,7 @@ from webhook.formats.tiers import MOST_TIERS, PodTier, TierRecord, read_tiers, t
 from webhook.kube import paths
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable, quoted
+from webhook.kube.owners import reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.status import unix_time

@@ -26,6 +26,8 @@ class Spark(Engine):
     kinds = {"spark-executor": "Spark executor", "spark-driver": "Spark driver"}
     marks = {spark.ROLE: (spark.DRIVER, spark.EXECUTOR)}
     runs_to_end = True
+    worker_role = spark.EXECUTOR
+    ordinal_labels = (spark.APP, spark.EXECUTOR_ID)
     pod_names = spark.POD_NAMES
     states_overhead = True
     pool_reserve = 300

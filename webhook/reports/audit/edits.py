@@ -1,16 +1,10 @@
 """This module says what replacing one policy with another does to a pod, for `audit --against`."""
 
-from collections.abc import Iterator, Mapping
-
-from msgspec.structs import replace
+from collections.abc import Iterator
 
 from webhook.formats import contract
-from webhook.kube.pod import Pod
 from webhook.kube.quantity import readable_bytes
 from webhook.kube.resources import Amounts
-from webhook.policy import Policy
-from webhook.policy.scheduling import Affinity
-from webhook.policy.schema import Placement, Rule
 from webhook.shaping import Decision, Reason, patch
 
 _ANNOTATIONS = "/metadata/annotations"
@@ -21,50 +15,6 @@ _UNQUOTED = {
     Reason.SPREAD: "/spec/topologySpreadConstraints",
     Reason.ANNOTATION: _ANNOTATIONS,
 }
-
-
-def without_additions(arrived: Pod, stored: Pod, old: Policy) -> Pod:
-    """Returns the pod without what the old policy's rules added to it.
-
-    Left on, those additions would pass for the owner's and hide the effect of the edit.
-    """
-    names = (stored.metadata.annotations or {}).get(contract.RULES, "").split(",")
-    for rule in old.rules:
-        if rule.name in names:
-            arrived = _without_rule(arrived, rule)
-    return arrived
-
-
-def _without_rule(pod: Pod, rule: Rule) -> Pod:
-    spec, placement = pod.spec, rule.placement or Placement()
-    given = (*placement.tolerations, *(each for tier in placement.tiers for each in tier.tolerations))
-    tolerated = {(each.key, each.value, each.effect) for each in given}
-    spread = [each.topology_key for each in placement.topology_spread_constraints]
-    # A rule's affinity is merged into the pod's own and cannot be told from it. All of it is therefore
-    # removed, so that both policies start from none and the difference between them is still right.
-    attracts = (
-        placement.affinity != Affinity()
-        or placement.pin_by == "affinity"
-        or placement.tiers
-        or placement.near_driver
-    )
-    spec = replace(
-        spec,
-        tolerations=tuple(t for t in spec.tolerations or () if (t.key, t.value, t.effect) not in tolerated),
-        node_selector=_without(spec.node_selector, placement.node_selector),
-        affinity=None if attracts else spec.affinity,
-        topology_spread_constraints=tuple(
-            each for each in spec.topology_spread_constraints or () if each.get("topologyKey") not in spread
-        ),
-    )
-    labels = _without(pod.metadata.labels, rule.metadata.labels)
-    annotations = _without(pod.metadata.annotations, rule.metadata.annotations)
-    return Pod(replace(pod.metadata, labels=labels, annotations=annotations), spec)
-
-
-def _without(own: Mapping[str, str] | None, given: Mapping[str, str]) -> dict[str, str]:
-    """Returns the entries of `own` that `given` does not have with the same value."""
-    return {key: value for key, value in (own or {}).items() if given.get(key) != value}
 
 
 def differences(old: Decision, new: Decision, before: Amounts, after: Amounts) -> Iterator[str]:

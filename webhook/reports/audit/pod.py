@@ -15,13 +15,13 @@ from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
 from webhook.kube.facts import NO_FACTS, Facts
 from webhook.kube.pod import Pod
 from webhook.kube.resources import Amounts, pod_memory
-from webhook.offline.stored import as_it_arrived
 from webhook.policy import Policy
-from webhook.reports.audit.edits import differences, without_additions
+from webhook.reports.audit.edits import differences
 from webhook.reports.audit.report import Risk
 from webhook.reports.jvms import JvmSurvey
 from webhook.shaping import Decision, Reason, decide
 from webhook.shaping.decision import MemoryNeed
+from webhook.shaping.original import original_pod
 
 # The webhook configuration leaves these out, whatever their labels.
 _NEVER_SHAPED = ("kube-system", contract.NAMESPACE)
@@ -97,9 +97,7 @@ class PodAuditor:
 
     def audit(self, pod: Pod, facts: Facts, *, chose_its_node: bool) -> PodAudit:
         """Returns the audit of a stored pod, which is decided on as it was before podshaper shaped it."""
-        arrived = as_it_arrived(pod, keeps_node=chose_its_node)
-        if self._old:
-            arrived = without_additions(arrived, pod, self._old.for_namespace(pod.metadata.namespace))
+        arrived = original_pod(pod, self._old or self._policy, facts, keeps_node=chose_its_node)
         new = decide(arrived, self._policy, facts, grants=None)
         for warning in new.warnings:
             if warning.reason == Reason.UNREADABLE:
@@ -132,13 +130,8 @@ class PodAuditor:
 
     def _would_change(self, pod: Pod, facts: Facts, decision: Decision) -> bool:
         """Says whether the decision would leave the pod other than it is stored now."""
-        reasons = set(_reasons(decision))
-        taken_off = (
-            {Reason.MEMORY, Reason.NODE}
-            if contract.NODE in (pod.metadata.annotations or ())
-            else {Reason.MEMORY}
-        )
-        if reasons and reasons <= taken_off and _is_shaped(pod):
+        reasons = _reasons(decision)
+        if reasons and _is_shaped(pod):
             # The decision may only put back what the pod has now.
             again = decide(pod, self._policy, facts, grants=None)
             is_on_other_node = any(

@@ -48,7 +48,7 @@ from webhook.offline.surge import Surge, surge_of
 from webhook.reports.inventory.checkout import Checkout
 from webhook.reports.inventory.exports import Exports, has_none_to_run, role_of
 from webhook.reports.inventory.ledger import AuditLedger, ObjectFate
-from webhook.reports.inventory.surroundings import Source, Surroundings
+from webhook.reports.inventory.surroundings import Origin, Surroundings
 from webhook.reports.inventory.written import WrittenObject
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class AuditedPod(NamedTuple):
 
 class _Pod(NamedTuple):
     listed: ListedPod
-    source: Source
+    source: Origin
     written: bytes  # Unless a cluster has stored it, this is its JSON, as its defaults go by the facts.
 
 
@@ -91,7 +91,7 @@ class _Workload(NamedTuple):
     title: str
     name: str  # as in `Deployment/orders`
     namespace: str
-    source: Source
+    source: Origin
     owners: list[str]  # their titles
     roles: list[str]  # those of the pods that an operator makes for it
     is_stored: bool
@@ -218,7 +218,7 @@ class Inventory:
             yield AuditedPod(site.pod, True, facts, controller, origin, site.replicas, site.title)
 
     def _facts_for(
-        self, title: str, namespace: str, source: Source, document: Document, facts: Facts
+        self, title: str, namespace: str, source: Origin, document: Document, facts: Facts
     ) -> Facts:
         """Returns the facts that bind a workload, and names those that may."""
         if not source.origin:
@@ -294,7 +294,7 @@ class Inventory:
         self.ledger.pass_over(title, why.cause, why.command, is_unrendered=why.is_unrendered)
         return "not_looked_at"
 
-    def _add_fact(self, data: Json, namespace: str, source: Source) -> None:
+    def _add_fact(self, data: Json, namespace: str, source: Origin) -> None:
         fact = self._facts.add(data, namespace)
         if source.origin:
             self._surroundings.add_fact(fact, source)
@@ -352,7 +352,7 @@ class Inventory:
         listed = ListedPod(pod, chose_its_node(data), status.phase, created, statuses)
         _write(
             self._pods,
-            _Pod(listed, Source(), b"") if is_stored(data) else _Pod(listed, written.source, _encode(data)),
+            _Pod(listed, Origin(), b"") if is_stored(data) else _Pod(listed, written.source, _encode(data)),
         )
         if pod.metadata.uid:
             self._exports.add_pod(pod.metadata)

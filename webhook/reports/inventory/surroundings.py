@@ -24,7 +24,7 @@ _Name = tuple[type[FactKind[Any]], Key]
 _MOST_DOUBTS = 10  # A workload is told of this many LimitRanges, and as many quotas.
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
     """Where an object is written."""
 
     origin: str = ""  # its file, by way of any overlay; empty if that is the only file
@@ -39,7 +39,7 @@ class Version(NamedTuple):
     """A fact as one file has it."""
 
     fact: Fact
-    source: Source
+    source: Origin
 
     @property
     def name(self) -> _Name:
@@ -76,8 +76,8 @@ class _Environment(NamedTuple):
 class _NamespaceFiles:
     """The facts and the workloads of one namespace, arranged so that no workload looks at every file."""
 
-    def __init__(self, versions: Collection[Version], namesakes: Collection[set[Source]]) -> None:
-        workloads = set[Source]().union(*namesakes)
+    def __init__(self, versions: Collection[Version], namesakes: Collection[set[Origin]]) -> None:
+        workloads = set[Origin]().union(*namesakes)
         self.names = {each.name for each in versions}
         self._marks = marks_of(
             {each.parts for each in (*workloads, *(version.source for version in versions))},
@@ -97,19 +97,19 @@ class _NamespaceFiles:
         )
         self._environment = cache(self._gather)
 
-    def key(self, source: Source) -> object:
+    def key(self, source: Origin) -> object:
         """Returns a value that is equal for the files whose workloads have the same facts."""
         marks = self._marks[source.parts]
         nearest = (id(each.nearest(source.parts)) for each in self._environment(marks).contested.values())
         return marks, source.overlay if self._own.get(source.overlay) else "", *nearest
 
-    def chosen(self, source: Source) -> dict[_Name, Version]:
+    def chosen(self, source: Origin) -> dict[_Name, Version]:
         """Returns the facts that bind the workloads of a file."""
         found = self._environment(self._marks[source.parts])
         nearest = {name: it for name, each in found.contested.items() if (it := each.nearest(source.parts))}
         return found.settled | nearest | self._own.get(source.overlay, {})
 
-    def doubts(self, source: Source, config_maps: Iterable[Key]) -> Iterator[Version]:
+    def doubts(self, source: Origin, config_maps: Iterable[Key]) -> Iterator[Version]:
         """Yields a version of each LimitRange, quota or given ConfigMap that may bind a file's workloads."""
         found = self._environment(self._marks[source.parts])
         names: list[_Name] = [(ConfigMapSettings, key) for key in config_maps]
@@ -154,21 +154,21 @@ class Surroundings:
     """The files in which each fact and each workload is written. All are added before any is asked for."""
 
     def __init__(self) -> None:
-        self._versions: dict[str, dict[tuple[_Name, Source], Version]] = defaultdict(dict)  # by namespace
-        self._namesakes: dict[str, dict[str, set[Source]]] = defaultdict(lambda: defaultdict(set))
+        self._versions: dict[str, dict[tuple[_Name, Origin], Version]] = defaultdict(dict)  # by namespace
+        self._namesakes: dict[str, dict[str, set[Origin]]] = defaultdict(lambda: defaultdict(set))
         self._files = cache(self._arrange)
         self._bare: dict[str, Facts] = {}
         self._narrowed: dict[tuple[str, object], Facts] = {}
 
-    def add_fact(self, fact: Fact, source: Source) -> None:
+    def add_fact(self, fact: Fact, source: Origin) -> None:
         namespace = fact.key.name if fact.kind is Namespace else fact.key.namespace
         version = Version(fact, source)
         self._versions[namespace][version.name, source] = version
 
-    def add_workload(self, title: str, namespace: str, source: Source) -> None:
+    def add_workload(self, title: str, namespace: str, source: Origin) -> None:
         self._namesakes[namespace][title].add(source)
 
-    def facts_for(self, namespace: str, source: Source, facts: Facts, place: Place) -> Facts:
+    def facts_for(self, namespace: str, source: Origin, facts: Facts, place: Place) -> Facts:
         """Returns the facts as one workload has them. Workloads that have the same share one snapshot."""
         files = self._files(namespace)
         if namespace not in self._bare:
@@ -178,7 +178,7 @@ class Surroundings:
             self._narrowed[key] = place.apply(_changed(self._bare[namespace], values), [namespace])
         return self._narrowed[key]
 
-    def doubts(self, namespace: str, source: Source, config_maps: Iterable[str]) -> Iterator[Version]:
+    def doubts(self, namespace: str, source: Origin, config_maps: Iterable[str]) -> Iterator[Version]:
         """Yields the facts that a workload is judged without, though they may bind it."""
         return self._files(namespace).doubts(source, (Key(namespace, each) for each in config_maps))
 

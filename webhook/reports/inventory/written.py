@@ -18,7 +18,7 @@ from webhook.offline.templates import (
     substitution,
     unfilled,
 )
-from webhook.reports.inventory.surroundings import Source
+from webhook.reports.inventory.surroundings import Origin
 
 
 class WrittenObject(NamedTuple):
@@ -33,8 +33,8 @@ class WrittenObject(NamedTuple):
     template: OpenShiftTemplate | None = None  # the one that it is a part of
 
     @property
-    def source(self) -> Source:
-        return Source(self.origin, self.overlay)
+    def source(self) -> Origin:
+        return Origin(self.origin, self.overlay)
 
     def title(self, default_namespace: str = "") -> str:
         """Returns the words by which a report points at the object, however malformed it is."""

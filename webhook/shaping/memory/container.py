@@ -1,4 +1,4 @@
-"""This module sizes one container: by its heap, its OOM record, its measured use, and the rule's headroom."""
+"""Sizes one container from its heap, and asks `next_size` what its history makes of that."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from webhook.documents.values import LARGEST_SIZE
 from webhook.formats import contract
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.formats.memory import OriginalMemory, SizingRecord
 from webhook.formats.sizes import MemorySize
 from webhook.jvm import Jvm
@@ -16,39 +16,40 @@ from webhook.kube.quantity import MIB, ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
 from webhook.notes import Note, Notes, Reason
 from webhook.policy.merge import MergedRules
-from webhook.policy.schema import Memory, Oom
+from webhook.policy.schema import Memory
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
 from webhook.sizing import formula
-from webhook.sizing import terms as measured
-from webhook.sizing.faults import DEFAULT_FORGET_AFTER, TAKEN_BACK_FOR, raise_for, step_after_kill
 from webhook.sizing.first_limit import first_limit
 from webhook.sizing.formula import Hints, Need, need_of
-from webhook.sizing.terms import MeasureTerms
+from webhook.sizing.history import History
+from webhook.sizing.next_size import NextSize, SizeReason, next_size
+from webhook.sizing.terms import Ceilings, Terms
 
 _UNRECOGNISED = Jvm("java", source="the container shows no JVM")
 
 
 class ContainerSize(Struct, frozen=True):
-    """This is the request and limit that one container is to have, in bytes, and why."""
+    """A container's new request and limit, in bytes, with the steps that led to them."""
 
     original: OriginalMemory
     size: int
-    why: str
-    rule: str  # the rule whose value decided the size
+    steps: tuple[SizeReason, ...]
     has_limit: bool = True  # Otherwise the size is only a request.
-    is_standing: bool = False  # The size is the limit that the container has now.
+    keeps_request: bool = False  # The size is only a limit.
     raised: int = 0  # the part of `size` that is beyond the need, and so gives way to a ceiling
     heap: int = 0  # These two are the owner's heap and what it becomes, in MiB, and zero unless it changes.
     grown: int = 0
-    ceiling: str = ""  # the warning's text, if the OOM history asks for more
-    record: OomRecord | None = None  # the OOM record that was applied
-    futility: str = ""  # the warning's text, if its heap takes most of a step after a kill
     measured: int = 0  # the measured limit that was applied, in MiB
-    spare: int = 0  # the part of a first limit that is for direct memory which may never be used
-    keeps_request: bool = False  # The size is only a limit.
-    is_taken_back: bool = False  # It failed at a limit of ours, and so does without that.
+
+    @property
+    def why(self) -> str:
+        return "; ".join([each.why for each in self.steps])
+
+    def rule(self, rules: MergedRules) -> str:
+        """Returns the rule whose value decided the size."""
+        return _rule(rules, *next((each.key for each in reversed(self.steps) if each.key), ()))
 
     @property
     def amounts(self) -> Amounts:
@@ -59,9 +60,14 @@ class ContainerSize(Struct, frozen=True):
         return bool(self.grown and container.jvm and container.jvm.heap != self.grown * MIB)
 
 
-@dataclass
+def _rule(rules: MergedRules, *key: str) -> str:
+    """Returns the rule that gave a key of `memory`, or else the first that has the section."""
+    return rules.rule_of("memory", *key) or rules.rule_of("memory")
+
+
+@dataclass(slots=True)
 class Sizer:
-    """A sizer works out one container's size, and adds what it has to say to `notes`."""
+    """Works out one container's size, and adds what it has to say to `notes`."""
 
     pod: PodInput
     rules: MergedRules
@@ -73,6 +79,8 @@ class Sizer:
     now: Amounts
     beside: int = 0  # what the containers that run beside it request, if they share the pod's limit
     needs_limit: bool = False  # The pod would be refused if this container had none.
+    _is_standing: bool = False  # Its size is the limit that it has now.
+    _spare: int = 0
 
     def size(
         self, record: SizingRecord | None, allowance: int | None
@@ -81,60 +89,96 @@ class Sizer:
 
         `record` is what an earlier pass left. `allowance` caps what may be added beyond the need.
         """
-        container, jvm = self.container, self.container.jvm or _UNRECOGNISED
-        was_grown = record.grown if record and record.owners_heap(jvm.heap) else 0
-        if record and was_grown:  # An earlier pass grew this heap, and we start again from the owner's.
+        container, memory, jvm = self.container, self.memory, self.container.jvm or _UNRECOGNISED
+        if record and record.owners_heap(jvm.heap):  # We start again from the owner's.
             jvm = replace(jvm, heap=record.heap * MIB)
-        need = need_of(jvm, self.hints, self.memory)
+        need = need_of(jvm, self.hints, memory)
         size = self._by_heap(jvm, need)
         is_allowed = size is not None and self._is_allowed(size)
-        most = None if allowance is None or size is None else size.size + allowance
+        room = 0 if allowance is None or size is None else size.size + allowance
         if size and need and is_allowed and size.has_limit and self._has_no_limit:
-            size = self._as_first_limit(jvm, need, size, most)
+            size = self._as_first_limit(jvm, need, size, room)
         basis = self._basis(jvm, need, size)
-        terms = self._terms(jvm, need, size) if self.memory.measure else None
-        if size is None and self._pod_limit and self.memory.if_no_limit != "skip":
-            # A kill at that limit will size it.
-            return None, self._learning(self._noted(jvm, need, terms), basis)
+        is_tighter = bool(size and need and self.original.is_looser_than(size.amounts))
+        terms = following = None
+        if container.history or memory.measure or memory.headroom:
+            terms = self._terms(jvm, need, size, room, basis, is_tighter=is_tighter)
+        if size is None and self._pod_limit and memory.if_no_limit != "skip":
+            return None, self._need(jvm, need, terms, basis)  # A kill at that limit will size it.
         if size is None or not is_allowed:
-            return None, self._noted(jvm, need, terms)
-
-        is_tighter, unmeasured = self.original.is_looser_than(size.amounts), size.size
-        size = self._by_oom_record(jvm, size, basis, most)
-        if terms and size.has_limit:
-            size = self._by_measured_use(terms, size, most)
-        size = self._with_headroom(size, self._ceiling(most))
-        if record and was_grown and (record.measured or size.measured) and container.heap_site:
-            size = replace(size, heap=record.heap, grown=size.grown or record.heap)
-        elif record and size.grown < was_grown:
-            # The heap gives way if the pod no longer fits, or if somebody has set another size since.
-            if container.heap_site and (allowance is not None or self.now != record.given):
-                size = replace(size, heap=record.heap, grown=size.grown or record.heap)
-            else:
-                why = f"its heap has been grown to {was_grown}Mi already"
-                size = replace(size, size=self.now.larger, why=why, raised=0, heap=0, grown=0)
-        if is_tighter and need and (failure := self._record(basis)):
-            # Measured sizing undoes its own cuts.
-            if size.measured and failure.killed < ceil_mib(unmeasured):
-                failure = replace(failure, killed=0)
-            size = self._after_failure_at_our_limit(jvm, need, size, failure, most)
+            return None, self._need(jvm, need, terms)
+        if terms:
+            standing = ceil_mib(size.size) if self._is_standing else None
+            following = next_size(terms, container.history or History(), standing=standing)
+            size = self._moved(size, terms, following)
+        if record and container.jvm and record.owners_heap(container.jvm.heap):
+            size = self._after_rewrite(size, record, must_fit=allowance is not None)
         if not (size := self._with_request_kept(size)):
-            return None, self._noted(jvm, need, terms)
+            return None, self._need(jvm, need, terms)
         self._warn_if_cramped(jvm, need, size)
+        return size, self._need(jvm, need, terms, basis, size, following, is_tighter=is_tighter)
 
-        noted = replace(
-            self._noted(jvm, need, terms),
-            size=size.size,
-            grown_heap=size.grown * MIB,
-            ceiling=size.ceiling,
-            record=size.record,
-            limit=size.amounts.limit,
-            futility=size.futility,
-            why=size.why,
-            request=size.amounts.request,
-            is_taken_back=size.is_taken_back,
+    def _terms(
+        self,
+        jvm: Jvm,
+        need: Need | None,
+        size: ContainerSize | None,
+        room: int,
+        fault_basis: OwnerSize,
+        *,
+        is_tighter: bool,
+    ) -> Terms:
+        """Returns the container's terms. Their basis is what the webhook and the controller both see."""
+        heap, came = need.heap if need and need.is_known else 0, self.original.amounts
+        limit = ceil_mib(size.size if size and not self._is_standing else came.larger or self.now.larger)
+        terms = Terms(
+            MemorySize(heap, max(limit, need.total) if need and heap else limit),
+            came,
+            jvm,
+            self.hints,
+            self.memory,
+            self._ceilings(room),
+            OwnerSize(0 if jvm.is_configured else heap, ceil_mib(came.limit)),
+            fault_basis,
+            least_limit=ceil_mib(limits.container_minimum(self.pod)),
+            spare=self._spare,
+            beside=None if size and size.has_limit else self.beside // MIB,
+            is_tighter=is_tighter,
+            needs_limit=self.needs_limit,
         )
-        return size, self._learning(noted, basis, is_tighter=is_tighter)
+        return terms.with_site(self.container.heap_site) if self.container.heap_site else terms
+
+    def _moved(self, size: ContainerSize, terms: Terms, following: NextSize) -> ContainerSize:
+        """Returns the size that follows from the history, and notes what was said on the way."""
+        for note in following.notes:
+            rule = self._rule(note.rule) if note.rule else size.rule(self.rules)
+            self.notes.notes.append(replace(note, text=f"{self.container.title} {note.text}", rule=rule))
+        if not following.steps:
+            return size
+        heap, limit = following.size.heap, following.size.limit * MIB
+        is_own = terms.came.limit and following.said(Reason.LIMIT_TAKEN_BACK)
+        return ContainerSize(
+            self.original,
+            terms.came.limit if is_own else limit,
+            size.steps + following.steps,
+            following.has_limit,
+            raised=0 if is_own else size.raised + max(0, limit - size.size),
+            heap=terms.base.heap if heap != terms.base.heap else 0,
+            grown=heap if heap != terms.base.heap else 0,
+            measured=following.measured,
+        )
+
+    def _after_rewrite(self, size: ContainerSize, record: SizingRecord, *, must_fit: bool) -> ContainerSize:
+        """Returns the size of a container whose heap an earlier pass has rewritten."""
+        is_measured = record.measured or size.measured
+        # A grown heap gives way if the pod no longer fits, or if somebody has set another size since.
+        gives_way = size.grown < record.grown and (must_fit or self.now != record.given)
+        if self.container.heap_site and (is_measured or gives_way):
+            return replace(size, heap=record.heap, grown=size.grown or record.heap)
+        if size.grown >= record.grown:
+            return size
+        why = SizeReason(f"its heap has been grown to {record.grown}Mi already")
+        return replace(size, size=self.now.larger, steps=(why,), raised=0, heap=0, grown=0)
 
     @property
     def _pod_limit(self) -> int:
@@ -145,38 +189,16 @@ class Sizer:
     def _has_no_limit(self) -> bool:
         return not (self.original.amounts.limit or self._pod_limit)
 
-    def _learning(self, need: MemoryNeed, basis: OwnerSize, *, is_tighter: bool = False) -> MemoryNeed:
-        """Returns the need with what the controller must know to keep an OOM record.
+    def _ceilings(self, room: int) -> Ceilings:
+        return Ceilings(limits.container_maximum(self.pod) or 0, room)
 
-        One is kept if the rule asks, or if the container's limit is tighter than it would be without us.
-        """
-        if self.memory.oom and self.memory.max:
-            return replace(
-                need, basis=basis, forget_after=self.memory.oom.forget_after or DEFAULT_FORGET_AFTER
-            )
-        return (
-            replace(need, basis=basis, forget_after=TAKEN_BACK_FOR, is_only_guarded=True)
-            if is_tighter
-            else need
-        )
-
-    def _ceiling(self, what_fits: int | None, at_least: int = 0) -> tuple[int, str] | None:
-        """Returns the lowest ceiling in MiB, and its name. `memory.max` counts as `at_least` or more."""
-        ceilings = {
-            "memory.max": self.memory.max and max(self.memory.max, at_least),
-            "the LimitRange's max": limits.container_maximum(self.pod),
-            "what can fit": what_fits,
-        }
-        return min(((most // MIB, name) for name, most in ceilings.items() if most), default=None)
-
-    def _rule(self, *field: str) -> str:
-        """Returns the rule that gave a field of `memory`, or else the first that has the section."""
-        return self.rules.rule_of("memory", *field) or self.rules.rule_of("memory")
+    def _rule(self, *key: str) -> str:
+        return _rule(self.rules, *key)
 
     def _basis(self, jvm: Jvm, need: Need | None, size: ContainerSize | None) -> OwnerSize:
         """Returns the owner's size, under which an OOM record is kept.
 
-        A Spark driver's ConfigMap is made after its pod, so the webhook and the controller would see
+        An engine's configuration may be made after its pod, so the webhook and the controller would see
         different heaps. The limit is what both see.
         """
         limit = self.original.amounts.limit if size and size.has_limit else self._pod_limit
@@ -188,18 +210,45 @@ class Sizer:
         return by_limit if limit and self._record(by_limit) and not self._record(by_heap) else by_heap
 
     def _record(self, basis: OwnerSize) -> OomRecord | None:
-        return next((each for each in self.container.oom_records if each.basis == basis), None)
+        return self.container.history.record_at(basis) if self.container.history else None
 
-    def _noted(self, jvm: Jvm, need: Need | None, terms: MeasureTerms | None) -> MemoryNeed:
-        limit = self.original.amounts.limit
+    def _need(
+        self,
+        jvm: Jvm,
+        need: Need | None,
+        terms: Terms | None,
+        basis: OwnerSize | None = None,
+        size: ContainerSize | None = None,
+        following: NextSize | None = None,
+        *,
+        is_tighter: bool = False,
+    ) -> MemoryNeed:
+        """Returns what the controller and the reports are told of the container."""
+        memory, limit = self.memory, self.original.amounts.limit
         certainty: Certainty = jvm.certainty_in(limit)
         source = jvm.source
         if need and (need.heap != ceil_mib(jvm.heap or 0) and not need.is_likely):  # It is not the pod's.
             certainty, source = "certain" if need.is_known else "likely", need.source
-        need = need or formula.safe_need_of_share(jvm, limit, self.hints, self.memory)
+        need = need or formula.safe_need_of_share(jvm, limit, self.hints, memory)
         heap, total = (need.heap * MIB, need.total * MIB) if need else (jvm.heap_in(limit), 0)
-        name, shown = self.container.name, self.container.jvm
-        return MemoryNeed(name, heap, total, jvm=shown, certainty=certainty, source=source, terms=terms)
+        learns, given = bool(memory.oom and memory.max), size.amounts if size else Amounts(0, 0)
+        return MemoryNeed(
+            self.container.name,
+            heap,
+            total,
+            self.container.jvm,
+            certainty,
+            source,
+            size=size.size if size else 0,
+            request=given.request,
+            limit=given.limit,
+            grown_heap=size.grown * MIB if size else 0,
+            why=size.why if size else "",
+            basis=basis if learns or is_tighter else None,
+            is_only_guarded=is_tighter and not learns,
+            terms=terms if memory.measure else None,
+            following=following,
+        )
 
     def _by_heap(self, jvm: Jvm, need: Need | None) -> ContainerSize | None:
         original = self.original
@@ -219,10 +268,10 @@ class Sizer:
         shares_pods = Amounts.of(self.pod.spec.resources).larger > need.total * MIB and not allow_shrink
         amount, why = formula.size_for(need, original, limits.container_minimum(self.pod), allow_shrink)
         if amount < original.amounts.larger:
-            rule = self._rule("allow_shrink")
+            key: tuple[str, ...] = ("allow_shrink",)
         else:
-            rule = self._rule(*need.owed_to) if amount == need.total * MIB else self._rule()
-        size = ContainerSize(original, amount, why, rule)
+            key = need.owed_to if amount == need.total * MIB else ()
+        size = ContainerSize(original, amount, (SizeReason(why, key),))
         if need.is_likely and (not self.now.limit or self._refusal(size)):
             return self._standing(f"of {need.heap}Mi is only likely ({jvm.source})")
         if original.amounts.limit:
@@ -240,60 +289,40 @@ class Sizer:
         if self.now.limit:
             why = f"its heap {doubt}, so its limit stands"
             size = max(self.now.larger, self.original.amounts.larger)
-            return ContainerSize(self.original, size, why, self._rule(), is_standing=True)
+            self._is_standing = True
+            return ContainerSize(self.original, size, (SizeReason(why),))
         record = self._pod_limit and self._record(OwnerSize(limit=ceil_mib(self._pod_limit)))
         if record and record.killed and self.memory.oom and self.memory.max:
             why = f"its heap {doubt}, and spec.resources gives its limit"
-            return ContainerSize(
-                self.original, self.original.amounts.request, why, self._rule(), has_limit=False
-            )
+            self._is_standing = True
+            return ContainerSize(self.original, self.original.amounts.request, (SizeReason(why),), False)
         text = f"{self.container.title} is not sized: it has no memory limit and its heap {doubt}"
         self.notes.warn(
             Reason.UNKNOWN_HEAP, f"{text}; set a limit, or annotate {contract.HEAP}", self._rule()
         )
         return None
 
-    def _as_first_limit(
-        self, jvm: Jvm, need: Need, size: ContainerSize, what_fits: int | None
-    ) -> ContainerSize:
+    def _as_first_limit(self, jvm: Jvm, need: Need, size: ContainerSize, room: int) -> ContainerSize:
         """Gives the size of a container that had no limit the room that one needs, or makes it a request."""
-        limit = first_limit(self.container, jvm, need, self.hints, self.memory)
-        most, name = self._ceiling(what_fits) or (LARGEST_SIZE // MIB, "any node")
+        limit = first_limit(self.container.uses, jvm, need, self.hints, self.memory)
+        most, name = self._ceilings(room).lowest(self.memory)
         doubt = limit.doubt
         if not doubt and limit.least > max(most, ceil_mib(size.size)):
             doubt = f"one would have to be {limit.least}Mi, which is more than {name}"
         if doubt and not self.needs_limit:
             text = f"{self.container.title} gets a request but no limit, as {doubt}"
             reason = Reason.SMALL_OVERHEAD if doubt == formula.unseen_need(jvm) else Reason.NO_FIRST_LIMIT
-            self.notes.warn(reason, f"{text}; set one, or annotate {contract.OVERHEAD}", size.rule)
+            self.notes.warn(
+                reason, f"{text}; set one, or annotate {contract.OVERHEAD}", size.rule(self.rules)
+            )
             return replace(size, has_limit=False)
         if (added := min(limit.wanted, most) * MIB - size.size) <= 0:
             return size
         why = f"{need.arithmetic}; {limit.arithmetic}{f', up to {name}' if limit.wanted > most else ''}"
-        spare = min(added, max(0, size.size + added - limit.least * MIB))
-        return replace(size, size=size.size + added, why=why, raised=added, spare=spare)
-
-    def _after_failure_at_our_limit(
-        self, jvm: Jvm, need: Need, size: ContainerSize, record: OomRecord, what_fits: int | None
-    ) -> ContainerSize:
-        """Takes back a first limit or a cut at which the container has failed, if nothing else cures that."""
-        if record.exhausted >= max(1, record.basis.heap) and jvm.may_follow_limit and not size.grown:
-            cause = "it exhausted its heap, which may have followed the limit that podshaper gave it"
-        elif record.killed >= ceil_mib(size.size) and not (self.memory.oom and self.memory.max):
-            cause = f"it was OOMKilled at the {record.killed}Mi that podshaper gave it"
-        else:
-            return size
-        back = replace(size, why=f"{need.arithmetic}; {cause}", record=record, heap=0, grown=0, measured=0)
-        if self.original.amounts.limit:
-            gets, back = "its own limit back", replace(back, size=self.original.amounts.limit, raised=0)
-        elif self.needs_limit:
-            most = (self._ceiling(what_fits) or (LARGEST_SIZE // MIB,))[0]
-            added = max(0, min(step_after_kill(record, Oom(), jvm, 0).limit, most) * MIB - size.size)
-            return replace(back, size=size.size + added, raised=size.raised + added) if added else size
-        else:
-            gets, back = "no limit", replace(back, has_limit=False)
-        self.notes.keep(Reason.LIMIT_TAKEN_BACK, f"{self.container.title} gets {gets}: {cause}", size.rule)
-        return replace(back, is_taken_back=True)
+        self._spare = min(added, max(0, size.size + added - limit.least * MIB)) // MIB
+        return replace(
+            size, size=size.size + added, steps=(SizeReason(why, size.steps[0].key),), raised=added
+        )
 
     def _with_request_kept(self, size: ContainerSize) -> ContainerSize | None:
         """Leaves the request as it came where something is worked out from it. The limit may still change."""
@@ -306,14 +335,18 @@ class Sizer:
             return size
         if size.size == came.request:
             return size
-        self.notes.keep(Reason.REQUEST_KEPT, f"{title} keeps its memory request: {why}", size.rule)
+        self.notes.keep(
+            Reason.REQUEST_KEPT, f"{title} keeps its memory request: {why}", size.rule(self.rules)
+        )
         if not came.limit:
             return None
         # A limit that stays is not rounded up, as the request would not follow it.
         limit = came.limit if ceil_mib(came.limit) == ceil_mib(size.size) else max(size.size, came.request)
         kept = replace(size, size=limit, keeps_request=True)
         if cause := limits.range_refusal(self.pod, "Container", kept.amounts):
-            self.notes.warn(Reason.LIMIT_RANGE, f"{title} is not sized to {kept.amounts}: {cause}", size.rule)
+            self.notes.warn(
+                Reason.LIMIT_RANGE, f"{title} is not sized to {kept.amounts}: {cause}", size.rule(self.rules)
+            )
             return None
         return kept
 
@@ -344,146 +377,6 @@ class Sizer:
             self.notes.notes.append(refusal)
         return refusal is None
 
-    def _by_oom_record(
-        self, jvm: Jvm, size: ContainerSize, basis: OwnerSize, what_fits: int | None
-    ) -> ContainerSize:
-        notes, memory, container = self.notes, self.memory, self.container
-        if not (container.oom_records and memory.oom):
-            return size
-        record, title, rule = self._record(basis), container.title, self._rule("oom")
-        chosen = ceil_mib(self.original.amounts.larger)
-        shrunk_from = chosen if record and record.killed and chosen > ceil_mib(size.size) else 0
-        # Unshrunk, a container over the max would have been left as it came, unless the rule denies those.
-        ceiling = self._ceiling(what_fits, 0 if memory.on_exceed == "deny" else shrunk_from * MIB)
-        if not (record and memory.max and ceiling):
-            why = (
-                "it is for another size than the owner now asks for"
-                if memory.max
-                else "no rule gives memory.max"
-            )
-            notes.keep(Reason.OOM, f"{title} has an OOM history, which does not apply: {why}", rule)
-            return size
-
-        def need_for(heap: int) -> int:
-            need = need_of(replace(jvm, heap=heap * MIB), self.hints, memory)
-            return need.total if need else 0
-
-        is_own_heap = ceil_mib(jvm.heap or 0) == basis.heap
-        can_grow = bool(memory.oom.grow_heap and container.heap_site and is_own_heap)
-        # A heap that was exhausted below its owner's size had been cut, and is whole again.
-        if record.exhausted >= max(1, basis.heap) and not can_grow:
-            why = "podshaper cannot safely rewrite it" if memory.oom.grow_heap else "growHeap is off"
-            text = f"{title} has exhausted its heap of {record.exhausted}Mi; more overhead would not help"
-            notes.warn(Reason.HEAP_EXHAUSTED, f"{text}, and {why}", rule)
-
-        kill = step_after_kill(record, memory.oom, jvm, shrunk_from)
-        if kill.limit and not size.has_limit:  # The pod's limit rises to the sum of its containers' requests.
-            kill = replace(kill, limit=max(0, kill.limit - self.beside // MIB))
-        own, spare = ceil_mib(size.size), size.spare // MIB
-        raised = raise_for(record, memory.oom, kill, own, spare, ceiling[0], need_for if can_grow else None)
-        size = replace(size, record=record)
-        if kill.futility:
-            size = replace(size, futility=f"{title} may be OOMKilled again: {kill.futility}")
-            notes.warn(Reason.OOM_HEAP_FOLLOWS, size.futility, rule)
-        if raised.wanted > raised.size:
-            stop = f"{title} stops at {raised.size}Mi for {ceiling[1]}"
-            size = replace(size, ceiling=f"{stop}, though its OOM history asks for {raised.wanted}Mi")
-            notes.warn(Reason.OOM_CEILING, size.ceiling, rule)
-        if raised.size == ceil_mib(size.size) and not raised.heap:
-            return size
-        return replace(
-            size,
-            size=raised.size * MIB,
-            why=f"{size.why}; {raised.why}",
-            rule=rule,
-            is_standing=False,
-            raised=size.raised + raised.size * MIB - size.size,
-            heap=basis.heap if raised.heap else 0,
-            grown=raised.heap,
-        )
-
-    def _terms(self, jvm: Jvm, need: Need | None, size: ContainerSize | None) -> MeasureTerms:
-        """Returns the terms for measured sizing. Their basis is what webhook and controller both see."""
-        heap, came = need.heap if need and need.is_known else 0, self.original.amounts
-        limit = ceil_mib(size.size if size and not size.is_standing else came.larger or self.now.larger)
-        limit = max(limit, need.total) if need and heap else limit
-        ceiling = self._ceiling(None if self.memory.max else measured.MOST_GROWTH * limit * MIB)
-        terms = MeasureTerms(
-            basis=OwnerSize(0 if jvm.is_configured else heap, ceil_mib(came.limit)),
-            base=MemorySize(heap, limit),
-            jvm=jvm,
-            hints=self.hints,
-            memory=self.memory,
-            ceiling=ceiling[0] if ceiling else 0,
-            least_limit=ceil_mib(limits.container_minimum(self.pod)),
-        )
-        return terms.with_site(self.container.heap_site)
-
-    def _by_measured_use(
-        self, terms: MeasureTerms, size: ContainerSize, what_fits: int | None
-    ) -> ContainerSize:
-        notes, title, rule = self.notes, self.container.title, self._rule("measure")
-        stored = next((each for each in self.container.measured if each.basis == terms.basis), None)
-        if stored is None:
-            if self.pod.sizes_error:
-                notes.warn(Reason.BAD_SIZES, f"{title} has no measured size: {self.pod.sizes_error}", rule)
-            else:
-                notes.keep(Reason.MEASURED, f"{title} has not been measured yet at its owner's size", rule)
-            return size
-        evidence = measured.evidence_in_words(stored.evidence, terms.period)
-        target = f"; its steps would end at {measured.size_in_words(stored.target)}" if stored.target else ""
-        notes.keep(Reason.MEASURED, f"{title} is measured: {evidence}{target}", rule)
-        if not stored.size or terms.measure.apply in (None, "none"):
-            return size
-
-        no_cut = (
-            "its OOM history applies"
-            if size.record
-            else ""
-            if terms.measure.apply == "both"
-            else "apply is up"
-        )
-        has = MemorySize(size.grown or terms.base.heap, ceil_mib(size.size))
-        ceiling = min(terms.ceiling, (what_fits or LARGEST_SIZE) // MIB)
-        change = measured.apply_measured(replace(terms, ceiling=ceiling), stored.size, has, no_cut)
-        if change.refusal:
-            wanted = measured.size_in_words(stored.size)
-            notes.keep(Reason.MEASURED, f"{title} does not get its measured {wanted}: {change.refusal}", rule)
-        if change.wanted:
-            text = (
-                f"{title} stops at {change.size.limit}Mi, though its measured use asks for {change.wanted}Mi"
-            )
-            notes.warn(Reason.MEASURED_CEILING, text, rule)
-        if (new := change.size) == has:
-            return size
-        is_rewritten = new.heap != terms.base.heap
-        return replace(
-            size,
-            size=new.limit * MIB,
-            why=f"{size.why}; by its measured use, {measured.size_in_words(new)}",
-            rule=rule,
-            is_standing=False,
-            raised=size.raised + max(0, new.limit - has.limit) * MIB,
-            heap=terms.base.heap if is_rewritten else 0,
-            grown=new.heap if is_rewritten else 0,
-            measured=new.limit,
-        )
-
-    def _with_headroom(self, size: ContainerSize, ceiling: tuple[int, str] | None) -> ContainerSize:
-        """Adds the rule's headroom, as far as the ceiling allows."""
-        if not self.memory.headroom:
-            return size
-        # A limit that stands may hold an earlier pass's headroom already.
-        base = ceil_mib(self.original.amounts.larger if size.is_standing else size.size)
-        wanted = base + formula.share_of(base, self.memory.headroom)
-        most, name = ceiling or (LARGEST_SIZE // MIB, "any node")
-        if (added := min(wanted, most) * MIB - size.size) <= 0:
-            return size
-        why = f"{size.why}; + headroom {ceil_mib(added)}Mi{f', up to {name}' if wanted > most else ''}"
-        return replace(
-            size, size=size.size + added, why=why, rule=self._rule("headroom"), raised=size.raised + added
-        )
-
     def _warn_if_cramped(self, jvm: Jvm, need: Need | None, size: ContainerSize) -> None:
         """Warns where the size that we arrive at may leave too little beside the heap."""
         title, total, original = self.container.title, size.size // MIB, self.original
@@ -512,4 +405,4 @@ class Sizer:
             )
         else:
             return
-        self.notes.warn(Reason.SMALL_OVERHEAD, text, size.rule)
+        self.notes.warn(Reason.SMALL_OVERHEAD, text, size.rule(self.rules))

@@ -15,15 +15,7 @@ from webhook.budget import spend
 from webhook.documents.values import parse_positive_size, parse_size
 from webhook.engines import engine_of
 from webhook.formats import contract
-from webhook.formats.memory import (
-    NO_RECORDS,
-    MemoryRecords,
-    OriginalMemory,
-    defaulted_sides,
-    original_memory,
-    read_defaults,
-    read_records,
-)
+from webhook.formats.memory import NO_RECORDS, MemoryRecords, OriginalMemory, read_records
 from webhook.kube.nodes import NodePool
 from webhook.kube.quantity import LARGEST, MIB, format_bytes
 from webhook.kube.resources import Amounts, peak
@@ -36,6 +28,7 @@ from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
 from webhook.shaping.memory.container import ContainerSize, Sizer
 from webhook.shaping.memory.second_pass import take_back
+from webhook.shaping.original import defaulted_sides, original_memory, read_defaults
 from webhook.sizing.formula import Hints
 
 _STEPS_TO_SIZE = 45  # for one container
@@ -110,7 +103,7 @@ def _fitted(unchanged: MemoryPlan, rules: MergedRules, memory: Memory, pools_at:
         """Returns the plan in which no container gets more than this beyond its need, and its excess."""
         plan = _Planner(unchanged, rules, memory, allowance).plan()
         # A kill at the pod's own limit raises a request by what the others leave, so those are sized first.
-        if plan.pod.spec.resources and any(each.oom_records for each in plan.pod.containers):
+        if plan.pod.spec.resources and any(each.history for each in plan.pod.containers):
             plan = _Planner(unchanged, rules, memory, allowance).plan(others=plan)
         return plan, plan.raised and limits.memory_excess(plan.pod, plan.after, pools_at(plan.total.request))
 
@@ -155,10 +148,9 @@ class _Planner:
         needs_limit = bool(self._pod.quotas or self._pod.ranges) and limits.wants_limit(self._pod, plan.came)
         for index, hints in self._targets().items():
             container, now = self._pod.containers[index], plan.before[index]
-            has_history = bool(container.oom_records or container.measured)
-            spend(
-                _STEPS_TO_SIZE * (1 + 2 * has_history) + len(container.measured) + len(self._pod.ranges) // 2
-            )
+            spend(_STEPS_TO_SIZE + len(self._pod.ranges) // 2)
+            if history := container.history:
+                spend(2 * _STEPS_TO_SIZE + len(history.measured) + 2 * len(history.records))
             if record := plan.records.containers.get(container.name):
                 original = original_memory(now, record)
             else:
@@ -166,7 +158,7 @@ class _Planner:
                 original = OriginalMemory(now, defaulted_sides(phrase, now, defaults, self._pod.ranges))
             sizer = Sizer(self._pod, self._rules, self._memory, plan, container, hints, original, now)
             sizer.needs_limit = needs_limit
-            if self._pod.spec.resources and container.oom_records:
+            if self._pod.spec.resources and container.history:
                 sizer.beside = self._requested_beside(index, others) if others else LARGEST
             size, need = sizer.size(record, self._allowance)
             plan.needs.append(need)
@@ -178,7 +170,7 @@ class _Planner:
                 plan.resized.append(index)
             else:
                 text = f"{container.title} stays at {format_bytes(size.size)}: {size.why}"
-                plan.keep(Reason.SIZED, text, size.rule)
+                plan.keep(Reason.SIZED, text, size.rule(self._rules))
         if self._pod.spec.resources:
             shared = limits.raised_pod_level(self._pod, plan.after).limit
             plan.needs = [

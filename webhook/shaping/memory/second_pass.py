@@ -9,12 +9,13 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from webhook.formats import contract
-from webhook.formats.memory import MemoryRecords, SizingRecord, original_memory
+from webhook.formats.memory import MemoryRecords, SizingRecord
 from webhook.kube.quantity import LARGEST
 from webhook.kube.resources import Amounts
 from webhook.notes import Note, Reason
 from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
+from webhook.shaping.original import original_memory
 from webhook.shaping.room import ANY_ROOM
 
 TakenBack = dict[int, tuple[Amounts, Note]]

@@ -32,7 +32,7 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
     for index in plan.restored:
         _restore(pod, plan, index, records.pop(pod.containers[index].name, None), draft)
     for index in (*plan.resized, *plan.restored):
-        rule = plan.restored[index].rule if index in plan.restored else plan.sizes[index].rule
+        rule = plan.restored[index].rule if index in plan.restored else plan.sizes[index].rule(rules)
         draft.resizes[index] = Resize(
             pod.containers[index].name[:63], rule, plan.before[index], plan.after[index]
         )
@@ -75,13 +75,13 @@ def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, dra
         earlier = plan.records.containers.get(container.name)
         follows = bool(size.measured or (earlier and earlier.measured))
         ops += _set_heap(path, container, size.grown, follows=follows)
-    draft.change(Reason.MEMORY, text, size.rule, ops)
+    draft.change(Reason.MEMORY, text, size.rule(rules), ops)
     if risk := _risk_of_shrinking(container, size):
         text = f"{container.title} is shrunk to {format_bytes(size.size)}, but {risk}"
         draft.warn(Reason.SHRUNK, text, rules.rule_of("memory", "allow_shrink"))
     if size.has_limit and not size.original.amounts.limit and not (container.jvm and container.jvm.direct):
         text = f"{container.title} gets its first limit, and its direct memory is not capped"
-        draft.keep(Reason.FIRST_LIMIT, f"{text}; {_DIRECT_ADVICE}", size.rule)
+        draft.keep(Reason.FIRST_LIMIT, f"{text}; {_DIRECT_ADVICE}", size.rule(rules))
     return SizingRecord.of(size.original, size.amounts, size.heap, size.grown, size.measured)
 
 

@@ -96,7 +96,7 @@ class _Placer:
         )
         self._add_spread()
         usable = self._add_tiers(is_pinned=bool(nodes))
-        if placement.near_driver and pod.spark_app and not nodes:
+        if placement.near_driver and pod.worker_of and not nodes:
             self._keep_near_driver(usable)
         if placement.pin_by != "affinity" and not self.record.pinned_with:  # An earlier pass found room.
             draft.pinned = nodes
@@ -242,7 +242,7 @@ class _Placer:
         return usable
 
     def _keep_near_driver(self, usable: list[Tier]) -> None:
-        draft, app, rule = self.draft, self.pod.spark_app, self._rule("near_driver")
+        draft, app, rule = self.draft, self.pod.worker_of, self._rule("near_driver")
         if self.record.in_zone:  # An earlier pass has required it, and that has not been taken back.
             return
         is_required = self.placement.near_driver == "required"

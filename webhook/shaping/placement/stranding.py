@@ -5,10 +5,10 @@ from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import constrained_labels, is_satisfiable, sole_node, topology_keys
 from webhook.kube.nodes import NodePool, pools_having
 from webhook.kube.pod import PodSpec
-from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.selectors import required_terms
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement.affinity import with_volumes
+from webhook.shaping.poolindex import index_of, pools_in
 
 _CONTRADICTS = "no node could meet it together with the pod's other constraints"
 

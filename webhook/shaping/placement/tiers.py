@@ -14,7 +14,6 @@ from webhook.formats.digest import NodeSummary
 from webhook.formats.tiers import PodTier, TierRecord, read_tiers
 from webhook.kube.constraints import is_satisfiable
 from webhook.kube.pod import PodSpec
-from webhook.kube.poolindex import index_of
 from webhook.kube.selectors import required_terms
 from webhook.notes import Notes, Reason
 from webhook.policy.scheduling import (
@@ -31,6 +30,7 @@ from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement.affinity import combine
 from webhook.shaping.placement.tolerations import add_tolerations
+from webhook.shaping.poolindex import index_of
 
 _MOST_TERMS = 32
 _HEAVIEST = 100

@@ -10,10 +10,10 @@ from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import constrained_labels, topology_keys
 from webhook.kube.nodes import NodePool
 from webhook.kube.pod import PodSpec
-from webhook.kube.poolindex import index_of, pools_in
 from webhook.policy.scheduling import Affinity, LabelSelector, PodAffinity, PodTerm, PreferredPodTerm
 from webhook.policy.schema import Tier
 from webhook.shaping.input import PodInput
+from webhook.shaping.poolindex import index_of, pools_in
 
 ZONE = "topology.kubernetes.io/zone"
 

@@ -9,19 +9,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook.controller.duties.oom.history import OomObservation, grown
-from webhook.controller.events import workload_reference
-from webhook.formats.digest import OomRecord
+from webhook.formats.history import OomRecord
+from webhook.formats.sizes import MemorySize
 from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
-from webhook.kube.names import printable
+from webhook.kube.names import printable, quoted
+from webhook.kube.owners import workload_reference
 from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB
 from webhook.kube.status import OOM_KILLED, Termination
+from webhook.notes import Reason
 from webhook.policy import Policy
 from webhook.shaping import decide
 from webhook.shaping.decision import MemoryNeed
+from webhook.sizing.history import Sample, grown
+from webhook.sizing.next_size import NextSize
 
 
 class OomEvent(StrEnum):
@@ -43,7 +46,7 @@ class Announcement(NamedTuple):
 
 
 def announcements_of(
-    seen: OomObservation, end: Termination, pod: LivePod, policy: Policy, facts: Facts
+    seen: Sample, end: Termination, pod: LivePod, policy: Policy, facts: Facts
 ) -> list[Announcement]:
     """Says what the webhook will do once an observation is stored, by asking the webhook's own code."""
     namespace, workload, container = seen.key
@@ -51,7 +54,7 @@ def announcements_of(
     by_basis = {each.basis: each for each in records.get(container, ())}
     by_basis[seen.basis] = grown(by_basis.get(seen.basis, OomRecord(seen.basis)), seen)
     afterwards = replace(
-        facts, lessons={namespace: {workload: {**records, container: (*by_basis.values(),)}}}
+        facts, oom_history={namespace: {workload: {**records, container: (*by_basis.values(),)}}}
     )
     needs = decide(pod, policy, afterwards).demands
     need = next((each for each in needs if each.container == container), MemoryNeed(container))
@@ -59,12 +62,13 @@ def announcements_of(
     return [Announcement(about, reason, printable(text)) for reason, text in _messages(seen, end, need)]
 
 
-def _messages(seen: OomObservation, end: Termination, need: MemoryNeed) -> Iterator[tuple[OomEvent, str]]:
+def _messages(seen: Sample, end: Termination, need: MemoryNeed) -> Iterator[tuple[OomEvent, str]]:
     """Yields the Events for one step, given what the container's successors will get."""
     _, workload, container = seen.key
     subject, size, heap = f"container {container} of {workload}", need.limit // MIB, need.grown_heap // MIB
+    said = (need.following or NextSize(MemorySize())).said
     killed = "was OOMKilled" if end.reason == OOM_KILLED else "was killed, most likely for memory,"
-    if need.is_taken_back:
+    if said(Reason.LIMIT_TAKEN_BACK):
         failed = killed if seen.fault == Fault.KILLED else "exhausted its heap"
         gets = f"their own {size}Mi" if size else "no limit"
         cure = f"later pods get {gets}, so replace any that keep failing"
@@ -76,7 +80,8 @@ def _messages(seen: OomObservation, end: Termination, need: MemoryNeed) -> Itera
         yield OomEvent.EXHAUSTED, f"{subject} exhausted its heap; more overhead would not help; {cure}"
     elif size > seen.limit:
         yield OomEvent.RAISED, f"{subject} {killed} at {seen.limit}Mi; later pods get {size}Mi"
-    if need.futility and seen.fault == Fault.KILLED:
-        yield OomEvent.FOLLOWS, f"{workload}: {need.futility}"
-    if need.ceiling:
-        yield OomEvent.CEILING, f"{workload}: {need.ceiling}"
+    title = f"{workload}: container {quoted(container, 63)}"
+    if (futility := said(Reason.OOM_HEAP_FOLLOWS)) and seen.fault == Fault.KILLED:
+        yield OomEvent.FOLLOWS, f"{title} {futility}"
+    if ceiling := said(Reason.OOM_CEILING):
+        yield OomEvent.CEILING, f"{title} {ceiling}"

@@ -1,6 +1,6 @@
 """This module notices containers that ran out of memory, and holds what it saw until the leader stores it.
 
-It looks at each pod as the watch delivers it, because Spark deletes a killed executor within a second.
+It looks at each pod as the watch delivers it, because an engine may delete a killed worker within a second.
 """
 
 import threading
@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from webhook.controller.duties.oom.announcement import Announcement, announcements_of
-from webhook.controller.duties.oom.endings import ending_of
-from webhook.controller.duties.oom.history import OomObservation
-from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
+from webhook.evidence.statuses import ending_of
+from webhook.evidence.tracking import PodTrack, as_admitted
+from webhook.formats.history import MOST_ENTRIES
 from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
@@ -18,16 +18,17 @@ from webhook.kube.quantity import ceil_mib
 from webhook.kube.status import Termination, unix_time
 from webhook.policy import Policy
 from webhook.shaping import decide
+from webhook.sizing.history import Sample
 
-MOST_PENDING = 2000
+MOST_PENDING = MOST_ENTRIES  # A new leader may find a whole history's worth of kills in its first listing.
 
-_MOST_ACTIVE = 10_000  # This is several times what the history can hold.
+_MOST_ACTIVE = 2 * MOST_ENTRIES
 
 
 class PendingObservation(NamedTuple):
     """An observation waits with the Events about it, and without its pod."""
 
-    observation: OomObservation
+    observation: Sample
     announcements: list[Announcement]
 
 
@@ -44,7 +45,7 @@ class OomDetector:
         self._found = found
         self._lock = threading.Lock()
         self._pending: Pending = {}
-        self._active: set[tuple[str, str]] = set()
+        self._active: dict[tuple[str, str], int] = {}
         self._doubted: dict[tuple[object, ...], int] = {}  # when each came; for the watch's thread alone
 
     def examine(self, pod: LivePod, track: PodTrack, policy: Policy, facts: Facts, now: int) -> None:
@@ -62,16 +63,16 @@ class OomDetector:
                 (need.jvm and need.jvm.heap) or 0,
             )
             for end in status.terminations:
-                fault, is_in_doubt = ending_of(pod, containers[status.name], end, need.jvm)
+                fault, _, is_in_doubt = ending_of(pod, containers[status.name], status, end, need.jvm)
                 at, limit = max(pod.born, unix_time(end.finished_at)), tracked.limit_at(end)
-                is_long_past = pod.is_finished and now - at > need.forget_after
+                is_long_past = pod.is_finished and now - at > track.forget_after
                 is_its_own = fault == Fault.EXHAUSTED and need.jvm and not need.jvm.may_follow_limit
                 if fault and limit and not (is_long_past or (is_its_own and need.is_only_guarded)):
-                    seen = OomObservation(
+                    seen = Sample(
                         key,
                         need.basis,
                         pod.born,
-                        need.forget_after,
+                        track.forget_after,
                         now,
                         fault=fault,
                         at=at,
@@ -81,6 +82,12 @@ class OomDetector:
                     # To give the owner's size back needs no proof, but a step beyond it does.
                     if not is_in_doubt or need.is_only_guarded or self._has_happened_before(seen, end):
                         self._hold(seen, end, pod, policy, facts)
+
+    def pending_in(self, namespace: str) -> list[Sample]:
+        with self._lock:
+            return [
+                each.observation for each in self._pending.values() if each.observation.key[0] == namespace
+            ]
 
     def pending(self) -> Pending:
         with self._lock:
@@ -93,22 +100,22 @@ class OomDetector:
                 if self._pending.get(key) is held:
                     del self._pending[key]
 
-    def take_active(self) -> set[tuple[str, str]]:
-        """Returns the workloads with a history that have had a pod since the last call, however briefly."""
+    def take_active(self) -> dict[tuple[str, str], int]:
+        """Returns the workloads that have had a pod since the last call, each with its `forget_after`."""
         with self._lock:
-            found, self._active = self._active, set()
+            found, self._active = self._active, {}
         return found
 
-    def note_active(self, namespace: str, workload: str, facts: Facts) -> None:
+    def note_active(self, namespace: str, track: PodTrack, facts: Facts) -> None:
         """Notes that a workload has a pod, if it has a history for that to keep alive."""
-        if not facts.oom_records(namespace, workload):
+        if not facts.oom_records(namespace, track.workload):
             return
         with self._lock:
-            self._active.add((namespace, workload))
+            self._active[namespace, track.workload] = track.forget_after
             if len(self._active) > _MOST_ACTIVE:  # Nobody takes them from a standby.
-                self._active = {each for each in self._active if facts.oom_records(*each)}
+                self._active = {key: each for key, each in self._active.items() if facts.oom_records(*key)}
 
-    def _has_happened_before(self, seen: OomObservation, end: Termination) -> bool:
+    def _has_happened_before(self, seen: Sample, end: Termination) -> bool:
         """Says whether a doubtful kill follows another at the same limit. If not, it is kept as the first.
 
         Kills of one instant count as one, as they suggest a cause on the node.
@@ -121,9 +128,7 @@ class OomDetector:
             del self._doubted[next(iter(self._doubted))]
         return False
 
-    def _hold(
-        self, seen: OomObservation, end: Termination, pod: LivePod, policy: Policy, facts: Facts
-    ) -> None:
+    def _hold(self, seen: Sample, end: Termination, pod: LivePod, policy: Policy, facts: Facts) -> None:
         key = seen.key, seen.basis, seen.fault, seen.limit, seen.heap
         new = PendingObservation(seen, announcements_of(seen, end, pod, policy, facts))
         with self._lock:

@@ -7,21 +7,27 @@ from msgspec.structs import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from webhook.cluster.store import Change
-from webhook.controller.duties.oom import history
 from webhook.controller.duties.oom.announcement import OomEvent
 from webhook.controller.duties.oom.detector import OomDetector, Pending
-from webhook.controller.duties.oom.tracking import PodTrack, track_of
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
+from webhook.evidence.tracking import PodTrack, track_of
+from webhook.formats import contract
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import Digest, arranged
+from webhook.formats.digest import Digest
+from webhook.formats.history import MOST_BYTES, MOST_ENTRIES, HistoryEntry, arranged
+from webhook.kube import paths
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
+from webhook.kube.names import printable
+from webhook.kube.owners import reference
 from webhook.kube.status import OOM_KILLED
 from webhook.policy.schema import Rule
+from webhook.sizing.history import OomHistory, grown
 
 _LONGEST_SWEEP_SECONDS = 60
 _REFUSED_SECONDS = 2
+_MOST_NAMED = 3
 
 
 class OomDuty(Duty):
@@ -36,7 +42,8 @@ class OomDuty(Duty):
         self._announced: Counter[OomEvent] = Counter()
         # A write whose reply is lost may have been stored, and its steps would then never look new again.
         self._unannounced: Pending = {}
-        self._active: set[tuple[str, str]] = set()
+        self._active: dict[tuple[str, str], int] = {}
+        self._dropped = 0
         self._swept_at = self._paused_until = float("-inf")
         self._learning: Sequence[Rule] | None = None  # the rules under which the pods' tracks were made
 
@@ -53,20 +60,18 @@ class OomDuty(Duty):
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
         if change.new and (track := change.new.detail(PodTrack)):
-            self._detector.note_active(change.key.namespace, track.workload, self.context.facts())
+            self._detector.note_active(change.key.namespace, track, self.context.facts())
 
-    def foresee(self, namespace: str, workload: str) -> Facts:
-        """Returns the facts with one workload's history as it will be once all that was seen is stored.
+    def foresee(self, namespace: str) -> Facts:
+        """Returns the facts with one namespace's history as it will be once all that was seen is stored.
 
-        The kill that makes room for a held executor is not in the digest yet when that executor is released.
+        A kill that another duty acts on, as when it makes room for a held executor, may not be stored yet.
         """
-        context, pending = self.context, self._detector.pending()  # This comes first, or one could slip by.
-        stored = context.digest.last_good.history
-        entries = history.history_of(each for each in stored if each.key[:2] == (namespace, workload))
-        for seen, _ in pending.values():
-            if seen.key[:2] == (namespace, workload):
-                history.take_in(entries, seen, context.clock.now())
-        return replace(context.facts(), lessons=arranged(entries.values()))
+        context, pending = self.context, self._detector.pending_in(namespace)  # First, or one could slip by.
+        history = OomHistory(each for each in context.digest.last_good.history if each.namespace == namespace)
+        for seen in pending:
+            history.take_in(seen, context.clock.now())
+        return replace(context.facts(), oom_history=arranged(history.entries))
 
     def reconcile(self) -> None:
         self._follow_policy()
@@ -80,27 +85,29 @@ class OomDuty(Duty):
         self._unannounced = {key: each for key, each in self._unannounced.items() if key in pending}
         if must_sweep:  # These are kept until a sweep has stored them, which may take several passes.
             self._active |= self._detector.take_active()
-            self._active &= {entry.key[:2] for entry in context.digest.last_good.history}
+            known = {entry.key[:2] for entry in context.digest.last_good.history}
+            self._active = {key: each for key, each in self._active.items() if key in known}
+        dropped: list[HistoryEntry] = []
 
         def with_observations(digest: Digest) -> Digest:
-            entries, now = history.history_of(digest.history), context.clock.now()
+            history, now = OomHistory(digest.history), context.clock.now()
             for key, each in in_order:
-                if history.take_in(entries, each.observation, now):
+                if history.take_in(each.observation, now):
                     self._unannounced[key] = each
             if must_sweep:
-                history.age(
-                    entries, self._active | self._with_pods({each.key[:2] for each in entries.values()}), now
-                )
-            return replace(digest, history=history.bounded(entries.values()))
+                history.age(self._active | self._with_pods({each.key[:2] for each in history.entries}), now)
+            kept, dropped[:] = history.bounded()
+            return replace(digest, history=kept)
 
         try:
-            digest = context.digest.edit(with_observations)
+            digest = context.digest.edit(with_observations, rereads_all=must_sweep)
         except FormatError:  # The digest duty reports this. The observations wait until it is mended.
             self._paused_until = context.clock.monotonic() + _REFUSED_SECONDS
             return
         if must_sweep:
-            self._swept_at, self._active = context.clock.monotonic(), set()
+            self._swept_at, self._active = context.clock.monotonic(), {}
         self._detector.settle(pending)
+        self._report_dropped(dropped)
         self._announce_stored(context.facts().with_digest(digest))
         self._unannounced.clear()
 
@@ -120,6 +127,8 @@ class OomDuty(Duty):
         for reason in OomEvent:
             events.add_metric([reason], self._announced[reason])
         yield events
+        text = "Records that were dropped because the OOM history was full."
+        yield CounterMetricFamily("podshaper_controller_history_dropped", text, self._dropped)
         text = "Observations that were pushed out before they were stored."
         yield CounterMetricFamily("podshaper_controller_sightings_dropped", text, self._detector.dropped)
 
@@ -137,21 +146,37 @@ class OomDuty(Duty):
         since = self.context.clock.monotonic() - self._swept_at
         return bool(entries) and since >= min(soonest / 10, _LONGEST_SWEEP_SECONDS)
 
-    def _with_pods(self, workloads: set[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Returns those of these workloads, by namespace and name, that have a pod now."""
-        records = self.context.records
+    def _with_pods(self, workloads: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
+        """Returns those of these workloads that have a pod now, each with its `forget_after` if known."""
+        records, found = self.context.records, dict[tuple[str, str], int]()
         with records.lock:
-            return workloads.intersection(
-                (key.namespace, (pod.detail(PodTrack) or pod).workload)
-                for key, pod in records.pods.records.items()
-            )
+            for key, pod in records.pods.records.items():
+                track = pod.detail(PodTrack)
+                if (workload := (key.namespace, (track or pod).workload)) in workloads:
+                    found[workload] = max(found.get(workload, 0), track.forget_after if track else 0)
+        return found
+
+    def _report_dropped(self, entries: list[HistoryEntry]) -> None:
+        if not entries:
+            return
+        self._dropped += len(entries)
+        counts = Counter(each.namespace for each in entries).most_common(_MOST_NAMED)
+        where = ", ".join(f"{count:,} of {namespace}" for namespace, count in counts)
+        names = ", ".join(f"{each.namespace}/{each.workload[:100]}" for each in entries[:_MOST_NAMED])
+        text = (
+            f"the OOM history is full, at {MOST_ENTRIES:,} records or {MOST_BYTES >> 20} MiB, "
+            f"so {len(entries):,} were dropped ({where}), among them {names}; "
+            "shorten forgetAfter, or use workload.ignore for names that change with each run"
+        )
+        about = reference(paths.CONFIG_MAPS, self.context.install.namespace, contract.DIGEST)
+        self.context.events.warn(about, "HistoryFull", printable(text))
 
     def _announce_stored(self, facts: Facts) -> None:
         """Announces the steps that we have tried to store and that these facts have."""
         for key, (seen, announcements) in list(self._unannounced.items()):
             namespace, workload, container = seen.key
             records = facts.oom_records(namespace, workload).get(container, ())
-            if any(each.basis == seen.basis and history.grown(each, seen) == each for each in records):
+            if any(each.basis == seen.basis and grown(each, seen) == each for each in records):
                 del self._unannounced[key]
                 for about, reason, message in announcements:
                     self._announced[reason] += 1

@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from webhook.controller.duties.oom.endings import RESTARTS, ending_of
-from webhook.controller.duties.oom.tracking import PodTrack, as_admitted
-from webhook.formats.digest import OomRecord
+from webhook.evidence.statuses import RESTARTS, ending_of
+from webhook.evidence.tracking import PodTrack, as_admitted
+from webhook.formats import contract
+from webhook.formats.history import OomRecord
+from webhook.formats.memory import read_records
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.pod import Container
-from webhook.kube.quantity import ceil_mib, format_bytes
+from webhook.kube.quantity import MIB, ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
+from webhook.kube.status import ContainerStatus
 from webhook.policy import Policy
 from webhook.shaping import Decision, decide
+from webhook.shaping.original import original_pod
 
 
 class Shortfall(NamedTuple):
@@ -52,18 +56,22 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
         {each.name: each for each in pod.containers},
         {each.name: each for each in pod.container_statuses},
     )
-    admitted, found = as_admitted(pod, track), []
-    decision = decide(admitted, policy, facts)
-    pod_level = _raised_pod_level(pod, admitted, decision)
+    original, found = original_pod(as_admitted(pod, track), policy, facts, keeps_node=True), []
+    decision = decide(original, policy, facts)
+    pod_level = _raised_pod_level(pod, original, decision)
+    sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers
     for need in decision.demands:
         tracked, container = track.container(need.container), containers[need.container]
-        if not (tracked and need.record and tracked.is_sure_of(need.record.basis)):
+        if not (tracked and need.record and need.basis and tracked.is_sure_of(need.basis)):
             continue
         had = tracked.real or tracked.reported
         wants_limit = bool(need.record.killed) and ceil_mib(need.limit) > ceil_mib(had)
-        heap = need.grown_heap if need.jvm and need.grown_heap > (need.jvm.heap or 0) else 0
-        ends = statuses[need.container].terminations if need.container in statuses else []
-        has_failed = bool(ends and ending_of(pod, container, ends[0], need.jvm).fault)
+        has_heap = (sized[need.container].grown * MIB if need.container in sized else 0) or need.heap
+        heap = need.grown_heap if need.record.exhausted and need.grown_heap > has_heap else 0
+        status = statuses.get(need.container, ContainerStatus())
+        has_failed = any(
+            ending_of(pod, container, status, end, need.jvm).fault for end in status.terminations[:1]
+        )
         if wants_limit or heap:
             states = tracked.state == "running", tracked.state == "backing-off" and has_failed
             sizes = had, tracked.asked, need.limit, heap
@@ -76,9 +84,9 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
     return found
 
 
-def _raised_pod_level(pod: LivePod, admitted: LivePod, decision: Decision) -> Amounts:
+def _raised_pod_level(pod: LivePod, original: LivePod, decision: Decision) -> Amounts:
     """Returns each side of `spec.resources` of which a new pod would have more, and zero for the others."""
-    has, came = Amounts.of(pod.spec.resources), Amounts.of(admitted.spec.resources)
+    has, came = Amounts.of(pod.spec.resources), Amounts.of(original.spec.resources)
     request, limit = came.request + decision.added_bytes, came.limit + decision.added_limit_bytes
     return Amounts(request if 0 < has.request < request else 0, limit if 0 < has.limit < limit else 0)
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tests.builders import nodes
 from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.pod import PodSpec
-from webhook.kube.poolindex import index_of, pools_in
 from webhook.kube.selectors import REQUIRED
+from webhook.shaping.poolindex import index_of, pools_in
 
 KEYS, VALUES = st.sampled_from("abc"), st.sampled_from(["1", "2", "x", ""])
 EFFECTS = st.sampled_from(["NoSchedule", "NoExecute", "PreferNoSchedule"])

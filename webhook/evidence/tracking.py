@@ -14,13 +14,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import OverBudget
+from webhook.engines import engine_of_pod
 from webhook.engines.workload import bare_workload
 from webhook.formats import contract
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.formats.memory import MemoryRecords, read_records
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
-from webhook.kube.pod import Container, Resources
+from webhook.kube.pod import Container
 from webhook.kube.quantity import MIB, QuantityError, parse_bytes
 from webhook.kube.resources import Amounts
 from webhook.kube.status import ContainerStatus, Termination, unix_time
@@ -29,7 +30,9 @@ from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.decide import review_budget
 from webhook.shaping.input import pay_for_pod
+from webhook.shaping.original import with_containers, with_memory
 from webhook.shaping.workload import enforcing_rules, workload_under
+from webhook.sizing.history import retention
 
 _BACK_OFF_RESET_SECONDS = 600  # The kubelet restarts a container at once if it has not failed for this long.
 
@@ -60,6 +63,7 @@ class PodTrack(Struct, frozen=True, gc=False):
     workload: str
     born: int
     containers: tuple[ContainerTrack, ...]
+    forget_after: int
     repairs: bool = False  # Its rules have `oom.repair`.
     pending_resize: str = ""  # the kubelet's reason for not having made one
     admitted: Amounts | None = None  # the `spec.resources` that it was created with, if it has any
@@ -106,33 +110,24 @@ def _track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fac
     )
     workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked))
     repairs = bool(memory.oom and memory.oom.repair)
-    return PodTrack(workload, pod.born, tracks, repairs, pod.pending_resize, admitted)
+    forget_after = retention(memory, is_job=_is_job(pod))
+    return PodTrack(workload, pod.born, tracks, forget_after, repairs, pod.pending_resize, admitted)
+
+
+def _is_job(pod: LivePod) -> bool:
+    """Says whether a pod runs to an end, so that its workload may have none for a long time."""
+    is_owned_by_job = any(each.kind == "Job" for each in pod.metadata.owner_references)
+    engine = engine_of_pod(pod.metadata.labels)
+    return is_owned_by_job or engine.runs_to_end or pod.spec.restart_policy in ("Never", "OnFailure")
 
 
 def as_admitted(pod: LivePod, track: PodTrack) -> LivePod:
     """Returns the pod with the memory that it was created with, as a resize is not its owner's choice."""
     came = {each.name: each.admitted for each in track.containers}
-
-    def restored(containers: Sequence[Container]) -> tuple[Container, ...]:
-        return tuple(
-            replace(each, resources=_with_memory(each.resources, came.get(each.name))) for each in containers
-        )
-
-    inits, apps = restored(pod.spec.init_containers), restored(pod.spec.containers or ())
-    level = _with_memory(pod.spec.resources, track.admitted)
-    return replace(pod, spec=replace(pod.spec, init_containers=inits, containers=apps, resources=level))
-
-
-def _with_memory(resources: Resources | None, came: Amounts | None) -> Resources | None:
-    if came is None or came == Amounts.of(resources):
-        return resources
-
-    def side(amounts: dict[str, str | float] | None, memory: int) -> dict[str, str | float]:
-        others = {name: amount for name, amount in (amounts or {}).items() if name != "memory"}
-        return others | {"memory": str(memory)} if memory else others
-
-    now = resources or Resources()
-    return Resources(side(now.requests, came.request), side(now.limits, came.limit))
+    containers = [
+        replace(each, resources=with_memory(each.resources, came.get(each.name))) for each in pod.containers
+    ]
+    return with_containers(pod, containers, with_memory(pod.spec.resources, track.admitted))
 
 
 def _admitted_pod_level(pod: LivePod, sized: MemoryRecords) -> Amounts | None:

@@ -13,35 +13,33 @@ from msgspec.structs import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from webhook.cluster.store import Change
-from webhook.controller.events import reference
+from webhook.controller.duties.oom import OomDuty
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
 from webhook.controller.writes import Priority, Send
-from webhook.evidence.ledger import Findings, Ledger
+from webhook.evidence.ledger import Findings, Ledger, interval_for
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
+from webhook.formats.history import OomRecord
 from webhook.formats.sizes import EntryKey, Hold, MeasuredEntry, merge_peaks, read_sizes, write_sizes
 from webhook.kube import paths
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
+from webhook.kube.owners import reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB
+from webhook.sizing.history import History
+from webhook.sizing.next_size import next_size
 from webhook.sizing.stepping import SizeStep, StepKind, take_step
-from webhook.sizing.terms import evidence_in_words, hold_in_words, size_in_words
+from webhook.sizing.words import evidence_in_words, hold_in_words, size_in_words
 
-LONGEST_INTERVAL = 60
 MOST_NAMESPACE_SERIES = 1000
 
 _ACTION = "sizes"
 _FULL = f"{contract.SIZES} is full, so some workloads are not measured"
 _LEAST_PAUSE_SECONDS = 2
 _WRITES_A_PERIOD = 24  # Peaks that lead to no step are stored only this often, to spare etcd and the webhook.
-
-
-def interval_for(period: int) -> int:
-    """Returns the seconds between two looks at a container that is measured in periods of this length."""
-    return max(1, min(period // 2, LONGEST_INTERVAL))
 
 
 @dataclass
@@ -78,7 +76,9 @@ class MeasureDuty(Duty):
     def observe(self, pod: LivePod) -> None:
         policy, facts = self.context.policy().for_namespace(pod.metadata.namespace), self.context.facts()
         if policy.measures and facts.namespace(pod.metadata.namespace).is_enabled:
-            self.ledger.observe(pod, policy, facts, self.context.clock.now())
+            oom = self.context.duty(OomDuty)
+            track = oom.detail_of(pod) if oom and pod.resized_at else None
+            self.ledger.observe(pod, policy, facts, self.context.clock.now(), track)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
         if change.new is None:
@@ -173,7 +173,10 @@ class MeasureDuty(Duty):
         else:
             entries = {each.key: each for each in found if each.keep_until >= now or each.key in findings}
             is_overdue = started >= state.write_at
-            steps, judged = self._judge(namespace, entries, findings, {} if is_overdue else state.judged, now)
+            oom = self.context.duty(OomDuty)
+            facts = oom.foresee(namespace) if oom else self.context.facts()
+            records = facts.oom_history.get(namespace, {})
+            steps, judged = _judge(entries, findings, records, {} if is_overdue else state.judged, now)
             is_due = is_overdue or any(
                 _gist(step.entry) != _gist(entries.get(key)) for key, step in steps.items()
             )
@@ -183,7 +186,7 @@ class MeasureDuty(Duty):
                 is_written = self._write(namespace, stored, data)
                 self._refuse(namespace, state, _FULL if left_out else "")
                 for key in steps.keys() - left_out:
-                    self._announce(steps[key], findings[key])
+                    self._announce(steps[key], findings[key], records.get(key[0], {}).get(key[1], ()))
                 state.write_at = started + period / _WRITES_A_PERIOD
             self.ledger.settle(namespace, findings, is_stored=is_due)
             state.sum_up(judged, [entries[key] for key in findings if key in entries])
@@ -202,46 +205,26 @@ class MeasureDuty(Duty):
         self.context.install.client.apply(paths.CONFIG_MAPS.path(namespace, contract.SIZES), body)
         return True
 
-    def _judge(
-        self,
-        namespace: str,
-        entries: dict[EntryKey, MeasuredEntry],
-        findings: Mapping[EntryKey, Findings],
-        earlier: Mapping[EntryKey, int],
-        now: int,
-    ) -> tuple[dict[EntryKey, SizeStep], dict[EntryKey, int]]:
-        """Returns the step of each entry whose evidence is not as it was `earlier`, and what each is now.
-
-        It adds the new peaks to `entries`.
-        """
-        facts, steps, judged = self.context.facts(), {}, {}
-        for key, found in findings.items():
-            entry, terms = entries.get(key) or MeasuredEntry(*key), found.newest.terms
-            entry = replace(entry, peaks=merge_peaks((*entry.peaks, *found.peaks)))
-            if key in entries:
-                entries[key] = entry
-            may_cut = entry.container not in facts.oom_records(namespace, entry.workload)
-            tried = found.tried if entry.on_trial else frozenset()
-            judged[key] = hash((entry, terms, found.troubles, tried, may_cut, now // terms.period))
-            if judged[key] != earlier.get(key):
-                steps[key] = take_step(
-                    entry, terms, now, troubles=found.troubles, tried=tried, may_cut=may_cut
-                )
-        return steps, judged
-
-    def _announce(self, step: SizeStep, found: Findings) -> None:
+    def _announce(self, step: SizeStep, found: Findings, records: tuple[OomRecord, ...]) -> None:
+        """Announces a step, unless the container's faults have given it that size anyway."""
         if not step.kind:
             return
+        entry, terms, events = step.entry, found.newest.terms, self.context.events
+        after = next_size(terms, History(records, (entry,))).size
+        # A fault undoes a cut as soon as it is seen, so it is left out of the size that it has replaced.
+        earlier = () if step.kind == StepKind.UNDONE else records
+        before = next_size(terms, History(earlier, (replace(entry, size=step.before),))).size
+        if after == before:
+            return
         self._steps[step.kind] += 1
-        entry, events = step.entry, self.context.events
         subject = f"container {entry.container} of {entry.workload}"
-        change = f"later pods get {size_in_words(step.after)} in place of {size_in_words(step.before)}"
+        change = f"later pods get {size_in_words(after)} in place of {size_in_words(before)}"
         if step.kind == StepKind.UNDONE:
-            floor = size_in_words(entry.floor or step.after)
-            text = f"{subject}: {hold_in_words(step.cause)} after a cut; {change}; its floor is {floor}"
+            floor = f"; its floor is {size_in_words(after)}" * (entry.floor in (None, after))
+            text = f"{subject}: {hold_in_words(step.cause)} after a cut; {change}{floor}"
             events.warn(found.about, step.kind, printable(text))
         else:
-            evidence = evidence_in_words(replace(entry.evidence, hold=Hold.NONE), found.newest.terms.period)
+            evidence = evidence_in_words(replace(entry.evidence, hold=Hold.NONE), terms)
             events.inform(found.about, step.kind, printable(f"{subject}: {evidence}; {change}"))
 
     def _refuse(self, namespace: str, state: _NamespaceState, cause: str) -> None:
@@ -249,6 +232,33 @@ class MeasureDuty(Duty):
             about = reference(paths.CONFIG_MAPS, namespace, contract.SIZES)
             self.context.events.warn(about, "SizesRefused", printable(cause))
         state.refusal = cause
+
+
+def _judge(
+    entries: dict[EntryKey, MeasuredEntry],
+    findings: Mapping[EntryKey, Findings],
+    records: Mapping[str, Mapping[str, tuple[OomRecord, ...]]],
+    earlier: Mapping[EntryKey, int],
+    now: int,
+) -> tuple[dict[EntryKey, SizeStep], dict[EntryKey, int]]:
+    """Returns the step of each entry whose history is not as it was `earlier`, and what each is now.
+
+    It adds the new peaks to `entries`.
+    """
+    steps, judged = {}, {}
+    for key, found in findings.items():
+        entry, terms = entries.get(key) or MeasuredEntry(*key), found.newest.terms
+        entry = replace(entry, peaks=merge_peaks((*entry.peaks, *found.peaks)))
+        if key in entries:
+            entries[key] = entry
+        record = History(records.get(entry.workload, {}).get(entry.container, ())).record_at(
+            terms.fault_basis
+        )
+        tried = found.tried if entry.on_trial else frozenset()
+        judged[key] = hash((entry, terms, found.troubles, tried, record, now // terms.period))
+        if judged[key] != earlier.get(key):
+            steps[key] = take_step(entry, terms, now, troubles=found.troubles, tried=tried, record=record)
+    return steps, judged
 
 
 def _gist(entry: MeasuredEntry | None) -> object:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from testbed.controller import ended
 from tests.builders import EXACT, NAMESPACE, captured, facts
 from tests.measuring import BOTH, Measured, full, service
-from webhook.formats.digest import OomRecord, OwnerSize
+from webhook.formats.history import OomRecord, OwnerSize
 from webhook.formats.sizes import Hold
 from webhook.kube.pod import Pod
 from webhook.kube.status import ContainerStatus
@@ -166,7 +166,7 @@ def test_trouble_undoes_the_last_cut_and_more_trouble_undoes_them_all(trouble):
     ],
 )
 def test_a_kill_that_may_be_anothers_holds_a_size_and_raises_only_one_that_was_cut(days, field, end, found):
-    measured = Measured(service("-Xmx4g")).live(days, rss=1000)
+    measured = Measured(service("-Xmx4g", limit="4505Mi")).live(days, rss=1000)
     stored = msgspec.convert(measured.next_pod().pod, Pod)
     status = msgspec.convert({"name": "main", field: ended(*end)}, ContainerStatus)
     assert [
@@ -232,7 +232,7 @@ def test_a_spark_executor_never_falls_below_the_heap_that_spark_needs_to_start()
 
 def test_a_workload_with_an_oom_record_is_not_cut_at_admission():
     killed = OomRecord(OwnerSize(heap=4096), killed=4505, killed_heap=4096)
-    known = facts(lessons={"StatefulSet/app": {"main": killed}})
+    known = facts(oom_history={"StatefulSet/app": {"main": killed}})
     learning = {"memory": BOTH["memory"] | {"oom": {}}}
     assert Measured(service("-Xmx4g"), learning, known).live(20, rss=1000).size == (4096, 5406)
 

@@ -1,0 +1,63 @@
+"""What the controller asks of a source of figures."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from webhook.evidence import PrometheusSettings
+from webhook.evidence.ledger import Ledger
+from webhook.kube.facts import Facts
+from webhook.kube.live import LivePod
+from webhook.kube.paths import Key
+
+Subject = TypeVar("Subject", bound=Hashable)
+
+LONGEST_BACK_OFF = 600
+
+
+class SourceContext(NamedTuple):
+    """All that a source is given. The functions return the state of the moment."""
+
+    ledger: Ledger
+    facts: Callable[[], Facts]
+    now: Callable[[], int]  # in Unix seconds
+    monotonic: Callable[[], float]
+    prometheus: PrometheusSettings | None
+
+
+class Source(ABC, Generic[Subject]):
+    """Turns something outside the controller into figures in the ledger.
+
+    It says what there is to poll, and polls one thing. The controller's poller does the rest: it keeps the
+    schedule, backs off after a failure, shares the time among namespaces, and logs and counts.
+    """
+
+    name: ClassVar[str]  # in its metric, `podshaper_controller_NAME_reads_total`
+    failure: ClassVar[str] = "cannot read figures; sizes stay as they are"  # for the log
+    is_one_server: ClassVar[bool] = False  # It is polled by one thread, and an outage pauses all polls.
+
+    def __init__(self, context: SourceContext) -> None:
+        self.context = context
+
+    def subject_of(self, pod: LivePod) -> Subject | None:
+        """Returns what to keep of an unfinished pod that can be polled, as its address. It does no I/O."""
+        return None
+
+    def targets(self, pods: Mapping[Key, Subject]) -> Iterable[tuple[str, Subject]]:
+        """Yields what is worth polling now, each with its namespace. `pods` has those that have a subject."""
+        return (
+            (key.namespace, each)
+            for key, each in pods.items()
+            if key.namespace in self.context.ledger.namespaces
+        )
+
+    @abstractmethod
+    def poll(self, namespace: str, subject: Subject) -> float:
+        """Adds figures to the ledger, and returns the seconds until the next poll, or raises."""
+
+    def longest_back_off(self, subject: Subject) -> float:
+        return LONGEST_BACK_OFF
+
+    def fields_of(self, namespace: str, subject: Subject) -> dict[str, str]:
+        """Returns the fields by which the log names a poll that has failed."""
+        return {"namespace": namespace, "source": self.name}

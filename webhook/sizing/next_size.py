@@ -1,0 +1,260 @@
+"""`next_size`, which the webhook, the Events, repair, `recommend` and `explain` all take their sizes from."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook.formats.history import OomRecord
+from webhook.formats.sizes import MeasuredSize, MemorySize
+from webhook.kube.quantity import MIB, ceil_mib
+from webhook.notes import Note, Notes, Reason
+from webhook.policy.schema import Oom
+from webhook.sizing.faults import clear_of, cut_clear_of, step_after_kill, step_from
+from webhook.sizing.formula import need_of, share_of
+from webhook.sizing.history import History
+from webhook.sizing.stepping import after_faults
+from webhook.sizing.terms import Terms, within
+from webhook.sizing.words import evidence_in_words, size_in_words
+
+_ABSURD_GROWTH = 64
+
+
+class SizeReason(NamedTuple):
+    """One step on the way to a size."""
+
+    why: str
+    key: tuple[str, ...] = ()  # the key of `memory` that it is owed to
+
+
+class NextSize(Struct, frozen=True, gc=False):
+    """The size of a container in its workload's next pod, with the steps that led to it."""
+
+    size: MemorySize
+    steps: tuple[SizeReason, ...] = ()
+    notes: tuple[Note, ...] = ()  # Each text follows the container's name, and `rule` is a key of `memory`.
+    record: OomRecord | None = None  # the OOM record that was applied
+    measured: int = 0  # the measured limit that was applied, before any headroom
+    has_limit: bool = True  # Otherwise the size is only a request.
+
+    @property
+    def answers_fault(self) -> bool:
+        """Says whether the container would fail again without this size."""
+        return bool(self.record) and not self.said(Reason.LIMIT_TAKEN_BACK)
+
+    def said(self, reason: Reason) -> str:
+        """Returns the text of the note with this reason, if there is one."""
+        return next((each.text for each in self.notes if each.reason == reason), "")
+
+
+def next_size(terms: Terms, history: History, *, standing: int | None = None) -> NextSize:
+    """Returns what a container gets: its base size, moved by its faults and then its peaks, plus headroom.
+
+    The result is above any size that was killed, unless a ceiling is not, and no raise passes a ceiling.
+    `standing` is the limit that a container of unknown heap has now, which may hold an earlier raise.
+    """
+    sizing = _Sizing(
+        terms, history, MemorySize(terms.base.heap, terms.base.limit if standing is None else standing)
+    )
+    if history.records and terms.memory.oom:
+        sizing.by_faults()
+    if terms.memory.measure and terms.beside is None:
+        sizing.by_peaks()
+    if terms.memory.headroom:
+        may_hold_some = standing is not None and not sizing.steps
+        sizing.add_headroom(ceil_mib(terms.came.larger) if may_hold_some else sizing.size.limit)
+    if terms.is_tighter and sizing.record:
+        sizing.take_back(sizing.record)
+    return NextSize(
+        sizing.size,
+        tuple(sizing.steps),
+        tuple(sizing.notes.notes),
+        sizing.applied,
+        sizing.measured,
+        sizing.has_limit,
+    )
+
+
+class _Sizing:
+    """A size in the making."""
+
+    def __init__(self, terms: Terms, history: History, size: MemorySize) -> None:
+        self.terms, self.history, self.size = terms, history, size
+        self.record = history.record_at(terms.fault_basis)
+        self.steps: list[SizeReason] = []
+        self.notes = Notes()
+        self.applied: OomRecord | None = None
+        self.measured = 0
+        self.has_limit = terms.beside is None
+
+    def _move(self, size: MemorySize, why: str, key: str) -> None:
+        if size != self.size:
+            self.size = size
+            self.steps.append(SizeReason(why, (key,)))
+
+    def by_faults(self) -> None:
+        """Gives one step more than the container has failed at."""
+        terms, record, notes, has = self.terms, self.record, self.notes, self.size
+        if not (record and terms.learns):
+            why = (
+                "it is for another size than the owner now asks for"
+                if terms.learns
+                else "no rule gives memory.max"
+            )
+            notes.keep(Reason.OOM, f"has an OOM history, which does not apply: {why}", "oom")
+            return
+        self.applied, oom, own_heap = record, terms.memory.oom or Oom(), terms.fault_basis.heap
+        can_grow = bool(oom.grow_heap and terms.least_heap and own_heap)
+        # A heap that was exhausted below its owner's size had been cut, or has been raised since.
+        if record.exhausted >= max(1, own_heap) and not can_grow:
+            why = "podshaper cannot safely rewrite it" if oom.grow_heap else "growHeap is off"
+            text = f"has exhausted its heap of {record.exhausted}Mi; more overhead would not help"
+            notes.warn(Reason.HEAP_EXHAUSTED, f"{text}, and {why}", "oom")
+        chosen = ceil_mib(terms.came.larger)
+        shrunk_from = chosen if record.killed and chosen > has.limit else 0
+        # Unshrunk, a container over the max would have been left as it came, unless the rule denies those.
+        ceiling, name = terms.ceilings.lowest(terms.memory, shrunk_from * (terms.memory.on_exceed != "deny"))
+        kill = step_after_kill(record, oom, terms.jvm, shrunk_from)
+        if kill.futility:
+            notes.warn(Reason.OOM_HEAP_FOLLOWS, f"may be OOMKilled again: {kill.futility}", "oom")
+        # A pod's own limit rises to the sum of its containers' requests.
+        after_kill = max(0, kill.limit - (terms.beside or 0))
+
+        def limit_with(heap: int, without: int = 0) -> int:
+            """The container keeps whatever it had beside its heap, by its owner's choice or after a kill."""
+            growth = self._need(heap) - self._need(own_heap) if heap != own_heap else 0
+            return max(has.limit - without + growth, after_kill and after_kill + record.heap_beyond(heap))
+
+        heap = wanted_heap = own_heap
+        reasons = [kill.why] if kill.why else []
+        if record.exhausted and can_grow:
+            wanted_heap = max(own_heap, record.exhausted + step_from(record.exhausted, oom))
+            heaps = range(own_heap, wanted_heap + 1)
+
+            def cramped(heap: int) -> int:
+                """At the ceiling, the heap gives way to the step after a kill, but may take what is spare."""
+                return max(
+                    has.limit - terms.spare + self._need(heap) - self._need(own_heap),
+                    after_kill and after_kill + heap - (record.killed_heap or heap),
+                )
+
+            heap += max(0, bisect_right(heaps, ceiling, key=cramped) - 1)
+            reasons.append(f"its heap of {record.exhausted}Mi was exhausted, so it is {heap}Mi")
+        limit = max(has.limit, min(limit_with(heap), ceiling))
+        if (wanted := limit_with(wanted_heap, terms.spare)) > limit:
+            text = f"stops at {limit}Mi for {name}, though its OOM history asks for {wanted}Mi"
+            notes.warn(Reason.OOM_CEILING, text, "oom")
+        self._move(MemorySize(heap if heap != own_heap else has.heap, limit), "; ".join(reasons), "oom")
+
+    def _need(self, heap: int) -> int:
+        need = need_of(replace(self.terms.jvm, heap=heap * MIB), self.terms.hints, self.terms.memory)
+        return need.total if need else 0
+
+    def by_peaks(self) -> None:
+        """Gives as much of the stored size as is safe. Its team can edit that, so none of it is trusted."""
+        terms, notes = self.terms, self.notes
+        if not (stored := self.history.measured_at(terms.basis)):
+            if self.history.error:
+                notes.warn(Reason.BAD_SIZES, f"has no measured size: {self.history.error}", "measure")
+            else:
+                notes.keep(Reason.MEASURED, "has not been measured yet at its owner's size", "measure")
+            return
+        target = stored.target
+        is_open = target and clear_of(self.record, terms, target) == target
+        end = f"; its steps would end at {size_in_words(target)}" if target and is_open else ""
+        notes.keep(
+            Reason.MEASURED, f"is measured: {evidence_in_words(stored.evidence, terms)}{end}", "measure"
+        )
+        if not stored.size or terms.measure.apply in (None, "none"):
+            return
+        size, refusal = self._measured_size(stored)
+        if refusal:
+            text = f"does not get its measured {size_in_words(stored.size)}: {refusal}"
+            notes.keep(Reason.MEASURED, text, "measure")
+        ceiling = max(min(terms.ceiling, terms.ceilings.lowest(terms.memory)[0]), self.size.limit)
+        if size.limit > ceiling:
+            text = f"stops at {ceiling}Mi, though its measured use asks for {size.limit}Mi"
+            notes.warn(Reason.MEASURED_CEILING, text, "measure")
+            size = within(terms, size, self.size.heap, ceiling)
+        if size != self.size:
+            self.measured = size.limit
+            self._move(size, f"by its measured use, {size_in_words(size)}", "measure")
+
+    def _measured_size(self, stored: MeasuredSize) -> tuple[MemorySize, str]:
+        """Returns the size that a stored one leads to, and why it is refused as a whole, if it is."""
+        terms, has, record = self.terms, self.size, self.record
+        size = after_faults(stored, terms, record)
+        is_fixed = bool(has.heap)
+        size = MemorySize(size.heap if is_fixed else 0, size.limit)
+        if not size.heap < size.limit <= _ABSURD_GROWTH * has.limit or (is_fixed and not size.heap):
+            return has, "it is impossible for this container"
+        refusal = self._refusal_of_cut(size) if size.is_under(has) else ""
+        if refusal and (size := size.at_least(has)) == has:
+            return has, refusal
+        if is_fixed:
+            heap = size.heap if terms.least_heap else has.heap
+            size = MemorySize(heap, max(size.limit - (size.heap - heap), terms.need(heap)))
+            size = size.at_least(has) if terms.measure.apply != "both" else size
+        if not size.is_under(terms.base):
+            size = size.at_least(has)
+        elif not has.is_under(size):
+            cut = cut_clear_of(record, terms, size, has)
+            return cut, "it has failed at a size too near that" if cut == has != size else ""
+        if size == has or not (record and terms.learns):
+            return size, ""
+        # A raise takes nothing from what the faults have given, nor from the room beside the heap.
+        raised = size.at_least(has) if record.exhausted else size
+        return MemorySize(raised.heap, clear_of(replace(record, exhausted=0), terms, raised).limit), ""
+
+    def _refusal_of_cut(self, size: MemorySize) -> str:
+        terms, has = self.terms, self.size
+        if terms.measure.apply != "both":
+            return "apply is up"
+        if size.heap < has.heap and not 0 < terms.least_heap <= size.heap:
+            return "its heap cannot safely be rewritten to that"
+        if not (has.heap or terms.jvm.share):
+            return "its heap is not known"
+        if not (has.heap or terms.has_room(size.limit)):
+            return "that would leave too little beside its heap"
+        return ""
+
+    def add_headroom(self, base: int) -> None:
+        """Adds the rule's share of `base`, as far as the ceiling allows."""
+        memory, has = self.terms.memory, self.size
+        wanted, (most, name) = base + share_of(base, memory.headroom or 0), self.terms.ceilings.lowest(memory)
+        if (added := min(wanted, most) - has.limit) > 0:
+            why = f"+ headroom {added}Mi{f', up to {name}' if wanted > most else ''}"
+            self._move(MemorySize(has.heap, has.limit + added), why, "headroom")
+
+    def take_back(self, record: OomRecord) -> None:
+        """Takes back a first limit or a cut at which the container has failed, if no step cures that."""
+        terms, base = self.terms, self.terms.base
+        # A slightly larger heap has a slightly larger limit, which is no cure.
+        heap, killed = terms.fault_basis.heap, record.killed
+        if killed and heap > record.basis.heap:
+            killed = (killed + 2) * heap // record.basis.heap
+        unmeasured = base.limit + share_of(base.limit, terms.memory.headroom or 0)
+        is_grown = self.size.heap != base.heap
+        if record.exhausted >= max(1, record.basis.heap) and terms.jvm.may_follow_limit and not is_grown:
+            cause = "it exhausted its heap, which may have followed the limit that podshaper gave it"
+        elif killed >= min(unmeasured, max(self.size.limit, base.limit)) and not terms.learns:
+            cause = f"it was OOMKilled at the {record.killed}Mi that podshaper gave it"
+        else:
+            return
+        limit = min(unmeasured, max(self.size.limit, base.limit)) if self.measured else self.size.limit
+        if terms.came.limit:
+            gets, limit = "its own limit back", ceil_mib(terms.came.limit)
+        elif terms.needs_limit:
+            step = min(
+                step_after_kill(record, Oom(), terms.jvm).limit, terms.ceilings.lowest(terms.memory)[0]
+            )
+            if step <= self.size.limit:
+                return
+            gets, limit = "", step
+        else:
+            gets, self.has_limit = "no limit", False
+        self.size, self.applied, self.measured = MemorySize(base.heap, limit), record, 0
+        self.steps = [SizeReason(cause)]
+        if gets:
+            self.notes.keep(Reason.LIMIT_TAKEN_BACK, f"gets {gets}: {cause}")
