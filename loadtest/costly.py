@@ -86,7 +86,8 @@ def _milliseconds(tenant: Tenant, rounds: int) -> float:
     assert request
     policy, facts, samples = tenant.policy(), tenant.facts(), []
     for _ in range(rounds):
-        import_module("webhook.shaping.decide")._remembered.clear()
+        import_module("webhook.shaping.decide")._decisions.clear()
+        import_module("webhook.shaping.steps")._placements.clear()
         for memo in (read._answers, syntax._scripts):
             memo._cached.cache_clear()
         matching._built_in_index()._by_image.cache_clear()

@@ -107,7 +107,7 @@ class Note(Struct, frozen=True, gc=False):
 
 
 class Notes(Struct, kw_only=True):
-    """This collects the notes that do not change the pod."""
+    """Collects the notes that do not change the pod."""
 
     notes: list[Note] = field(default_factory=list)
 

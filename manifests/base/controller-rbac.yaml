@@ -55,7 +55,8 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch] # The pages of the OOM history are found by a label, which RBAC cannot name.
+    resourceNames: [podshaper-policy]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-policy-last-good]
@@ -72,7 +73,7 @@ rules:
       - podshaper-history-6
       - podshaper-history-7
       - podshaper-history-8
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-usage]

@@ -46,7 +46,17 @@ rules:
   # What the controller publishes, and its heartbeat. Without a controller, neither exists.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch] # The pages of the OOM history are found by a label, which RBAC cannot name.
+    resourceNames:
+      - podshaper-digest
+      - podshaper-history-1
+      - podshaper-history-2
+      - podshaper-history-3
+      - podshaper-history-4
+      - podshaper-history-5
+      - podshaper-history-6
+      - podshaper-history-7
+      - podshaper-history-8
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [podshaper-controller]

@@ -39,12 +39,12 @@ def test_nothing_is_known_before_the_first_list(watcher):
     assert not watcher.facts.controller_is_live
 
 
-def test_readiness_does_not_wait_for_what_the_controller_writes(watcher):
+def test_only_the_facts_that_decide_whether_a_pod_is_refused_are_essential(watcher):
     essential = ["namespaces", "limitranges", "runtimeclasses", "resourcequotas"]
     assert [watch.name for watch in watcher.essential] == essential
     others = ["horizontalpodautoscalers", "persistentvolumeclaims", "persistentvolumes"]
     others += ["configmaps/podshaper-digest", "leases/podshaper-controller"]
-    assert [watch.name for watch in watcher.watches] == essential + others
+    assert [watch.name for watch in watcher.watches if watch.is_wanted()] == essential + others
 
 
 def test_a_namespaces_labels_and_node_selector_are_known(watcher, new_namespace):

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from testbed.httpd import http_server
-from webhook.evidence import EvidenceError, pods, spark
+from webhook.evidence import EvidenceError, pods
 from webhook.evidence.spark import Driver, executor_figures
 
 EXECUTOR = {
@@ -76,7 +76,7 @@ def test_gc_time_counts_only_after_some_work():
         b"[" * 99_999,
         b'[{"id": "1", "maxMemory": -1}]',
         b'[{"id": "\xff"}]',
-        b"[]" + b" " * spark.POLL_BYTES,
+        b"[]" + b" " * pods.POLL_BYTES,
     ],
     ids=["html", "object", "deep", "negative", "not UTF-8", "large"],
 )

@@ -102,7 +102,10 @@ def test_jobs_of_one_name_and_different_heaps_each_keep_their_record(team, comma
     team.kill(large)
     team.catch_up()
     assert (team.size(small), team.size(large)) == (5406, 10813)
-    assert team.size(executor("arrow-spark", heap="4200m")) == 4620
+    assert (
+        team.size(executor("arrow-spark", heap="4200m")) == 5510
+    )  # That is the small one, with a little more.
+    assert team.size(executor("arrow-spark", heap="6000m")) == 6600
 
     assert command("oom", "list", "-n", team.name).stdout.count("arrow-spark") == 2
     command("oom", "forget", "-n", team.name, "spark/arrow-spark/*")

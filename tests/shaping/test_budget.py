@@ -17,7 +17,7 @@ from webhook.kube.pod import Pod
 from webhook.shaping import decide
 
 MOST_LINES = 20 * budget.REVIEW_STEPS
-REMEMBERED = import_module("webhook.shaping.decide")._remembered
+REMEMBERED = import_module("webhook.shaping.decide")._decisions
 
 
 def decided(traits):
@@ -89,11 +89,11 @@ def test_what_is_remembered_changes_no_pods_fate(traits):
     tenant.spec["containers"][0]["image"] = "elasticsearch:only-here"
     arguments, costs = (msgspec.convert(tenant.pod, Pod), tenant.policy(), tenant.facts()), []
     REMEMBERED.clear()
-    for _ in range(2):
+    for _ in range(3):
         with (whole := Budget(budget.REVIEW_STEPS, "")):
             decide(*arguments, namespace=NAMESPACE)
         costs.append(budget.REVIEW_STEPS - whole.left)
-    assert (len(REMEMBERED), costs[0]) == (1, costs[1])
+    assert (len(REMEMBERED._results), len(set(costs))) == (1, 1)
 
 
 def test_hundreds_of_central_globs_leave_room_for_a_pod_with_sidecars():

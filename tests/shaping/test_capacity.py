@@ -200,7 +200,16 @@ def test_with_lessons_and_nodes_a_second_pass_is_empty_and_no_quota_is_newly_exc
     exhausted = {"main": OomRecord(OwnerSize(heap=1024), exhausted=1024)}
 
     @seeded(400)
-    @example(pod(container(heap="1g")), [], growing, facts(), exhausted, None, 999)  # This is seldom drawn.
+    @example(pod(container(heap="1g")), [], growing, facts(), exhausted, None, 999)  # These are seldom drawn.
+    @example(
+        pod(container(heap="1g"), nodeSelector={"a": "b"}),
+        [],
+        {"capacity": {}},
+        facts(),
+        {},
+        nodes(pool(8)),
+        999,
+    )
     @given(strategies.pods, strategies.rules, sections, strategies.facts, oom_history, fleets, one(5, 9, 999))
     def check(obj, rules, first, known, learned, fleet, hard):
         obj["metadata"]["annotations"] = obj["metadata"].get("annotations", {}) | {

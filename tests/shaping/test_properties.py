@@ -18,7 +18,7 @@ from webhook.kube.pod import Pod
 from webhook.kube.selectors import REQUIRED
 from webhook.policy.conditions import Target
 from webhook.policy.matching import Candidate
-from webhook.shaping import decide
+from webhook.shaping import decide, steps
 
 cases = given(strategies.pods, strategies.rules, strategies.facts)
 
@@ -107,12 +107,15 @@ def test_the_index_finds_exactly_the_rules_that_trying_each_finds(obj, rules, kn
 @given(strategies.pods, strategies.pods, strategies.rules, strategies.facts, strategies.facts)
 def test_a_remembered_decision_equals_a_fresh_one(obj, other, rules, known, other_known):
     """The pods differ in one part each, which is where a key that left something out would show."""
-    loaded, remembered = policy(*rules), sys.modules[decide.__module__]._remembered
+    loaded, decisions = policy(*rules), sys.modules[decide.__module__]._decisions
     variants = [(obj, known), (obj, other_known), (obj | {"metadata": other["metadata"]}, known)]
     variants += [(obj | {"spec": obj["spec"] | {key: value}}, known) for key, value in other["spec"].items()]
-    for uid, (variant, facts) in enumerate(variants * 2):
+    for uid, (variant, facts) in enumerate(variants * 3):
         decision = shape_once(variant, loaded, facts, str(uid)).decision
-        with mock.patch.dict(remembered, clear=True):
+        with (
+            mock.patch.dict(decisions._results, clear=True),
+            mock.patch.dict(steps._placements._results, clear=True),
+        ):
             assert decision == shape_once(variant, loaded, facts, str(uid)).decision
 
 

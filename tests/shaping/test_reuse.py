@@ -16,6 +16,7 @@ def jvm(cpu="1", annotations=None):
 
 
 def test_pods_that_differ_in_cpu_and_in_other_programs_annotations_share_one_decision():
+    shape_once(jvm("3"), SIZING)  # An input is kept when it comes again.
     first, second = shape_once(jvm(), SIZING), shape_once(jvm("2", {"run": "2", "try": "3"}), SIZING)
     assert first.decision is second.decision
     assert second.spec["containers"][0]["resources"]["limits"] == {"cpu": "2", "memory": "2432Mi"}
@@ -46,3 +47,15 @@ def test_annotations_that_shaping_does_not_read_still_count_towards_the_limit(ow
             is_shaped,
             True,
         )
+
+
+def test_pods_that_differ_only_in_their_containers_share_a_placement_unless_their_size_bears_on_it():
+    selecting = policy({"memory": {}, "placement": {"nodeSelector": {"a": "b"}}})
+    *_, first, second = (shape_once(pod(container(heap=f"{n}g")), selecting).decision for n in (1, 2, 3))
+    assert first.spec is second.spec
+    pinning, known = policy({"placement": {"nodeName": ["n"]}}), facts(nodes=nodes(pool(4), n=pool(4)))
+    pinned = [
+        shape_once(pod(container(request=f"{n}Gi")), pinning, known).spec.get("nodeName")
+        for n in (1, 2, 3, 5)
+    ]
+    assert pinned == ["n", "n", "n", None]

@@ -1,4 +1,4 @@
-"""This module holds what the commands share: how they print and fail, their options, and what those open."""
+"""What the commands share: how they print and fail, their options, and what those open."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence

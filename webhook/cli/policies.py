@@ -1,4 +1,4 @@
-"""This module finds the policy that a command goes by: in files, or in a cluster."""
+"""Finds the policy that a command goes by: in files, or in a cluster."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""These are the options by which `controller` and `recommend` reach Prometheus."""
+"""The options by which `controller` and `recommend` reach Prometheus."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _LABEL = re.compile(r"([a-zA-Z_][a-zA-Z0-9_]*)=(.*)")
 
 
 class _Pair(click.ParamType[tuple[str, str]]):
-    """This is a name and a value. A variable gives one on each line, as a value may hold spaces."""
+    """A name and a value. A variable gives one on each line, as a value may hold spaces."""
 
     name = "pair"
     envvar_list_splitter = "\n"

@@ -1,4 +1,4 @@
-"""This package talks to the API server. It is the only one that imports the Kubernetes client.
+"""Talks to the API server. It is the only one that imports the Kubernetes client.
 
 The errors are defined here so that a command can catch them without loading any HTTP library.
 """

@@ -1,4 +1,4 @@
-"""This module sends requests to the API server, by path and in raw JSON.
+"""Sends requests to the API server, by path and in raw JSON.
 
 The Kubernetes client supplies credentials and the connection pool. Its models are not used: they
 cost several times the CPU and memory of the JSON, and drop fields that are newer than they are.

@@ -16,7 +16,6 @@ from webhook.formats.digest import EMPTY, Digest, read_digest, write_digest
 from webhook.formats.history import PAGES, Page, paged, read_page, write_page
 from webhook.kube import paths
 from webhook.kube.objects import ConfigMap
-from webhook.kube.pod import Json
 
 _ATTEMPTS = 20
 
@@ -98,8 +97,7 @@ class DigestEditor:
         # One that the digest does not list is left over from a digest that was deleted, or never written.
         known = self._pages.get(name) or _StoredPage((), self._get(name)[1])
         if name not in self._pages or not known.version or known.entries != page:
-            labels = {contract.HISTORY_PAGE: "true"}
-            self._pages[name] = _StoredPage(page, self._write(name, write_page(page), known.version, labels))
+            self._pages[name] = _StoredPage(page, self._write(name, write_page(page), known.version))
         return self._pages[name].version
 
     def _get(self, name: str) -> tuple[ConfigMap | None, str]:
@@ -108,9 +106,8 @@ class DigestEditor:
             (msgspec.convert(found, ConfigMap), found["metadata"]["resourceVersion"]) if found else (None, "")
         )
 
-    def _write(self, name: str, data: dict[str, str], version: str, labels: Json | None = None) -> str:
-        metadata: Json = {"name": name, "resourceVersion": version, "labels": labels or {}}
-        body = {"metadata": metadata, "data": data}
+    def _write(self, name: str, data: dict[str, str], version: str) -> str:
+        body = {"metadata": {"name": name, "resourceVersion": version}, "data": data}
         if version:
             written = self._client.patch(paths.CONFIG_MAPS.path(self._namespace, name), body)
         else:

@@ -1,4 +1,4 @@
-"""This module reads a cluster's facts: by watches for the two processes, and by one listing for a command."""
+"""Reads a cluster's facts: by watches for the two processes, and by one listing for a command."""
 
 import logging
 import threading
@@ -32,7 +32,7 @@ WhileWanted = Mapping[type[FactKind[Any]], Callable[[], bool]]
 
 
 class FactsWatcher:
-    """This keeps a snapshot of the facts current. Through an outage it holds the last known state.
+    """Keeps a snapshot of the facts current. Through an outage it holds the last known state.
 
     A review should read `facts` once, and so see one consistent snapshot.
     """
@@ -68,18 +68,8 @@ class FactsWatcher:
         self.published: Sequence[Watch[Any]] = (
             watch_one(client, paths.CONFIG_MAPS, digest, ConfigMap, self._digest_changed),
             watch_one(client, paths.LEASES, lease, Lease, self._heartbeat.observe),
-            Watch(
-                client,
-                paths.CONFIG_MAPS.path(namespace),
-                ConfigMap,
-                Store(self._pages_changed, self._lock),
-                params={"labelSelector": contract.HISTORY_PAGE},
-                keep=_page_or_cause,
-                name=f"configmaps/{contract.HISTORY}",
-                page_size=1,
-                is_wanted=lambda: bool(self.last_digest.pages),
-            ),
         )
+        self._optional += [self._watch_page(client, Key(namespace, name)) for name in PAGES]
         self.watches: Sequence[Watch[Any]] = (*self.essential, *self._optional, *self.published)
 
     @property
@@ -143,15 +133,23 @@ class FactsWatcher:
             self._digest = digest
             self._publish_digest()
 
-    def _pages_changed(self, changes: list[Change[Page | str]]) -> None:
-        """A page that is deleted or broken stays in use, as the controller puts it back or reports it."""
-        for each in changes:
-            if isinstance(each.new, str):
-                log.error("a page of the history is refused", extra={"fields": {"error": each.new}})
-            elif each.new is not None and each.key.name in PAGES:
-                self._pages[each.key.name] = each.new
-        if not self.digest_error:
-            self._publish_digest()
+    def _watch_page(self, client: Client, key: Key) -> Watch[Any]:
+        """Returns the watch of a page of the history, which begins once the digest lists that page."""
+
+        def changed(found: ConfigMap | None) -> None:
+            try:
+                page = read_page(found) if found else None
+            except FormatError as error:
+                self._refuse(str(error))
+                return
+            with self._lock:
+                if page is not None:  # One that is deleted stays in use, as the controller puts it back.
+                    self._pages[key.name] = page
+                    self._publish_digest()
+
+        watch = watch_one(client, paths.CONFIG_MAPS, key, ConfigMap, changed)
+        watch.is_wanted = lambda: key.name in PAGES[: len(self.last_digest.pages)]
+        return watch
 
     def _publish_digest(self) -> None:
         digest = self._digest or EMPTY
@@ -165,13 +163,6 @@ class FactsWatcher:
         if cause != self.digest_error:
             log.error("digest refused; the last good one stays in use", extra={"fields": {"error": cause}})
         self.digest_error, self._publisher = cause, ""
-
-
-def _page_or_cause(found: ConfigMap) -> Page | str:
-    try:
-        return read_page(found)
-    except FormatError as error:
-        return str(error)
 
 
 def list_fact_objects(

@@ -1,4 +1,4 @@
-"""This module tells whether the controller is alive, from the renewals of its Lease.
+"""Tells whether the controller is alive, from the renewals of its Lease.
 
 The time in a Lease is by its holder's clock, which may be far from ours. So, as in client-go, a renewal
 counts from the moment that we see it.

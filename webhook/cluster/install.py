@@ -1,4 +1,4 @@
-"""This module finds podshaper's install in a cluster, and reads and writes the objects that belong to it."""
+"""Finds podshaper's install in a cluster, and reads and writes the objects that belong to it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field

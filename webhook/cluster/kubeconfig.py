@@ -1,4 +1,4 @@
-"""This module finds a cluster the way that kubectl does, and loads the credentials for it."""
+"""Finds a cluster the way that kubectl does, and loads the credentials for it."""
 
 import atexit
 import base64
@@ -18,7 +18,7 @@ from webhook.cluster.tokens import ExecPlugin, TokenFile, TokenSource
 
 
 class KubeContext(NamedTuple):
-    """This is the cluster that a command is aimed at. Without files, it is that of the pod that we run in."""
+    """The cluster that a command is aimed at. Without files, it is that of the pod that we run in."""
 
     files: list[Path] | None
     name: str | None

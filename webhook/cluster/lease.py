@@ -1,4 +1,4 @@
-"""This module elects one controller replica through a Lease, whose renewals the webhook also listens to."""
+"""Elects one controller replica through a Lease, whose renewals the webhook also listens to."""
 
 import logging
 import secrets
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Election:
-    """This is one replica's part in the election. It stands, and stays leader, only while `is_fit` holds."""
+    """One replica's part in the election. It stands, and stays leader, only while `is_fit` holds."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Election:
 
     @property
     def is_leader(self) -> bool:
-        """This turns false well before another replica may take over, whatever becomes of our requests."""
+        """Turns false well before another replica may take over, whatever becomes of our requests."""
         return time.monotonic() < self._leads_until
 
     def resign(self) -> None:

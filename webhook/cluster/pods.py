@@ -1,4 +1,4 @@
-"""This module changes stored pods, for the controller and for commands: their gates, tolerations and size."""
+"""Changes stored pods, for the controller and for commands: their gates, tolerations and size."""
 
 import threading
 from collections import defaultdict

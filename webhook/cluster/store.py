@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Change(NamedTuple, Generic[T]):
-    """This is one record before and after a change. It is None on the side where it does not exist."""
+    """One record before and after a change. It is None on the side where it does not exist."""
 
     key: Key
     old: T | None
@@ -21,7 +21,7 @@ class Change(NamedTuple, Generic[T]):
 
 
 class Store(Generic[T]):
-    """This is the sink of every watch whose objects are kept.
+    """The sink of every watch whose objects are kept.
 
     It calls `changed` on the watch's thread and under `lock`, once `records` is up to date. An event that
     leaves a record equal is not reported. Every full list is, even if it changed nothing.

@@ -1,4 +1,4 @@
-"""This module lets the commands work with rights in one namespace alone, through its podshaper-status."""
+"""Lets the commands work with rights in one namespace alone, through its podshaper-status."""
 
 import secrets
 import time

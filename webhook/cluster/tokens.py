@@ -1,4 +1,4 @@
-"""This module keeps current the credentials that change while a process runs: token files and plugins.
+"""Keeps current the credentials that change while a process runs: token files and plugins.
 
 The Kubernetes client reads a kubeconfig's `tokenFile` only once, and goes on as the anonymous user if an exec
 plugin fails. So these two are taken out of its hands.
@@ -22,7 +22,7 @@ class TokenSource:
         raise NotImplementedError
 
     def refused(self) -> None:
-        """This is called when the API server has answered 401."""
+        """Called when the API server has answered 401."""
 
     def attach_to(self, configuration: Any) -> None:
         self(configuration)
@@ -33,7 +33,7 @@ class TokenSource:
 
 
 class TokenFile(TokenSource):
-    """This reads its file for every request. While the file is missing or empty, the last token stays."""
+    """Reads its file for every request. While the file is missing or empty, the last token stays."""
 
     def __init__(self, path: Path, token: str = "") -> None:
         self._path = path
@@ -50,7 +50,7 @@ class TokenFile(TokenSource):
 
 
 class ExecPlugin(TokenSource):
-    """This runs a credential plugin at once, and again when its token expires or is refused."""
+    """Runs a credential plugin at once, and again when its token expires or is refused."""
 
     def __init__(self, settings: Any, folder: Path, cluster: Any) -> None:
         """`settings` and `cluster` are nodes of the client's parsed kubeconfig, which is in `folder`."""

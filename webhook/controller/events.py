@@ -1,4 +1,4 @@
-"""This module records Kubernetes Events, which tell a workload's owner what podshaper has done."""
+"""Records Kubernetes Events, which tell a workload's owner what podshaper has done."""
 
 import logging
 import secrets
@@ -21,7 +21,7 @@ _LONGEST_MESSAGE = 1000
 
 
 class Events:
-    """This logs each Event at once, and sends it through the write queue so that it holds up no duty."""
+    """Logs each Event at once, and sends it through the write queue so that it holds up no duty."""
 
     def __init__(self, client: Client, writes: WriteQueue) -> None:
         self._client = client

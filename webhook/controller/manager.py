@@ -1,4 +1,4 @@
-"""This module says what a duty is, and runs each one on a thread of its own.
+"""Says what a duty is, and runs each one on a thread of its own.
 
 A duty that is slow, or that keeps failing, therefore holds up no other.
 """
@@ -49,7 +49,7 @@ class Clock:
 
 @dataclass(frozen=True, kw_only=True)
 class DutyContext:
-    """This is all that a duty is given. The functions return the state of the moment."""
+    """All that a duty is given. The functions return the state of the moment."""
 
     install: Install
     identity: str  # this replica's name in the Lease
@@ -98,7 +98,7 @@ class Duty(Listener, ABC):
         """
 
     def stand_by(self) -> None:
-        """This is called in place of `reconcile` while another replica leads."""
+        """Called in place of `reconcile` while another replica leads."""
 
     def metrics(self) -> Iterable[Metric]:
         """Returns the duty's own metrics. It is called on another thread, at each scrape."""

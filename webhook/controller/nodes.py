@@ -1,4 +1,4 @@
-"""This module keeps a record of each node, and reduces thousands of them to a few pools for the digest."""
+"""Keeps a record of each node, and reduces thousands of them to a few pools for the digest."""
 
 import hashlib
 from bisect import bisect_left
@@ -63,7 +63,7 @@ class _Node(View, frozen=True):
 
 
 class NodeRecord(Struct, frozen=True, gc=False):
-    """This is what is kept of a node. A kubelet's heartbeat changes none of it."""
+    """What is kept of a node. A kubelet's heartbeat changes none of it."""
 
     pool: NodePool
     trouble: str  # why it takes no pod now

@@ -1,4 +1,4 @@
-"""This module reads pods as the watch delivers them, and reduces each to the small record that is kept."""
+"""Reads pods as the watch delivers them, and reduces each to the small record that is kept."""
 
 from functools import lru_cache
 from typing import TypeVar
@@ -32,7 +32,7 @@ def read_pod(client: Client, key: Key) -> LivePod | None:
 
 
 class HeldPod(Struct, frozen=True, gc=False):
-    """This is what is kept of a pod while it waits behind podshaper's scheduling gate."""
+    """What is kept of a pod while it waits behind podshaper's scheduling gate."""
 
     uid: str
     born: int

@@ -1,4 +1,4 @@
-"""This module watches pods and nodes, keeps a small record of each, and tells the duties what changes."""
+"""Watches pods and nodes, keeps a small record of each, and tells the duties what changes."""
 
 import logging
 import threading
@@ -32,21 +32,21 @@ class Listener:
     """A listener hears of pods and nodes on the watches' threads, so it must be quick and do no I/O."""
 
     def observe(self, pod: LivePod) -> None:
-        """This is shown every version of every pod, finished ones too, before it is reduced to a record."""
+        """Is shown every version of every pod, finished ones too, before it is reduced to a record."""
 
     def detail_of(self, pod: LivePod) -> object | None:
         """Returns what to keep of an unfinished pod beyond the usual record, for `PodRecord.detail`."""
         return None
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
-        """This is called under `ClusterRecords.lock` when a pod's record comes, changes or goes."""
+        """Called under `ClusterRecords.lock` when a pod's record comes, changes or goes."""
 
     def node_changed(self, change: Change[NodeRecord]) -> None:
-        """This is called under `ClusterRecords.lock` when a node's record comes, changes or goes."""
+        """Called under `ClusterRecords.lock` when a node's record comes, changes or goes."""
 
 
 class ClusterRecords:
-    """These are the records of every node and every unfinished pod. Hold `lock` while you read them.
+    """The records of every node and every unfinished pod. Hold `lock` while you read them.
 
     Pods are watched in every namespace, because those of a DaemonSet take room on a node wherever they live.
     """

@@ -1,4 +1,4 @@
-"""This module puts the controller's process together, and runs it until it is told to stop."""
+"""Puts the controller's process together, and runs it until it is told to stop."""
 
 import gc
 import logging
@@ -59,7 +59,7 @@ def run(settings: ControllerSettings) -> None:
 
 
 class Controller:
-    """This is one replica of the controller."""
+    """One replica of the controller."""
 
     def __init__(self, settings: ControllerSettings, client: Client) -> None:
         self._settings = settings
@@ -147,7 +147,7 @@ class Controller:
     def _unlisted(self, watches: Iterable[Watch[Any]]) -> list[str]:
         """Returns why the facts, the digest, the Lease and these further watches are not all listed yet."""
         awaited = *self._facts.published, *watches
-        unlisted = [watch.why_unlisted() for watch in awaited if watch.is_wanted() and not watch.synced]
+        unlisted = [watch.why_unlisted() for watch in awaited if not watch.synced]
         return self._facts.unlisted() + unlisted + self._teams.unloaded()
 
     def _unready(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""This module checks the links of an install, in the order in which a pod's creation depends on them.
+"""Checks the links of an install, in the order in which a pod's creation depends on them.
 
 The checks that read one of the install's objects are here too: those of the webhook configuration, the
 Service, its replicas and the policy.

@@ -30,7 +30,7 @@ _SCALE = f"give deploy/{contract.CONTROLLER} its replicas back"
 
 
 class Right(NamedTuple):
-    """This is one verb that the controller uses on a resource."""
+    """One verb that the controller uses on a resource."""
 
     verb: str
     resource: paths.Resource
@@ -80,7 +80,7 @@ _TURN_ON_TEAMS = "set the chart's `teamPolicies`, or add manifests/components/te
 
 
 class _Switch(NamedTuple):
-    """These are rights that an install may leave out, with what a policy that uses them then goes without."""
+    """Rights that an install may leave out, with what a policy that uses them then goes without."""
 
     rights: tuple[Right, ...]
     effect: str

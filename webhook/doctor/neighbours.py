@@ -1,4 +1,4 @@
-"""This module checks podshaper's place among the cluster's other webhooks, and its batch schedulers."""
+"""Checks podshaper's place among the cluster's other webhooks, and its batch schedulers."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _VOLCANO = "validatepod.volcano.sh"
 _MOST_NAMED = 5
 
 Webhooks = list[tuple[str, Json]]
-"""These are the webhooks that are called for new pods, in order, each with its configuration's name."""
+"""The webhooks that are called for new pods, in order, each with its configuration's name."""
 
 
 def check_neighbours(install: Install, policy: Policy | None) -> Iterator[CheckResult]:

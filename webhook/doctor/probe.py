@@ -1,4 +1,4 @@
-"""This module proves an install from end to end with a probe, and chooses the namespace to send it to.
+"""Proves an install from end to end with a probe, and chooses the namespace to send it to.
 
 A probe is a dry-run pod that podshaper answers, under any policy, with that policy's hash. Its namespace is
 chosen by the selector that the API server really uses.
@@ -104,7 +104,7 @@ def _label_command(namespace: str, lacking: list[Expression]) -> str:
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """This is what came of a probe. If podshaper answered, `hash` is that of the policy in force."""
+    """What came of a probe. If podshaper answered, `hash` is that of the policy in force."""
 
     result: CheckResult
     namespace: str = ""

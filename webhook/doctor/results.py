@@ -1,4 +1,4 @@
-"""This module holds what the doctor says of each link of an install, and how that is printed."""
+"""What the doctor says of each link of an install, and how that is printed."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +16,7 @@ _LONGEST_LINE = 600
 
 @dataclass(frozen=True)
 class CheckResult:
-    """This is the state of one link and, if something is wrong with it, how to fix that."""
+    """The state of one link and, if something is wrong with it, how to fix that."""
 
     status: CheckStatus
     link: str

@@ -1,4 +1,4 @@
-"""This module checks that the API server can trust podshaper's certificate, by its CA, names and dates."""
+"""Checks that the API server can trust podshaper's certificate, by its CA, names and dates."""
 
 import base64
 import socket
@@ -27,7 +27,7 @@ _DATE_ERRORS = (9, 10)  # These are OpenSSL's codes for "not yet valid" and "has
 
 @dataclass(frozen=True)
 class _ServedChain:
-    """This is the chain that podshaper serves, where it was found, and whether the caBundle trusts it."""
+    """The chain that podshaper serves, where it was found, and whether the caBundle trusts it."""
 
     source: str
     chain: bytes

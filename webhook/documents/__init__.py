@@ -1,1 +1,1 @@
-"""This package reads YAML and JSON into checked types, with errors that name the line."""
+"""Reads YAML and JSON into checked types, with errors that name the line."""

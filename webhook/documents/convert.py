@@ -1,4 +1,4 @@
-"""This module converts a tree of YAML or JSON into a schema's types.
+"""Converts a tree of YAML or JSON into a schema's types.
 
 It notes every problem on the way, and not only the first, so that a user can mend a file in one go.
 """
@@ -22,7 +22,7 @@ ONE_OR_MANY = object()  # This marks a list that may be written as its only entr
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scalar:
-    """This annotation says how a single value is read from its text, and how an editor should check it."""
+    """An annotation that says how a single value is read from its text, and how an editor should check it."""
 
     parse: Callable[[str], Any]  # It raises ValueError with the cause.
     schema: dict[str, Any] = dataclasses.field(
@@ -31,7 +31,7 @@ class Scalar:
 
 
 class Section(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
-    """This is the base of every mapping in a schema. Each field of a subclass is a key, in camel case."""
+    """The base of every mapping in a schema. Each field of a subclass is a key, in camel case."""
 
     # This says whether `faults` stays true when fields that could not be read are left out.
     checks_partial: ClassVar[bool] = False

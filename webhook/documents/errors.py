@@ -1,4 +1,4 @@
-"""This module holds the errors that say where they are, in the form `file:line: path: cause`."""
+"""The errors that say where they are, in the form `file:line: path: cause`."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 
 class PolicyError(Exception):
-    """This error lists every problem that was found in a file, in the order of their lines."""
+    """An error that lists every problem that was found in a file, in the order of their lines."""
 
     def __init__(self, source: str, problems: Iterable[Problem]) -> None:
         self.problems = sorted(problems, key=lambda problem: problem.line)
@@ -44,7 +44,7 @@ class PolicyError(Exception):
 
 
 class ParseError(Exception):
-    """This error says that a file cannot be read as YAML or JSON. The caller adds the file's name."""
+    """An error that says that a file cannot be read as YAML or JSON. The caller adds the file's name."""
 
     def __init__(self, line: int, cause: str, path: FieldPath = ()) -> None:
         super().__init__(cause)

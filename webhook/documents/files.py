@@ -1,4 +1,4 @@
-"""This module reads the manifests that people have: YAML or JSON, in files, folders or on standard input."""
+"""Reads the manifests that people have: YAML or JSON, in files, folders or on standard input."""
 
 import bisect
 import contextlib
@@ -25,7 +25,7 @@ _MARKER = re.compile(r"---(\s|$)")
 
 
 class InputError(PolicyError):
-    """This error is a mistake in a manifest. It prints as `file:line: path: cause`, as a policy's does."""
+    """An error that is a mistake in a manifest. It prints as `file:line: path: cause`, as a policy's does."""
 
 
 @dataclass(eq=False)

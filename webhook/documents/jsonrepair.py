@@ -1,4 +1,4 @@
-"""This module reads the JSON that the API server accepts and a decoder in Python does not.
+"""Reads the JSON that the API server accepts and a decoder in Python does not.
 
 Anyone who may create an object can give it `managedFields` that are nested 10,000 deep or are not UTF-8. A
 decoder fails on those even if it only has to skip them, and takes the rest of the list or review with it.

@@ -1,4 +1,4 @@
-"""This module finds the Kubernetes objects in a document, also inside lists and AdmissionReviews."""
+"""Finds the Kubernetes objects in a document, also inside lists and AdmissionReviews."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ _TEXT_MAPS = ("labels", "annotations", "nodeSelector")
 
 @dataclass(frozen=True)
 class ManifestObject:
-    """This is one Kubernetes object in a document, with its path there so that errors can name a line."""
+    """One Kubernetes object in a document, with its path there so that errors can name a line."""
 
     document: Document
     path: FieldPath

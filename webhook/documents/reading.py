@@ -1,4 +1,4 @@
-"""This module decodes hand-written objects, and names the line of what the API server would only refuse."""
+"""Decodes hand-written objects, and names the line of what the API server would only refuse."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class _Requirement(View, frozen=True):
 
 
 class _Selector(View, frozen=True):
-    """This view serves for a selector of labels and for one of nodes."""
+    """A view that serves for a selector of labels and for one of nodes."""
 
     match_labels: dict[str, str] | None = None
     match_expressions: tuple[_Requirement, ...] = ()
@@ -37,7 +37,7 @@ class _Selector(View, frozen=True):
 
 
 class _PodTerm(View, frozen=True):
-    """This view serves for a term of pod affinity and for a spread constraint."""
+    """A view that serves for a term of pod affinity and for a spread constraint."""
 
     topology_key: str = ""
     when_unsatisfiable: str = ""

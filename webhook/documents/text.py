@@ -1,4 +1,4 @@
-"""This module is the one place where the bytes of a policy or a manifest become text."""
+"""The one place where the bytes of a policy or a manifest become text."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""This module says how each value of a policy is read from its text, and how editors should check it."""
+"""Says how each value of a policy is read from its text, and how editors should check it."""
 
 import math
 import re

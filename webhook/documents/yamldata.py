@@ -1,4 +1,4 @@
-"""This module turns trees into plain data, and that into YAML, with the types that kubectl would see."""
+"""Turns trees into plain data, and that into YAML, with the types that kubectl would see."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module reads YAML as a tree that keeps each value's line and its text as typed.
+"""Reads YAML as a tree that keeps each value's line and its text as typed.
 
 The tree is built from the parser's events. That keeps YAML's guesses at types out of it (`no` and `010` stay
 text until a schema asks for more), and lets nesting and aliases be bounded as they arrive.

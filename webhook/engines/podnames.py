@@ -1,4 +1,4 @@
-"""This module tells which workload a past pod belonged to, from its name alone.
+"""Tells which workload a past pod belonged to, from its name alone.
 
 Prometheus keeps a pod's name but, unless it is set up for that, neither its labels nor its owner. So each pod
 that we can still see teaches us the form of its siblings' names.
@@ -34,7 +34,7 @@ _LONGEST_PREFIX, _SHORTEST_CUT_PREFIX, _CUT_NAME = 58, 48, 63
 
 
 class NameForm(Struct, frozen=True, gc=False):
-    """This is what the names of a workload's pods have in common."""
+    """What the names of a workload's pods have in common."""
 
     kind: str
     stem: str
@@ -75,7 +75,7 @@ def run_in(name: str) -> str:
 
 
 class PodNames:
-    """This is an index of one namespace's workloads by the forms of their pods' names."""
+    """An index of one namespace's workloads by the forms of their pods' names."""
 
     def __init__(self) -> None:
         self._workloads: dict[NameForm, set[str]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""This module finds the parts of a name that change from one run of a job to the next."""
+"""Finds the parts of a name that change from one run of a job to the next."""
 
 import re
 from collections.abc import Sequence

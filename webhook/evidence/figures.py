@@ -14,7 +14,7 @@ from webhook.engines import engine_of, engine_of_pod
 from webhook.engines.podnames import NameForm, form_of
 from webhook.engines.read import find_heap_site
 from webhook.evidence.statuses import ending_of
-from webhook.evidence.tracking import ContainerTrack
+from webhook.evidence.tracking import PodTrack
 from webhook.formats import contract
 from webhook.formats.memory import read_records
 from webhook.formats.sizes import EntryKey, Hold, MemorySize, Peaks
@@ -49,7 +49,7 @@ _OTHER_HEAP = 1.15  # The maxima of a heap's pools add up to somewhat more than 
 
 
 class Figures(Struct, gc=False):
-    """These are one container's highest figures in the period from `start`, in bytes and still unchecked."""
+    """One container's highest figures in the period from `start`, in bytes and still unchecked."""
 
     start: int
     rss: float = 0
@@ -89,7 +89,7 @@ class Figures(Struct, gc=False):
 
 
 class MeasuredContainer(Struct, frozen=True, gc=False):
-    """This is a JVM container of a stored pod. Its sizes are in MiB, and zero where it has none."""
+    """A JVM container of a stored pod. Its sizes are in MiB, and zero where it has none."""
 
     workload: str
     name: str
@@ -116,6 +116,11 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         limit = self.limit and max(self.limit, base.limit)
         heap = base.heap or self.terms.jvm.heap_in(limit * MIB) // MIB
         return replace(self, heap=max(self.heap, heap), limit=limit, step=None)
+
+    def as_resized(self, track: PodTrack | None) -> "MeasuredContainer":
+        """Returns the container with the limit that it has now, if its pod has been resized in place."""
+        tracked = track and track.container(self.name)
+        return replace(self, limit=ceil_mib(tracked.asked)) if tracked else self
 
     def peaks(self, figures: Figures) -> Peaks:
         """Returns the figures in whole MiB or, if they are impossible for this container, only a hold."""
@@ -198,19 +203,20 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         return min(heap, max(live + free, held / CROWDED))
 
     def peaks_of_ends(
-        self, pod: Pod, statuses: Iterable[ContainerStatus], now: int, track: ContainerTrack | None = None
+        self, pod: Pod, statuses: Iterable[ContainerStatus], now: int, track: PodTrack | None = None
     ) -> Iterator[Peaks]:
         """Yields a sample for each time that the statuses show this container to have run out of memory.
 
         A kill counts as RSS at the limit, which only its `track` knows once the pod has been resized.
         """
         container = next(each for each in pod.containers if each.name == self.name)
+        tracked = track and track.container(self.name)
         for status in (each for each in statuses if each.name == self.name):
             for end in status.terminations:
                 fault, hold, is_in_doubt = ending_of(pod, container, status, end, self.terms.jvm)
                 if hold and (hold != Hold.CRASHED or self._may_crash_for_cut(end)):
                     at = min(now, unix_time(end.finished_at) or now)
-                    limit = ceil_mib(track.limit_at(end)) if track else self.limit
+                    limit = ceil_mib(tracked.limit_at(end)) if tracked else self.limit
                     rss = limit if fault == Fault.KILLED and not is_in_doubt else 0
                     yield Peaks(at - at % self.terms.period, self.heap, rss=rss, hold=hold)
 

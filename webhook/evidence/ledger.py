@@ -10,8 +10,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from msgspec.structs import replace
-
 from webhook.engines.podnames import run_in
 from webhook.engines.workload import app_of, position_of
 from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers, run_hash
@@ -23,7 +21,6 @@ from webhook.kube.names import LONGEST_NAME
 from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
-from webhook.kube.quantity import ceil_mib
 from webhook.kube.status import unix_time
 from webhook.policy import Policy
 from webhook.shaping import decide
@@ -45,7 +42,7 @@ def interval_for(period: int) -> int:
 
 @dataclass(slots=True)
 class MeasuredPod:
-    """This is what is kept of one measured pod. Its times are zero until they come."""
+    """What is kept of one measured pod. Its times are zero until they come."""
 
     born: int
     policy: str  # the hash of the policy under which its containers were found
@@ -61,7 +58,7 @@ class MeasuredPod:
 
 @dataclass(slots=True)
 class Findings:
-    """This is what has been seen of one entry's containers since the entry was last stored."""
+    """What has been seen of one entry's containers since the entry was last stored."""
 
     newest: MeasuredContainer
     born: int  # when the newest pod was created
@@ -119,12 +116,7 @@ class Ledger:
             containers = _shared(tuple(each for each in found if each.workload))
         if not (containers or earlier):
             return
-        tracks = {each.name: each for each in track.containers} if track else {}
-        if tracks:
-            containers = tuple(
-                replace(each, limit=ceil_mib(tracks[each.name].asked)) if each.name in tracks else each
-                for each in containers
-            )
+        containers = tuple(each.as_resized(track) for each in containers) if track else containers
         position = position_of(pod.metadata)
         app = app_of(pod.metadata, "")[:LONGEST_NAME]
         known = earlier or MeasuredPod(pod.born, "", (), run_in(name), app, position)
@@ -140,7 +132,7 @@ class Ledger:
             ledger.pods[name] = known
             for container in containers:
                 _findings(ledger, container, pod, now).add(
-                    container.peaks_of_ends(pod, pod.container_statuses, now, tracks.get(container.name)),
+                    container.peaks_of_ends(pod, pod.container_statuses, now, track),
                     container.step,
                 )
 

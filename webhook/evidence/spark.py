@@ -54,7 +54,7 @@ class _Stage(View, frozen=True):
     stage_id: Count
     attempt_id: Count = 0
     num_complete_tasks: Count = 0
-    peak_execution_memory: Count = 0  # This is the sum of its tasks' peaks.
+    peak_execution_memory: Count = 0  # the sum of its tasks' peaks
     memory_bytes_spilled: Count = 0
     disk_bytes_spilled: Count = 0
 

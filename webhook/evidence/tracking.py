@@ -1,4 +1,4 @@
-"""This module follows the limit that each container really has, from one version of its pod to the next.
+"""Follows the limit that each container really has, from one version of its pod to the next.
 
 A pod's spec says only what is asked for now. After an in-place resize it is wrong about the kills that came
 before, and about a resize that the kubelet has put off. A kubelet also reports a resize during crash back-off
@@ -38,7 +38,7 @@ _BACK_OFF_RESET_SECONDS = 600  # The kubelet restarts a container at once if it 
 
 
 class ContainerTrack(Struct, frozen=True, gc=False):
-    """This is what is known of one container's memory, in bytes. A limit of zero is none, or is unknown."""
+    """What is known of one container's memory, in bytes. A limit of zero is none, or is unknown."""
 
     name: str
     admitted: Amounts | None  # what it was created with, unless a resize has hidden that

@@ -1,4 +1,4 @@
-"""These are the labels and annotations by which the batch schedulers know a job, its queue and its gang."""
+"""The labels and annotations by which the batch schedulers know a job, its queue and its gang."""
 
 from webhook.formats import contract
 from webhook.kube import names

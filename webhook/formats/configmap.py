@@ -1,4 +1,4 @@
-"""This module cuts a ConfigMap down to the settings that bear on a JVM's memory.
+"""Cuts a ConfigMap down to the settings that bear on a JVM's memory.
 
 A cluster may have tens of thousands of ConfigMaps, and they may hold anything. So of each one we keep at most
 `MOST_KEPT` bytes, and only sizes, memory flags and the names that they stand under. The cut does not depend
@@ -100,7 +100,7 @@ def _packed(kept: dict[str, str]) -> bytes | None:
 
 
 class _Reader:
-    """This reads the entries of one ConfigMap, which share a budget of lines."""
+    """Reads the entries of one ConfigMap, which share a budget of lines."""
 
     def __init__(self) -> None:
         self._lines_left = _MOST_LINES

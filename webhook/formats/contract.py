@@ -1,4 +1,4 @@
-"""This module lists podshaper's own labels, annotations and object names. Users rely on every one."""
+"""Lists podshaper's own labels, annotations and object names. Users rely on every one."""
 
 # Users set these.
 ENABLED = "podshaper.io/enabled"  # a namespace label
@@ -24,7 +24,6 @@ RESERVATION = "podshaper.io/reservation"
 GANG_MEMBER = "podshaper.io/gang-member"  # on executors, by way of their driver's configuration
 RECORDS = frozenset({RULES, POLICY, MEMORY, NODE, PLACEMENT, TIERS, AUDIT, QUEUE, RESERVATION, GANG_MEMBER})
 GATE = "podshaper.io/max-executors"  # a scheduling gate
-HISTORY_PAGE = "podshaper.io/history"  # a label of those ConfigMaps that hold a page of the OOM history
 FORMAT = "podshaper.io/format-version"  # on the objects in which podshaper stores state
 
 # Kubernetes and its add-ons set these.

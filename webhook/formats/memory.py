@@ -17,7 +17,7 @@ Side = Literal["request", "limit"]
 
 
 class OriginalMemory(Struct, frozen=True, gc=False):
-    """This is what a container had before podshaper first sized it."""
+    """What a container had before podshaper first sized it."""
 
     amounts: Amounts
     defaulted: tuple[Side, ...] = ()  # the sides that a LimitRange filled in
@@ -28,7 +28,7 @@ class OriginalMemory(Struct, frozen=True, gc=False):
 
 
 class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
-    """This is one container's entry in the annotation `podshaper.io/memory`, whose format is version 1."""
+    """One container's entry in the annotation `podshaper.io/memory`, whose format is version 1."""
 
     request: str = "0"
     limit: str = "0"
@@ -78,7 +78,7 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
 
 
 class PodLevelRecord(Struct, frozen=True, gc=False):
-    """This holds the pod's own memory request and limit, as they came and as we left them."""
+    """The pod's own memory request and limit, as they came and as we left them."""
 
     came: tuple[str, str]
     set: tuple[str, str]
@@ -100,7 +100,7 @@ class PodLevelRecord(Struct, frozen=True, gc=False):
 
 
 class MemoryRecords(Struct, frozen=True, gc=False, omit_defaults=True):
-    """This is the whole annotation."""
+    """The whole annotation."""
 
     version: Literal[1]
     containers: dict[str, SizingRecord]
@@ -134,5 +134,5 @@ def read_records(annotation: str | None) -> MemoryRecords:
 
 
 def _written(amounts: Amounts) -> tuple[str, str]:
-    request, limit = (format_bytes(each) if each else "0" for each in (amounts.request, amounts.limit))
-    return request, limit
+    request, limit = amounts.request, amounts.limit
+    return format_bytes(request) if request else "0", format_bytes(limit) if limit else "0"

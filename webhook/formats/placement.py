@@ -1,4 +1,4 @@
-"""This module defines the annotation `podshaper.io/placement`, which says what constraints we added to a pod.
+"""Defines the annotation `podshaper.io/placement`, which says what constraints we added to a pod.
 
 A second pass cannot tell our selector from the owner's by looking at it. With the record it can work out the
 pod's own constraints, and so take ours back when a later webhook has added others that contradict them.
@@ -17,11 +17,11 @@ from webhook.formats import codec
 from webhook.kube.pod import Json, PodSpec
 from webhook.kube.selectors import REQUIRED, TERM_PARTS, required_terms
 
-SPREAD = "spread"  # This is the record's name for the list of spread constraints.
+SPREAD = "spread"  # the record's name for the list of spread constraints
 
 
 class PlacementRecord(Struct, omit_defaults=True, rename="camel"):
-    """This is version 1 of the record. Whatever may be long is recorded by its `fingerprint`."""
+    """Version 1 of the record. Whatever may be long is recorded by its `fingerprint`."""
 
     version: Literal[1]
     selector: dict[str, str] = field(default_factory=dict)  # the keys that we set

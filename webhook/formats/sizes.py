@@ -35,7 +35,7 @@ EntryKey = tuple[str, str, OwnerSize]  # a workload, its container, and what the
 
 
 class MemorySize(View, frozen=True):
-    """This is a container's heap and limit. The heap is zero if it is unknown, or follows the limit."""
+    """A container's heap and limit. The heap is zero if it is unknown, or follows the limit."""
 
     heap: Figure = 0
     limit: Figure = 0
@@ -86,7 +86,7 @@ _TROUBLES = {
 
 
 class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """These are the highest figures of one period, over the pods that had one heap. Zero is unknown."""
+    """The highest figures of one period, over the pods that had one heap. Zero is unknown."""
 
     start: Seconds
     heap: Figure
@@ -133,7 +133,7 @@ def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:
 
 
 class Evidence(View, frozen=True):
-    """This sums up a container's peaks, and says what keeps its size from being lowered, if anything does."""
+    """Sums up a container's peaks, and says what keeps its size from being lowered, if anything does."""
 
     since: Seconds = 0  # the start of the first period that has figures
     until: Seconds = 0  # the start of the last
@@ -147,7 +147,7 @@ class Evidence(View, frozen=True):
 
 
 class MeasuredSize(View, frozen=True):
-    """This is the part of an entry that admission reads. It applies to pods whose owner asks for `basis`."""
+    """The part of an entry that admission reads. It applies to pods whose owner asks for `basis`."""
 
     workload: Annotated[str, Meta(max_length=200)]
     container: Annotated[str, Meta(max_length=63)]
@@ -164,7 +164,7 @@ class MeasuredSize(View, frozen=True):
 
 
 class MeasuredEntry(MeasuredSize, frozen=True):
-    """This is a whole entry, with what the controller needs for the next step."""
+    """A whole entry, with what the controller needs for the next step."""
 
     on_trial: bool = False  # No pod has run with the last cut for long enough yet.
     is_falling: bool = False  # The last cut stopped short of the target.
@@ -211,7 +211,7 @@ def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[
 
 
 class NamespaceSizes(Struct, frozen=True):
-    """These are a namespace's measured sizes, packed because objects would take far more memory."""
+    """A namespace's measured sizes, packed because objects would take far more memory."""
 
     packed: Mapping[str, bytes] = {}  # by workload
     error: str = ""  # why some or all of them could not be read

@@ -99,7 +99,7 @@ def checksum(text: str) -> int:
 
 
 class StoredStatus(View, frozen=True):
-    """This is what the controller keeps of a stored status."""
+    """What the controller keeps of a stored status."""
 
     checksum: int
     requests: dict[str, frozenset[str]]  # the workloads to forget, by the entry that asks for that

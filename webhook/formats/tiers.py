@@ -1,4 +1,4 @@
-"""This module defines the annotation `podshaper.io/tiers`, which lists the tiers in which a pod may run.
+"""Defines the annotation `podshaper.io/tiers`, which lists the tiers in which a pod may run.
 
 The webhook writes it, and the pod's owner can too. So it only says which tiers a pod waits for: what
 opening one grants comes from the policy.
@@ -37,7 +37,7 @@ def _value(toleration: Toleration) -> str | None:
 
 
 class PodTier(View, frozen=True):
-    """This is one tier. Only one that has to be waited for lists its tolerations."""
+    """One tier. Only one that has to be waited for lists its tolerations."""
 
     name: Annotated[str, Meta(max_length=63)]
     node_selector: dict[str, str] = msgspec.field(default_factory=dict)
@@ -50,7 +50,7 @@ class PodTier(View, frozen=True):
 
 
 class TierRecord(View, frozen=True):
-    """This is version 1 of the annotation."""
+    """Version 1 of the annotation."""
 
     version: Literal[1]
     tiers: Annotated[tuple[PodTier, ...], Meta(max_length=MOST_TIERS)]

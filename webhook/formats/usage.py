@@ -14,7 +14,7 @@ KEY = "usage.json"
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """These are the requests of some pods, and how many of them are in each state."""
+    """The requests of some pods, and how many of them are in each state."""
 
     memory: int = 0  # bytes requested
     cpu: int = 0  # thousandths of a core

@@ -1,4 +1,4 @@
-"""This module reads any JVM that is not Spark's or Flink's, starting from the container's command.
+"""Reads any JVM that is not Spark's or Flink's, starting from the container's command.
 
 It takes off wrappers such as `tini` and `env`, and follows `sh -c` scripts, until it reaches either `java` or
 a program from the image. `hotspot` reads the first, and `products` reads the second. Where the command cannot
@@ -49,7 +49,7 @@ _SMALL_PROGRAMS = _NOT_JVMS - _INTERPRETERS
 
 
 class _Wrapper(NamedTuple):
-    """This describes the arguments of a program that only runs another program."""
+    """Describes the arguments of a program that only runs another program."""
 
     valued: tuple[str, ...] = ()  # These options take the next word as their value.
     operands: int = 0  # This many words stand between the options and the command.

@@ -1,4 +1,4 @@
-"""This module finds the variables and files that a container gets from ConfigMaps.
+"""Finds the variables and files that a container gets from ConfigMaps.
 
 It sees only what `kube.configmap` has kept of each. A Secret is never read, and neither is a ConfigMap that
 has not been seen, so both are noted as places where a heap may hide.
@@ -18,7 +18,7 @@ from webhook.jvm.model import WorkBudget
 from webhook.kube.pod import Container, EnvVar, FileSource, Projection, Volume, VolumeMount
 
 ConfigMaps = Mapping[str, bytes]
-"""These are the ConfigMaps of the pod's namespace by name, each as `kube.configmap` keeps it."""
+"""The ConfigMaps of the pod's namespace by name, each as `kube.configmap` keeps it."""
 
 _NO_VOLUME = Volume()
 _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"  # Nearly every container mounts this.
@@ -26,7 +26,7 @@ _CONFIGURATION_FOLDER = re.compile(r"conf|etc/|/bin|jvm|opt(?:s|ions)", re.IGNOR
 
 
 class Configuration(Struct, frozen=True, gc=False, array_like=True):
-    """This is what a container is given beside its own spec."""
+    """What a container is given beside its own spec."""
 
     files: tuple[tuple[str, str], ...] = ()  # Each is a path and what is kept of the file's text.
     unread_config_maps: tuple[str, ...] = ()  # These two hold the paths at which they are mounted.

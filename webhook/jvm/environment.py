@@ -1,4 +1,4 @@
-"""This module works out a container's environment, with `$(VAR)` expanded as the kubelet will.
+"""Works out a container's environment, with `$(VAR)` expanded as the kubelet will.
 
 A variable is expanded only when it is asked for, since most have nothing to do with the heap.
 """
@@ -15,14 +15,14 @@ from webhook.jvm.model import HIDDEN, LIMIT, Unknown, WorkBudget
 from webhook.kube.pod import Container, EnvVar
 
 Position = Literal["init", "main", "other"]
-"""This is where a container stands in its pod. The main one is the first that is no init container."""
+"""Where a container stands in its pod. The main one is the first that is no init container."""
 
 _NAME = re.compile(r"[-.\w]+")
 _MAX_DEPTH = 32
 
 
 class Environment:
-    """This holds the variables and files that a process starts with, and the budget for reading them."""
+    """The variables and files that a process starts with, and the budget for reading them."""
 
     __slots__ = (
         "_changes",

@@ -1,4 +1,4 @@
-"""This module looks for JVM flags anywhere in a container, for a start script that we know nothing about.
+"""Looks for JVM flags anywhere in a container, for a start script that we know nothing about.
 
 Nothing proves that such a flag reaches `java`, so the heap that it gives is only a likely one.
 """

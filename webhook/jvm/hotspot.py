@@ -1,4 +1,4 @@
-"""This module works out the heap that HotSpot, the usual JVM, takes from its options.
+"""Works out the heap that HotSpot, the usual JVM, takes from its options.
 
 Options come from JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, the command line and _JAVA_OPTIONS, and each of these
 beats those before it. `split_arguments` picks the options out of a `java` command, and `launch` reads all
@@ -35,7 +35,7 @@ OWN_VARIABLES = frozenset({_TOOL_OPTIONS.name, _JDK_OPTIONS.name, _OVERRIDES.nam
 
 Options = tuple[str, ...]
 Places = tuple[tuple[OptionPlace, Options], ...]
-"""These are the options of a command line in order, each run of them with the place that it came from."""
+"""The options of a command line in order, each run of them with the place that it came from."""
 
 _SENTENCES = {
     HeapCause.NOTHING: "",  # What this means depends on who starts the JVM, so each reader has its own words.
@@ -64,6 +64,7 @@ _SHORT_FORMS = {"-Xmx": "MaxHeapSize", "-Xms": "InitialHeapSize", "-Xmn": "NewSi
 _OPENJ9_FORMS = ("-Xmxcl", "-Xmso", "-Xmns", "-Xmnx", "-Xssi")  # These only begin as those do.
 _FLOORS = ("InitialHeapSize", "MinHeapSize", "SoftMaxHeapSize")  # None may exceed the maximum.
 _CAPS = ("MaxDirectMemorySize", "MaxMetaspaceSize", "ReservedCodeCacheSize")
+_BESIDE_THE_HEAP = ("MaxMetaspaceSize", "ReservedCodeCacheSize", "Netty")
 _SIZES = {*_SHORT_FORMS.values(), *_FLOORS, *_CAPS, "MaxRAM"}
 DEFAULT_CODE_CACHE = 240 * _MIB
 _SMALLEST = {"MaxHeapSize": 3 * _MIB, "InitialHeapSize": _MIB, "StackSize": 136 << 10}
@@ -130,7 +131,7 @@ def _parse_percent(text: str) -> float:
 
 
 class _Flags:
-    """This collects options from the weakest to the strongest, because the last of each kind wins."""
+    """Collects options from the weakest to the strongest, because the last of each kind wins."""
 
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
@@ -167,6 +168,8 @@ class _Flags:
     def result(self) -> HeapReading:
         """Returns what the options say about memory, or raises if the JVM would refuse them."""
         reading, sizes = self._heap(), self._sizes
+        if not (self._hidden_caps or self._reads_memory) and sizes.keys().isdisjoint(_BESIDE_THE_HEAP):
+            return reading
         code_cache = max(0, sizes.get("ReservedCodeCacheSize", 0) - DEFAULT_CODE_CACHE)
         hidden = min(self._hidden_caps - sizes.keys(), default="")
         jvm = replace(
@@ -178,13 +181,13 @@ class _Flags:
         return replace(reading, jvm=jvm)
 
     def _heap(self) -> HeapReading:
-        too_small = any(0 < self._sizes.get(name, 0) < least for name, least in _SMALLEST.items())
-        if too_small or len(self._collectors) > 1:
+        if len(self._collectors) > 1:
             raise _RefusedError
         direct = self._sizes.get("MaxDirectMemorySize", 0)
         heap = self._sizes.get("MaxHeapSize")
-        if heap is not None and any(self._sizes.get(name, 0) > heap for name in _FLOORS):
-            raise _RefusedError
+        for name, size in self._sizes.items():
+            if 0 < size < _SMALLEST.get(name, 0) or (heap is not None and size > heap and name in _FLOORS):
+                raise _RefusedError
         if decider := self._decider or self._doubt:
             is_share = decider[0] is HeapCause.SCRIPT_PERCENTAGE
             return _reading(*decider, heap, direct, HeapShare(self._script_percent) if is_share else None)
@@ -313,11 +316,14 @@ def _launch(inputs: tuple[str, str, Places, str]) -> HeapReading:
     tool, jdk, places, strongest = inputs
     flags = _Flags()
     try:
-        flags.add(_vm_variable(tool), _TOOL_OPTIONS)
-        flags.add(_launcher_variable(jdk), _JDK_OPTIONS)
+        if tool:
+            flags.add(_vm_variable(tool), _TOOL_OPTIONS)
+        if jdk:
+            flags.add(_launcher_variable(jdk), _JDK_OPTIONS)
         for place, options in places:
             flags.add(map(_with_x_prefix, options), place)
-        flags.add(_vm_variable(strongest), _OVERRIDES)
+        if strongest:
+            flags.add(_vm_variable(strongest), _OVERRIDES)
         return flags.result()
     except _RefusedError:
         return _reading(HeapCause.REFUSED)

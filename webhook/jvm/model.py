@@ -1,4 +1,4 @@
-"""This module holds what the JVM readers share: their answers, their way to give up, and their bounds.
+"""What the JVM readers share: their answers, their way to give up, and their bounds.
 
 A pod is untrusted input that is read while the API server waits. `WorkBudget` therefore caps the time that
 one pod can cost, and `Memo` caps the memory that is kept between pods.
@@ -24,7 +24,7 @@ HIDDEN = UNREAD
 LIMIT = "\1"  # This stands for the container's own memory, which the downward API supplies.
 
 _LEFT_TO_SHAPE = REVIEW_STEPS // 4
-CHARS_PER_STEP = 32  # This is the rate for text that is only copied or searched.
+CHARS_PER_STEP = 32  # the rate for text that is only copied or searched
 SMALL_PERCENT = 50  # HotSpot's default for -XX:MinRAMPercentage
 TOO_LARGE = "the pod is too large to read"
 
@@ -38,7 +38,7 @@ V = TypeVar("V")
 
 
 class HeapShare(Struct, frozen=True, omit_defaults=True):
-    """This is a heap that is a percentage of the container's limit. Sizes are in bytes."""
+    """A heap that is a percentage of the container's limit. Sizes are in bytes."""
 
     percent: float
     least: int = 0  # An -Xms raises a smaller share to itself.
@@ -57,33 +57,33 @@ class HeapShare(Struct, frozen=True, omit_defaults=True):
 
 
 class Jvm(Struct, frozen=True, omit_defaults=True):
-    """This is what a pod shows of one container's JVM. Sizes are in bytes."""
+    """What a pod shows of one container's JVM. Sizes are in bytes."""
 
     kind: str
     """`java`, or one of an engine's kinds, such as `spark-executor`."""
     heap: int | None = None
-    """This is the maximum heap before the JVM aligns it, or None if it is unknown or follows the limit."""
+    """The maximum heap before the JVM aligns it, or None if it is unknown or follows the limit."""
     source: str = ""
-    """This tells people where the heap was read, or why it is unknown.
+    """Tells people where the heap was read, or why it is unknown.
 
     It is logged, so it never quotes a value from the pod. No code may branch on it.
     """
     follows_limit: bool = False
     """This is True if the heap is worked out from the container's memory, and so grows with it."""
     direct: int = 0
-    """This is the value of -XX:MaxDirectMemorySize, or zero if none is given."""
+    """The value of -XX:MaxDirectMemorySize, or zero if none is given."""
     process: int = 0
-    """This is the whole process's size, where the engine's configuration gives it."""
+    """The whole process's size, where the engine's configuration gives it."""
     product: str = ""
-    """This is the product's name from the catalogue, or empty for a JVM that is not in it."""
+    """The product's name from the catalogue, or empty for a JVM that is not in it."""
     certain: bool = True
     """This is False if a flag in the image's entrypoint, which a pod does not show, would beat this heap."""
     likely_heap: int = 0
     """Where `heap` is None, this is a heap that the pod suggests but does not prove."""
     share: HeapShare | None = None
-    """This is the percentage of a heap that follows the limit, if it is known."""
+    """The percentage of a heap that follows the limit, if it is known."""
     overhead: Overhead | None = None
-    """This is the overhead that suits the product, if the catalogue gives one."""
+    """The overhead that suits the product, if the catalogue gives one."""
     off_heap_data: bool = False
     """This is True if the product keeps its data in the page cache, in mapped files or in a native store."""
     other_processes: bool = False
@@ -147,7 +147,7 @@ class Fault(StrEnum):
 
 
 class HeapCause(IntEnum):
-    """This says what decided a JVM's heap, or what keeps us from knowing it."""
+    """Says what decided a JVM's heap, or what keeps us from knowing it."""
 
     NOTHING = auto()  # No option bears on the heap.
     XMX = auto()  # An -Xmx or -XX:MaxHeapSize gives the size.
@@ -164,7 +164,7 @@ class HeapCause(IntEnum):
 
 
 class PlaceKind(IntEnum):
-    """These are the ways in which an option can reach a JVM."""
+    """The ways in which an option can reach a JVM."""
 
     COMMAND_LINE = auto()  # The pod spells out the arguments of `java`.
     WEAK_VARIABLE = auto()  # Java reads the variable itself, and the command line beats it.
@@ -174,20 +174,20 @@ class PlaceKind(IntEnum):
 
 
 class OptionPlace(NamedTuple):
-    """This is where an option stood. Code tests `kind`, and `name` is shown to people."""
+    """Where an option stood. Code tests `kind`, and `name` is shown to people."""
 
     kind: PlaceKind
     name: str
 
 
 class HeapReading(Struct, frozen=True):
-    """This is what a JVM's options say about its heap, in a form that code can branch on."""
+    """What a JVM's options say about its heap, in a form that code can branch on."""
 
     cause: HeapCause
     place: OptionPlace | None
     """The deciding option stood here. It is None if the cause lies in no single place."""
     jvm: Jvm
-    """This is the answer for a reader with nothing to add. Its `source` puts cause and place in words."""
+    """The answer for a reader with nothing to add. Its `source` puts cause and place in words."""
 
 
 class Unknown(Exception):
@@ -226,7 +226,7 @@ class WorkBudget:
 
 
 class Memo(Generic[K, V]):
-    """This remembers a pure function's recent answers, since the pods of a job come in bursts."""
+    """Remembers a pure function's recent answers, since the pods of a job come in bursts."""
 
     __slots__ = ("_cached", "_function")
 

@@ -1,4 +1,4 @@
-"""This module works out what Paketo's memory calculator sets aside before it lets a JVM start.
+"""Works out what Paketo's memory calculator sets aside before it lets a JVM start.
 
 The calculator refuses to start if the heap and these regions do not fit in the container's limit.
 """

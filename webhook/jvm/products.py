@@ -1,4 +1,4 @@
-"""This module reads JVMs that a script inside the image starts, such as Tomcat's or Kafka's.
+"""Reads JVMs that a script inside the image starts, such as Tomcat's or Kafka's.
 
 A pod does not show that script. The catalogue says which variables, arguments and files the script passes on
 to `java`. For an image that is not in it, we go by the variables that such scripts read by convention.

@@ -31,11 +31,11 @@ _MOST_FLOORS = 8
 _LONGEST_TEXT = 8192
 
 Place = tuple[str, int]
-"""This is a text of a container: "command", "args" or "env", and an index in that."""
+"""A text of a container: "command", "args" or "env", and an index in that."""
 
 
 class HeapSite(Struct, frozen=True, gc=False):
-    """This is the text around a heap's size. It may hold secrets, so it goes into patches only."""
+    """The text around a heap's size. It may hold secrets, so it goes into patches only."""
 
     field: str  # This is "command", "args" or "env".
     index: int

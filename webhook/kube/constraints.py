@@ -1,4 +1,4 @@
-"""This module says whether a pod's scheduling constraints can all hold at once, whatever nodes there are.
+"""Says whether a pod's scheduling constraints can all hold at once, whatever nodes there are.
 
 It finds contradictions only. Whether a suitable node exists today is for `kube.nodes` to say.
 """

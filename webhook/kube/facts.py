@@ -38,13 +38,13 @@ _KINDS: tuple[type[FactKind[Any]], ...] = (
     PersistentVolume,
 )
 FACT_KINDS = {kind.resource.kind: kind for kind in _KINDS}
-"""This is the one table of the kinds of object that facts are made from, by the name in their `kind`."""
+"""The one table of the kinds of object that facts are made from, by the name in their `kind`."""
 
 _NOTHING: Mapping[str, Any] = {}
 
 
 class NamespaceFacts(Struct, frozen=True):
-    """These are the facts that every review needs of a namespace, gathered ahead of time."""
+    """The facts that every review needs of a namespace, gathered ahead of time."""
 
     labels: dict[str, str] | None = None  # None until the namespace has been seen
     ranges: tuple[MemoryRange, ...] = ()
@@ -61,7 +61,7 @@ UNKNOWN_NAMESPACE = NamespaceFacts()
 
 
 class Facts(Struct, frozen=True):
-    """This is one snapshot of the facts. What came from the digest stays while the controller is down."""
+    """One snapshot of the facts. What came from the digest stays while the controller is down."""
 
     namespaces: Mapping[str, NamespaceFacts] = field(default_factory=dict)
     runtime_classes: Mapping[str, dict[str, str]] = field(default_factory=dict)  # each one's node selector
@@ -160,7 +160,7 @@ class Fact(NamedTuple):
 
 
 class FactSet:
-    """This gathers facts from objects one at a time, so that only what is kept of each stays in memory."""
+    """Gathers facts from objects one at a time, so that only what is kept of each stays in memory."""
 
     def __init__(self) -> None:
         self._found: dict[type[FactKind[Any]], dict[Key, Any]] = defaultdict(dict)

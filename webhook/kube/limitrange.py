@@ -1,4 +1,4 @@
-"""This module reads what LimitRanges say about memory, and which sizes they refuse."""
+"""Reads what LimitRanges say about memory, and which sizes they refuse."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _MOST_ITEMS = 16  # The API server takes one of each type.
 
 
 class MemoryRange(Struct, frozen=True):
-    """These are the memory constraints of one item of a LimitRange, in bytes."""
+    """The memory constraints of one item of a LimitRange, in bytes."""
 
     name: str  # the LimitRange's
     scope: str  # "Container" or "Pod"

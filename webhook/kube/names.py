@@ -1,4 +1,4 @@
-"""This module checks names by the API server's rules, and makes other people's text safe to show.
+"""Checks names by the API server's rules, and makes other people's text safe to show.
 
 Each check returns its text, or raises ValueError with the cause.
 """

@@ -1,4 +1,4 @@
-"""This module describes nodes, as far as they decide whether a pod can run on one."""
+"""Describes nodes, as far as they decide whether a pod can run on one."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from webhook.kube.resources import PodRequests
 from webhook.kube.selectors import required_terms, satisfies
 
 MOST_LISTED = 8  # A vacancy lists this many nodes by their free memory, and as many by their free CPU.
-ANY_CPU = 1 << 60  # This is the CPU of a pool for which a policy states none.
+ANY_CPU = 1 << 60  # the CPU of a pool for which a policy states none
 
 
 class Taint(View, frozen=True):

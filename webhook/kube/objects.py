@@ -1,4 +1,4 @@
-"""These are views of the small objects that podshaper reads beside pods.
+"""Views of the small objects that podshaper reads beside pods.
 
 LimitRanges, ResourceQuotas and nodes have sums of their own, and so each has its own module.
 """
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class FactKind(View, Generic[T], frozen=True):
-    """This is the base of the views from which cluster facts are made.
+    """The base of the views from which cluster facts are made.
 
     A subclass that is listed in `facts._KINDS` is watched by both processes, listed by the commands
     that read a cluster, and picked out of manifests by those that do not.
@@ -42,7 +42,7 @@ class _NamespaceMetadata(View, frozen=True):
 
 
 class NamespaceSettings(NamedTuple):
-    """These are a namespace's labels, and the node selector that the PodNodeSelector plugin enforces."""
+    """A namespace's labels, and the node selector that the PodNodeSelector plugin enforces."""
 
     labels: dict[str, str]
     node_selector: dict[str, str]

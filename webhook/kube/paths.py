@@ -1,4 +1,4 @@
-"""This module names the kinds of object that podshaper uses, and says where the API server serves each."""
+"""Names the kinds of object that podshaper uses, and says where the API server serves each."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""This module declares the fields of a pod that podshaper reads.
+"""Declares the fields of a pod that podshaper reads.
 
 These types are a read-only view. Nothing is ever encoded from them into a patch, so fields
 that they leave out, including those of newer Kubernetes versions, cannot be lost.
@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 
 class View(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
-    """This is the base of the types that are decoded from the API server's JSON."""
+    """The base of the types that are decoded from the API server's JSON."""
 
 
 class Named(View, frozen=True):

@@ -1,4 +1,4 @@
-"""This module reads and writes Kubernetes quantities, such as `4Gi`, `4G`, `1e9` and `512m` (half a byte)."""
+"""Reads and writes Kubernetes quantities, such as `4Gi`, `4G`, `1e9` and `512m` (half a byte)."""
 
 import math
 import re
@@ -36,6 +36,8 @@ def parse_quantity(text: str) -> Fraction:
 @lru_cache(maxsize=1024)
 def parse_bytes(text: str) -> int:
     """Returns a memory quantity in bytes, rounded up as Kubernetes does."""
+    if text.endswith("Mi") and (digits := text[:-2]).isascii() and digits.isdigit() and len(digits) < 10:
+        return int(digits) * MIB  # how nearly all are written, and fractions are slow
     return math.ceil(parse_quantity(text))
 
 

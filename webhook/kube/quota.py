@@ -1,4 +1,4 @@
-"""This module reads ResourceQuotas, as far as they bear on pods."""
+"""Reads ResourceQuotas, as far as they bear on pods."""
 
 import math
 from collections.abc import Callable
@@ -62,7 +62,7 @@ class QuotaSpec(View, frozen=True):
 
 
 class Quota(Struct, frozen=True):
-    """These are a ResourceQuota's hard limits, and the pods that they cover."""
+    """A ResourceQuota's hard limits, and the pods that they cover."""
 
     name: str
     hard: dict[str, int]  # what sizing can change, as `quota_amounts` gives it

@@ -1,4 +1,4 @@
-"""This module reads and adds up a pod's resources as Kubernetes does. Every pod total is worked out here."""
+"""Reads and adds up a pod's resources as Kubernetes does. Every pod total is worked out here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
@@ -14,7 +14,7 @@ Stage = Literal["init", "sidecar", "app"]
 
 
 class Amounts(Struct, frozen=True, gc=False):
-    """This is the memory request and limit of a container or pod, in bytes. Zero stands for none."""
+    """The memory request and limit of a container or pod, in bytes. Zero stands for none."""
 
     request: int
     limit: int
@@ -26,15 +26,15 @@ class Amounts(Struct, frozen=True, gc=False):
     @property
     def larger(self) -> int:
         """Returns the larger of the request and the limit, which is zero only if neither is set."""
-        return max(self.request, self.limit)
+        return self.limit if self.limit > self.request else self.request
 
     def __str__(self) -> str:
-        request, limit = (format_bytes(each) if each else "none" for each in (self.request, self.limit))
-        return f"request {request}, limit {limit}"
+        request, limit = self.request and format_bytes(self.request), self.limit and format_bytes(self.limit)
+        return f"request {request or 'none'}, limit {limit or 'none'}"
 
 
 class PodRequests(Struct, frozen=True):
-    """This is what a pod takes from a node and from a quota, its RuntimeClass's overhead included."""
+    """What a pod takes from a node and from a quota, its RuntimeClass's overhead included."""
 
     memory: int  # bytes
     cpu: int  # thousandths of a core
@@ -73,10 +73,12 @@ def peak(amounts: Iterable[tuple[Stage, int]]) -> int:
 
 def total_memory(pod_level: Amounts, containers: Sequence[tuple[Stage, Amounts]]) -> Amounts:
     """Returns a pod's memory, without a RuntimeClass's overhead. A pod-level value replaces the sum."""
-    return Amounts(
-        pod_level.request or peak((stage, amounts.request) for stage, amounts in containers),
-        pod_level.limit or peak((stage, amounts.limit) for stage, amounts in containers),
-    )
+    if len(containers) == 1:
+        total = containers[0][1]
+    else:
+        requests = peak([(stage, amounts.request) for stage, amounts in containers])
+        total = Amounts(requests, peak([(stage, amounts.limit) for stage, amounts in containers]))
+    return Amounts(pod_level.request or total.request, pod_level.limit or total.limit)
 
 
 def total_requests(

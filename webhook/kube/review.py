@@ -1,4 +1,4 @@
-"""This module decodes the AdmissionReviews that the API server sends, and encodes our replies."""
+"""Decodes the AdmissionReviews that the API server sends, and encodes our replies."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -46,7 +46,7 @@ class _PodKind(View, frozen=True):
 
 
 class PodRequest(View, frozen=True):
-    """This is a request to create a pod. No other request can be decoded as one."""
+    """A request to create a pod. No other request can be decoded as one."""
 
     uid: Annotated[str, Meta(min_length=1)]
     object: Pod

@@ -1,4 +1,4 @@
-"""This module judges label selectors and node selectors, as the API server and the scheduler do."""
+"""Judges label selectors and node selectors, as the API server and the scheduler do."""
 
 from collections.abc import Collection, Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""This module declares the fields of a container's status that podshaper reads."""
+"""Declares the fields of a container's status that podshaper reads."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ OOM_KILLED = "OOMKilled"
 
 
 class Termination(View, frozen=True):
-    """This is how one run of a container ended."""
+    """How one run of a container ended."""
 
     exit_code: int = 0
     reason: str = ""

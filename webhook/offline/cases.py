@@ -1,4 +1,4 @@
-"""This module runs users' own tests of a policy, for `podshaper test`.
+"""Runs users' own tests of a policy, for `podshaper test`.
 
 Each case gives a pod, and says what must hold once that pod is shaped.
 """
@@ -136,7 +136,7 @@ def _show(value: object) -> str:
 
 
 class PastFailure(Section, frozen=True):
-    """This is an entry of the OOM history that a case's workload is to have."""
+    """An entry of the OOM history that a case's workload is to have."""
 
     container: str = ""  # Without it, this is about every container whose history is kept.
     killed_at: PositiveSize | None = None
@@ -190,7 +190,7 @@ class PolicyTestCase(Section, frozen=True):
 
 
 class PolicyTest(Section, frozen=True):
-    """This is a whole document of the kind PolicyTest: a suite of cases, and the policy that they test."""
+    """A whole document of the kind PolicyTest: a suite of cases, and the policy that they test."""
 
     api_version: Literal["podshaper.io/v1"]
     kind: Literal["PolicyTest"]

@@ -1,4 +1,4 @@
-"""This module does to a pod what controllers and the API server would do before a webhook sees it.
+"""Does to a pod what controllers and the API server would do before a webhook sees it.
 
 Only the defaults that bear on shaping are applied.
 """

@@ -1,4 +1,4 @@
-"""This module finds the pods in manifests, and writes decisions back into those manifests.
+"""Finds the pods in manifests, and writes decisions back into those manifests.
 
 Each pod is decided as the webhook would be sent it, with its defaults. The manifest lacks those defaults, so
 a patch is adapted before it is applied there.
@@ -37,7 +37,7 @@ from webhook.shaping import Decision, decide, patch
 class Place:
     """A place says where the manifests would be applied."""
 
-    namespace: str | None = None  # This is for objects that name none.
+    namespace: str | None = None  # for objects that name none
     labels: Mapping[str, str] | None = None  # These are added to those of every namespace.
 
     def apply(self, facts: Facts, names: Iterable[str]) -> Facts:
@@ -52,7 +52,7 @@ class Place:
 
 @dataclass(frozen=True)
 class ManifestPod:
-    """This is a pod or a pod template in a manifest, with all that is needed to decide on it."""
+    """A pod or a pod template in a manifest, with all that is needed to decide on it."""
 
     document: Document
     path: FieldPath
@@ -60,7 +60,7 @@ class ManifestPod:
     pod: Pod  # It has the defaults that the manifest leaves out.
     facts: Facts
     uid: str
-    implied_request: str | float | None  # This is the pod-level request, if it was defaulted.
+    implied_request: str | float | None  # the pod-level request, if it was defaulted
     written_tolerations: int  # The pod's further tolerations are defaults.
     replicas: int = 1
     made: MadePod | None = None  # An operator would make this pod, so no manifest has it to be patched.
@@ -92,7 +92,7 @@ class ManifestPod:
 
 @dataclass(frozen=True)
 class Manifests:
-    """This is what some documents hold for podshaper."""
+    """What some documents hold for podshaper."""
 
     pods: list[ManifestPod]
     facts: Facts

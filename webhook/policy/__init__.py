@@ -1,4 +1,4 @@
-"""This package defines the policy's schema, loads a policy, and finds the rules that match a pod."""
+"""Defines the policy's schema, loads a policy, and finds the rules that match a pod."""
 
 from webhook.documents.errors import PolicyError, Problem
 from webhook.policy.load import DEFAULT_POLICY, load_policy, parse_policy, read_policy

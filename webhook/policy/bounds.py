@@ -1,4 +1,4 @@
-"""This module says what a team's policy may not have: what costs too much, and what is the centre's to give.
+"""Says what a team's policy may not have: what costs too much, and what is the centre's to give.
 
 `merge` does the rest of the confining, as that depends on which central rules match a pod.
 """
@@ -78,7 +78,7 @@ def _globs(rules: Sequence[Rule]) -> Iterator[str]:
 
 
 class CentralBounds:
-    """This is what a central policy leaves to its teams."""
+    """What a central policy leaves to its teams."""
 
     def __init__(self, central: Policy) -> None:
         is_on_trial = central.document.mode == "audit"

@@ -1,4 +1,4 @@
-"""This module compiles a `match` or `exclude` block into conditions that can be tried on a pod."""
+"""Compiles a `match` or `exclude` block into conditions that can be tried on a pod."""
 
 import fnmatch
 import re
@@ -25,7 +25,7 @@ class Target(Struct, frozen=True, gc=False):
 
     pod: Pod
     namespace: str
-    namespace_labels: Mapping[str, str] | None  # This is None where they are not known.
+    namespace_labels: Mapping[str, str] | None  # None where they are not known
     _found: dict[str, Any] = msgspec.field(default_factory=dict)  # Many conditions look at these.
 
     def names(self, key: str) -> Sequence[str]:
@@ -89,7 +89,7 @@ def matches_any(patterns: tuple[str, ...], name: str) -> bool:
 
 
 class Globs:
-    """This condition holds when any of a pod's names in one field matches any of the patterns."""
+    """A condition that holds when any of a pod's names in one field matches any of the patterns."""
 
     def __init__(self, field: str, patterns: Sequence[str]) -> None:
         self.field = field
@@ -115,7 +115,7 @@ class Globs:
 
 
 class Requirement:
-    """This condition holds when one key of a pod's or a namespace's map is as a selector asks."""
+    """A condition that holds when one key of a pod's or a namespace's map is as a selector asks."""
 
     def __init__(self, field: str, key: str, operator: str, values: Sequence[str]) -> None:
         self.field = field
@@ -139,7 +139,7 @@ class Requirement:
 
 
 class Position:
-    """This condition holds for the pods that a block's `ordinal` picks."""
+    """A condition that holds for the pods that a block's `ordinal` picks."""
 
     field = "ordinal"
 

@@ -1,4 +1,4 @@
-"""This module generates a JSON Schema for editors from the types that the loader uses, so the two agree."""
+"""Generates a JSON Schema for editors from the types that the loader uses, so the two agree."""
 
 from typing import Annotated, Any, Literal, get_args, get_origin
 

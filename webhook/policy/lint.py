@@ -1,4 +1,4 @@
-"""This module finds what is legal in a policy but likely wrong, such as a rule that can never take effect."""
+"""Finds what is legal in a policy but likely wrong, such as a rule that can never take effect."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence

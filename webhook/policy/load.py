@@ -1,4 +1,4 @@
-"""This module turns files or their bytes into a Policy, or into a PolicyError that lists all that is wrong.
+"""Turns files or their bytes into a Policy, or into a PolicyError that lists all that is wrong.
 
 Several files make one policy, with their rules in the order of the files.
 """
@@ -27,7 +27,7 @@ _MOST_WARNINGS = 20
 
 
 class PolicyFile(NamedTuple):
-    """This is a file, or an entry of a ConfigMap, with the name that errors give it."""
+    """A file, or an entry of a ConfigMap, with the name that errors give it."""
 
     name: str
     data: bytes
@@ -70,7 +70,7 @@ def unread_entries(keys: Collection[str]) -> dict[str, str]:
 
 @dataclass
 class PolicyTree:
-    """This is the YAML of one part of a policy, with the problems that have been found in it so far."""
+    """The YAML of one part of a policy, with the problems that have been found in it so far."""
 
     source: str
     root: Node
@@ -81,7 +81,7 @@ class PolicyTree:
 
 @dataclass
 class ParsedPolicy:
-    """This is a policy's document, with the parts that it was made of, which know the lines."""
+    """A policy's document, with the parts that it was made of, which know the lines."""
 
     document: PolicyDocument
     parts: list[tuple[PolicyTree, PolicyPart]]

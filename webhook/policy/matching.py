@@ -1,4 +1,4 @@
-"""This module holds a loaded policy, which finds the rules for a pod without trying them all."""
+"""A loaded policy, which finds the rules for a pod without trying them all."""
 
 import copy
 import hashlib
@@ -68,7 +68,7 @@ class Matcher:
 
 
 class _Index:
-    """This index files each rule under its most telling condition, so that a pod meets few rules."""
+    """An index that files each rule under its most telling condition, so that a pod meets few rules."""
 
     def __init__(self, matchers: Sequence[Matcher]) -> None:
         demand = Counter(
@@ -132,7 +132,7 @@ def short_hash(data: bytes) -> str:
 
 
 class TeamRules(Protocol):
-    """This is a namespace's own policy, as far as the central one needs to know it."""
+    """A namespace's own policy, as far as the central one needs to know it."""
 
     rules: tuple[Rule, ...]  # as they were written
 

@@ -1,4 +1,4 @@
-"""This module works out what several matching rules ask for together, and which rule gave each value."""
+"""Works out what several matching rules ask for together, and which rule gave each value."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,7 +25,7 @@ _NOT_GIVEN = (None, (), Affinity())
 
 
 class MergedRules(Struct, frozen=True):
-    """These are the sections of some rules, merged. A section is None if none of the rules has it."""
+    """The sections of some rules, merged. A section is None if none of the rules has it."""
 
     rules: Sequence[Rule]
     memory: Memory | None

@@ -1,4 +1,4 @@
-"""This module defines Kubernetes' scheduling types as a policy may write them.
+"""Defines Kubernetes' scheduling types as a policy may write them.
 
 Whatever loads here is copied into pods, so each type refuses all that the API server would.
 """
@@ -21,7 +21,7 @@ TaintKey = Annotated[str, Scalar(lambda text: text and names.label_key(text))]
 
 
 class RuleToleration(Section, frozen=True):
-    """This is a toleration that a rule adds to a pod."""
+    """A toleration that a rule adds to a pod."""
 
     key: TaintKey = ""
     operator: Literal["", "Equal", "Exists"] = ""
@@ -51,7 +51,7 @@ def _value_faults(operator: str, values: tuple[str, ...]) -> Faults:
 
 
 class LabelRequirement(Section, frozen=True):
-    """This is one entry of a label selector's `matchExpressions`."""
+    """One entry of a label selector's `matchExpressions`."""
 
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
@@ -62,7 +62,7 @@ class LabelRequirement(Section, frozen=True):
 
 
 class LabelSelector(Section, frozen=True):
-    """This selector picks pods or namespaces by their labels."""
+    """A selector that picks pods or namespaces by their labels."""
 
     match_labels: dict[LabelKey, LabelValue] = field(default_factory=dict)
     match_expressions: tuple[LabelRequirement, ...] = ()
@@ -125,7 +125,7 @@ class PreferredNodeTerm(Section, frozen=True):
 
 
 class NodeAffinity(Section, frozen=True):
-    """This affinity says which nodes a pod requires and which it prefers."""
+    """An affinity that says which nodes a pod requires and which it prefers."""
 
     required: NodeTerms | None = field(default=None, name=REQUIRED)
     preferred: tuple[PreferredNodeTerm, ...] = field(default=(), name=PREFERRED)
@@ -142,7 +142,7 @@ def _label_key_faults(name: str, keys: tuple[str, ...], selector: LabelSelector 
 
 
 class PodTerm(Section, frozen=True):
-    """This term picks other pods, and names the node label that says what counts as near them."""
+    """A term that picks other pods, and names the node label that says what counts as near them."""
 
     topology_key: LabelKey
     label_selector: LabelSelector | None = None
@@ -174,7 +174,7 @@ class PodAffinity(Section, frozen=True):
 
 
 class Affinity(Section, frozen=True):
-    """This is the `affinity` that a rule adds to a pod's own."""
+    """The `affinity` that a rule adds to a pod's own."""
 
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
@@ -182,7 +182,7 @@ class Affinity(Section, frozen=True):
 
 
 class SpreadConstraint(Section, frozen=True):
-    """This constraint spreads matching pods evenly over zones, nodes or another topology."""
+    """A constraint that spreads matching pods evenly over zones, nodes or another topology."""
 
     max_skew: Count
     topology_key: LabelKey

@@ -1,4 +1,4 @@
-"""This module defines the policy file as types.
+"""Defines the policy file as types.
 
 A field that is None or empty was not given, so a later rule may give it.
 """
@@ -80,7 +80,7 @@ class SizeRange(Section, frozen=True):
 
 
 class Ordinal(Section, frozen=True):
-    """This picks Spark executors or a StatefulSet's pods by their place among their kind, counted from 1."""
+    """Picks Spark executors or a StatefulSet's pods by their place among their kind, counted from 1."""
 
     first: Count | None = None
     every: Count | None = None
@@ -98,7 +98,7 @@ class Ordinal(Section, frozen=True):
 
 
 class Match(Section, frozen=True):
-    """This is a `match` or `exclude` block. It holds for a pod when all the conditions that it gives do."""
+    """A `match` or `exclude` block. It holds for a pod when all the conditions that it gives do."""
 
     checks_partial = True
 
@@ -124,7 +124,7 @@ class Match(Section, frozen=True):
 
 
 class RuleMetadata(Section, frozen=True):
-    """These are the labels and annotations that a rule adds to a pod."""
+    """The labels and annotations that a rule adds to a pod."""
 
     checks_partial = True
 
@@ -154,14 +154,14 @@ def _is_int32(text: str) -> bool:
 
 
 class Workload(Section, frozen=True):
-    """This section says under which name a pod's history is kept, for jobs whose runs each have a new one."""
+    """Under which name a pod's history is kept, for jobs whose runs each have a new one."""
 
     from_label: Annotated[tuple[LabelKey, ...], ONE_OR_MANY] = ()
     ignore: Annotated[tuple[RunPart, ...], ONE_OR_MANY] = ()
 
 
 class Oom(Section, frozen=True):
-    """This section says how a workload's memory is raised after an OOM kill, and for how long."""
+    """How a workload's memory is raised after an OOM kill, and for how long."""
 
     step: Factor | None = None
     min_step: PositiveSize | None = None
@@ -175,7 +175,7 @@ class Oom(Section, frozen=True):
 
 
 class Measure(Section, frozen=True):
-    """This section says whether, and how far, containers are sized from what they were seen to use."""
+    """Whether, and how far, containers are sized from what they were seen to use."""
 
     apply: Literal["none", "up", "both"] | None = None
     margin: Factor | None = None
@@ -194,7 +194,7 @@ class Measure(Section, frozen=True):
 
 
 class Memory(Section, frozen=True):
-    """This section says how a pod's JVM containers are sized."""
+    """How a pod's JVM containers are sized."""
 
     containers: tuple[Glob, ...] = ()
     heap: PositiveSize | None = None
@@ -232,7 +232,7 @@ class Tier(Section, frozen=True):
 
 
 class Placement(Section, frozen=True):
-    """This section says on which nodes a pod may or should run."""
+    """On which nodes a pod may or should run."""
 
     checks_partial = True
 
@@ -289,7 +289,7 @@ class Placement(Section, frozen=True):
 
 
 class NodeTaint(Section, frozen=True):
-    """This is a taint that the nodes of a `NodeShape` carry."""
+    """A taint that the nodes of a `NodeShape` carry."""
 
     key: LabelKey
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
@@ -313,7 +313,7 @@ class NodeShape(Section, frozen=True):
 
 
 class Capacity(Section, frozen=True):
-    """This section says what to do with a pod that no node could ever fit."""
+    """What to do with a pod that no node could ever fit."""
 
     action: Literal["warn", "deny"] | None = None
     node_shapes: tuple[NodeShape, ...] = ()
@@ -386,17 +386,17 @@ class Rule(Section, frozen=True):
 
 
 class TeamRule(Rule, frozen=True):
-    """This is a rule from a namespace's own policy. Its name is `NAMESPACE/NAME`."""
+    """A rule from a namespace's own policy. Its name is `NAMESPACE/NAME`."""
 
 
 class TeamPolicies(Section, frozen=True):
-    """This section says which namespaces may add rules, in a ConfigMap of their own."""
+    """Which namespaces may add rules, in a ConfigMap of their own."""
 
     namespaces: Annotated[tuple[Glob, ...], ONE_OR_MANY]
 
 
 class PolicyPart(Section, frozen=True):
-    """This is one file of a policy. Its rules are judged together with those of the other files."""
+    """One file of a policy. Its rules are judged together with those of the other files."""
 
     api_version: Literal["podshaper.io/v1"]
     kind: Literal["Policy"]
@@ -407,7 +407,7 @@ class PolicyPart(Section, frozen=True):
 
 
 class PolicyDocument(PolicyPart, frozen=True):
-    """This is a whole policy, from one file or from several. Its faults are those that lie between rules."""
+    """A whole policy, from one file or from several. Its faults are those that lie between rules."""
 
     def faults(self) -> Faults:
         for index in _repeats([entry.name for entry in self.jvms]):
@@ -416,7 +416,7 @@ class PolicyDocument(PolicyPart, frozen=True):
 
 
 class RuleTraits(NamedTuple):
-    """This is what some rules do that bears on other rules. Each map gives a key's rule."""
+    """What some rules do that bears on other rules. Each map gives a key's rule."""
 
     labels: dict[str, str]  # those that they write
     annotations: dict[str, str]

@@ -57,7 +57,7 @@ def parse_team_files(
 
 
 class TeamPolicy:
-    """This is a namespace's last good rules, with the error of a later edit if that was refused."""
+    """A namespace's last good rules, with the error of a later edit if that was refused."""
 
     def __init__(self, namespace: str, rules: tuple[Rule, ...] = (), error: str = "") -> None:
         self.namespace = namespace
@@ -105,7 +105,7 @@ def _rules_in(entries: Entries | None) -> tuple[Rule, ...] | None:
 
 
 class NamespacePolicy(Policy):
-    """This is the central policy followed by one team's rules. It shares all that the centre has compiled."""
+    """The central policy followed by one team's rules. It shares all that the centre has compiled."""
 
     def __init__(self, central: Policy, team: TeamPolicy) -> None:
         # The centre may have taken away what it allowed when the team's rules were accepted.
@@ -157,7 +157,7 @@ def _as_teams(rule: Rule, namespace: str, central: Policy) -> TeamRule:
 
 
 class _Joined(Sequence[T]):
-    """This is one sequence after another. A copy for each team would multiply a large central policy."""
+    """One sequence after another. A copy for each team would multiply a large central policy."""
 
     def __init__(self, first: Sequence[T], second: Sequence[T]) -> None:
         self._first = first

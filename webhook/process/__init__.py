@@ -1,1 +1,1 @@
-"""This package holds what the webhook and the controller share as long-running processes."""
+"""What the webhook and the controller share as long-running processes."""

@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 0.2
 
 
 class LogWriter:
-    """This writes each line at once until `start`. After that a thread does, so no review waits on a reader.
+    """Writes each line at once until `start`. After that a thread does, so no review waits on a reader.
 
     Only that thread waits for long. gunicorn's parent process never starts it, and so drops a line sooner
     than let a stalled reader keep it from replacing a worker.
@@ -100,7 +100,7 @@ WRITER = LogWriter()
 
 
 class JsonHandler(logging.Handler):
-    """This handler takes structured fields as `extra={"fields": {...}}`."""
+    """A handler that takes structured fields as `extra={"fields": {...}}`."""
 
     def emit(self, record: logging.LogRecord) -> None:
         entry = {

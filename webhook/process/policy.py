@@ -1,4 +1,4 @@
-"""This module keeps the policy in force current, from files or from a ConfigMap.
+"""Keeps the policy in force current, from files or from a ConfigMap.
 
 A good edit replaces the policy whole, and a broken one leaves the last good policy in force.
 """
@@ -42,7 +42,7 @@ Files = tuple[PolicyFile, ...]
 
 
 class LivePolicy:
-    """This holds the policy in force. Readers take `current` without a lock, as it is swapped whole."""
+    """The policy in force. Readers take `current` without a lock, as it is swapped whole."""
 
     def __init__(self, *, has_cluster: bool) -> None:
         self.current = _NO_RULES
@@ -139,7 +139,7 @@ def why_no_policy(source: PolicySource) -> list[str]:
 
 
 class _PolicyFiles:
-    """This polls files by their paths, which follows renames and the symlink swap of a mounted ConfigMap."""
+    """Polls files by their paths, which follows renames and the symlink swap of a mounted ConfigMap."""
 
     watches: Sequence[Watch[Any]] = ()
 
@@ -181,7 +181,7 @@ class _PolicyFiles:
 
 
 class _PolicyConfigMap:
-    """This watches a ConfigMap. A replica that starts on a broken policy loads the copy `NAME-last-good`."""
+    """Watches a ConfigMap. A replica that starts on a broken policy loads the copy `NAME-last-good`."""
 
     def __init__(self, policy: LivePolicy, install: Install, name: str, *, keeps_copy: bool) -> None:
         self.policy = policy

@@ -1,4 +1,4 @@
-"""These are the settings that both processes take, and the first things that each does with them."""
+"""The settings that both processes take, and the first things that each does with them."""
 
 import socket
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module says what a stored pod got when it was created, from the records in its annotations.
+"""Says what a stored pod got when it was created, from the records in its annotations.
 
 The records hold sizes and rules, but not the arithmetic. That is worked out again, and is given only if the
 policy is still the one that shaped the pod.
@@ -28,7 +28,7 @@ _MOST_LISTED = 50
 
 
 class PodAccount(Struct):
-    """This is what podshaper did to a pod when it was created."""
+    """What podshaper did to a pod when it was created."""
 
     policy: str | None  # the hash of the policy that shaped it, if one did
     rules: list[str]

@@ -1,4 +1,4 @@
-"""This module says why each rule did or did not apply to a pod, and what came of it."""
+"""Says why each rule did or did not apply to a pod, and what came of it."""
 
 from typing import Literal
 
@@ -24,7 +24,7 @@ from webhook.shaping.workload import enforcing_rules, workload_under
 
 
 class RuleResult(Struct, omit_defaults=True):
-    """This result says whether one rule applied to the pod and, if it did not, why."""
+    """A result that says whether one rule applied to the pod and, if it did not, why."""
 
     rule: str
     result: Literal["matched", "audited", "no match"]
@@ -32,7 +32,7 @@ class RuleResult(Struct, omit_defaults=True):
 
 
 class JvmSummary(Struct):
-    """This is what podshaper knows of one container's JVM."""
+    """What podshaper knows of one container's JVM."""
 
     container: str
     product: str | None  # None for a JVM that is not in the catalogue

@@ -1,4 +1,4 @@
-"""This module says what is known of each JVM in a pod, for `audit` and `explain`.
+"""Says what is known of each JVM in a pod, for `audit` and `explain`.
 
 A decision covers only the containers that the policy sizes. A report must cover the others too, so they are
 judged as the packaged policy would judge them.

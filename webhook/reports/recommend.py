@@ -1,4 +1,4 @@
-"""This module recommends a size for every JVM of an inventory, from its past in Prometheus.
+"""Recommends a size for every JVM of an inventory, from its past in Prometheus.
 
 It asks the same recommender as the controller does. `-o json` prints these types as they are, with every size
 in bytes, so the names of their fields are public.
@@ -20,6 +20,7 @@ from webhook.evidence import EvidenceError, EvidenceRefused, PartialAnswer
 from webhook.evidence.figures import MeasuredContainer, measured_containers
 from webhook.evidence.prometheus.client import Prometheus
 from webhook.evidence.prometheus.past import WorkloadPast, read_history
+from webhook.evidence.tracking import PodTrack, as_admitted, track_of
 from webhook.formats.sizes import Evidence, Hold, MeasuredSize, MemorySize, Peaks, merge_peaks
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
@@ -50,7 +51,7 @@ class HeapAndLimit(Struct, frozen=True, gc=False):
 
 
 class PeriodUse(Struct, frozen=True, gc=False):
-    """These are the peaks of the period that begins at `start`, in Unix seconds. Zero is unknown."""
+    """The peaks of the period that begins at `start`, in Unix seconds. Zero is unknown."""
 
     start: int
     rss: int
@@ -69,7 +70,7 @@ class UseEvidence(Struct, frozen=True, gc=False):
 
 
 class Recommendation(Struct, frozen=True, gc=False):
-    """This is the advice for one JVM container of one workload."""
+    """The advice for one JVM container of one workload."""
 
     namespace: str
     workload: str
@@ -81,7 +82,7 @@ class Recommendation(Struct, frozen=True, gc=False):
     evidence: UseEvidence
     saving: int  # This is summed over the running pods, and is negative for a raise.
     monthly_saving: float | None
-    setting: str | None  # This is what its owner must change, where podshaper cannot rewrite the heap.
+    setting: str | None  # what its owner must change, where podshaper cannot rewrite the heap
 
 
 class Recommendations(Struct, kw_only=True):
@@ -114,9 +115,11 @@ class _Namespace:
     running: set[str] = field(default_factory=set)  # the pods that have not succeeded
     executors: dict[tuple[str, NameForm], _Row] = field(default_factory=dict)  # those that drivers imply
 
-    def add(self, listed: ListedPod, containers: list[MeasuredContainer], now: int) -> None:
+    def add(
+        self, listed: ListedPod, containers: list[MeasuredContainer], now: int, track: PodTrack | None
+    ) -> None:
         name, is_running = listed.pod.metadata.name, listed.phase not in ("Succeeded", "Failed")
-        self.pods[name] = containers
+        self.pods[name] = containers = [each.as_resized(track) for each in containers]
         if listed.phase != "Succeeded":
             self.running.add(name)
         for each in containers:
@@ -124,7 +127,7 @@ class _Namespace:
             if (is_running, listed.created) >= row.rank:
                 row.newest, row.rank = each, (is_running, listed.created)
             row.pods, row.running = row.pods + 1, row.running + is_running
-            row.ends = merge_peaks((*row.ends, *each.peaks_of_ends(listed.pod, listed.statuses, now)))
+            row.ends = merge_peaks((*row.ends, *each.peaks_of_ends(listed.pod, listed.statuses, now, track)))
             with suppress(ValueError):
                 created = int(datetime.fromisoformat(listed.created).timestamp())
                 row.created = min(row.created or created, created) if is_running else row.created
@@ -222,8 +225,10 @@ def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[
     for listed in inventory.listed():
         namespace = listed.pod.metadata.namespace
         try:
-            if containers := containers_of(listed.pod):
-                found[namespace].add(listed, containers, now)
+            track = track_of(listed.resized, None, policy, facts) if listed.resized else None
+            pod = as_admitted(listed.resized, track) if listed.resized and track else listed.pod
+            if containers := containers_of(pod):
+                found[namespace].add(listed, containers, now, track)
             for executor in engine_of_pod(listed.pod.metadata.labels).workers_of(
                 listed.pod, facts.config_maps(namespace)
             ):

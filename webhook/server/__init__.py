@@ -1,1 +1,1 @@
-"""This package is the webhook's HTTPS server: gunicorn, a fast path for reviews, and Flask for the rest."""
+"""The webhook's HTTPS server: gunicorn, a fast path for reviews, and Flask for the rest."""

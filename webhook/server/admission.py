@@ -1,4 +1,4 @@
-"""This module turns the bytes of a review into the bytes of its reply, for pods and for the policy."""
+"""Turns the bytes of a review into the bytes of its reply, for pods and for the policy."""
 
 import logging
 import traceback
@@ -30,7 +30,7 @@ _IGNORED = Decision(outcome="ignored")
 
 
 class Answer(Struct, gc=False):
-    """This is the reply to a review, with what the log and the metrics say of it."""
+    """The reply to a review, with what the log and the metrics say of it."""
 
     reply: bytes
     decision: Decision

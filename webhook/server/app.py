@@ -1,4 +1,4 @@
-"""This is what a worker serves. It answers `POST /mutate` itself, and hands every other request to Flask."""
+"""What a worker serves. It answers `POST /mutate` itself, and hands every other request to Flask."""
 
 import asyncio
 import io

@@ -1,4 +1,4 @@
-"""This module keeps the served certificate current, from files or from a Secret that podshaper manages."""
+"""Keeps the served certificate current, from files or from a Secret that podshaper manages."""
 
 import base64
 import logging
@@ -51,7 +51,7 @@ def open_certificate(
 
 
 class CertificateFiles:
-    """This serves the certificate in a folder, and follows it as cert-manager or a user replaces it."""
+    """Serves the certificate in a folder, and follows it as cert-manager or a user replaces it."""
 
     is_ready = True
     watches: Sequence[Watch[Any]] = ()
@@ -95,7 +95,7 @@ class _Versioned(View, frozen=True):
 
 
 class CertificateSecret:
-    """This keeps a CA and a certificate in a Secret, and the caBundle in the webhook configurations.
+    """Keeps a CA and a certificate in a Secret, and the caBundle in the webhook configurations.
 
     There is no leader. Every replica reads, decides and writes with the version that it read, so of two
     that race, one loses and reads again. Watches only say when to look; no write rests on what they hold.

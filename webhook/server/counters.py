@@ -1,4 +1,4 @@
-"""This module keeps counters in memory that the workers share, so that any of them can report them all.
+"""Keeps counters in memory that the workers share, so that any of them can report them all.
 
 prometheus-client's own way to do that takes a lock for each count, and needs new files for each new worker.
 """
@@ -8,7 +8,7 @@ import mmap
 import msgspec
 
 Series = tuple[str, ...]
-"""This is a metric's name, followed by the values of its labels."""
+"""A metric's name, followed by the values of its labels."""
 
 MOST_SERIES = 4096
 _NAME_BYTES = 128  # on average
@@ -17,7 +17,7 @@ _decode_lines = msgspec.json.Decoder(Series).decode_lines
 
 
 class Counters:
-    """These are made before a fork. One process at a time counts in them, and any may read them.
+    """Made before a fork. One process at a time counts in them, and any may read them.
 
     The names are lines of JSON, in the order of the values. Both only grow, so a reader needs no lock.
     """

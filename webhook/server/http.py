@@ -1,4 +1,4 @@
-"""This module turns a connection's bytes into HTTP/1.1 requests, and replies into bytes. It does no I/O."""
+"""Turns a connection's bytes into HTTP/1.1 requests, and replies into bytes. It does no I/O."""
 
 from collections import deque
 from enum import StrEnum
@@ -74,10 +74,10 @@ class RequestReader:
 
     def __init__(self, refusal_of_posts: Refusal | None = None) -> None:
         self.waiting: deque[HttpRequest | Refusal | bytes | None] = deque()
-        """These are to be dealt with in order. Bytes are sent as they are, and None ends the connection."""
+        """To be dealt with in order. Bytes are sent as they are, and None ends the connection."""
         self.stage = IDLE
         self.size = 0
-        """This counts the bytes of the request that is not complete yet, short by one `feed` at most."""
+        """Counts the bytes of the request that is not complete yet, short by one `feed` at most."""
         self._refusal_of_posts = refusal_of_posts
         self._url, self._body = bytearray(), bytearray()
         self._parts: list[bytes] = []  # These have been added to the body by the present `feed`.

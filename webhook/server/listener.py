@@ -1,4 +1,4 @@
-"""This module accepts a worker's connections, answers their requests in order, and keeps them in bounds.
+"""Accepts a worker's connections, answers their requests in order, and keeps them in bounds.
 
 Anyone in the cluster can connect, so there is a limit on connections, on the bytes that they hold together,
 and on how long each may stay at a stage. At a limit, the slow and the large give way to the rest.
@@ -51,7 +51,7 @@ class Limits:
 
 
 class Application(Protocol):
-    """This is what a listener serves. Every method is called on the event loop."""
+    """What a listener serves. Every method is called on the event loop."""
 
     def refusal_of_posts(self, certificate: Certificate | None) -> Refusal | None:
         """Says why a client with this certificate may not POST, if so."""

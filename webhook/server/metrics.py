@@ -1,4 +1,4 @@
-"""This module counts and logs each request. With several workers, any one of them reports the sum of all."""
+"""Counts and logs each request. With several workers, any one of them reports the sum of all."""
 
 import asyncio
 import logging
@@ -46,7 +46,7 @@ _COUNTERS = {
 
 
 class Metrics:
-    """These are the webhook's Prometheus metrics."""
+    """The webhook's Prometheus metrics."""
 
     def __init__(
         self, state: Callable[[], Iterable[Metric]], workers: Sequence[Counters] = (), slot: int = 0

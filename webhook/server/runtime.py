@@ -1,4 +1,4 @@
-"""This is what one worker keeps current in the background, so that a review only ever reads memory."""
+"""What one worker keeps current in the background, so that a review only ever reads memory."""
 
 import logging
 import time

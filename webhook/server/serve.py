@@ -1,4 +1,4 @@
-"""This module starts the server: it checks the settings in the parent process, and then forks the workers."""
+"""Starts the server: it checks the settings in the parent process, and then forks the workers."""
 
 import atexit
 import logging

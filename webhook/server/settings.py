@@ -1,4 +1,4 @@
-"""These are the settings of the webhook's server. `podshaper serve --help` describes each one."""
+"""The settings of the webhook's server. `podshaper serve --help` describes each one."""
 
 from dataclasses import dataclass
 from pathlib import Path

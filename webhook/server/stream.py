@@ -1,4 +1,4 @@
-"""This module drives one TLS socket from the event loop, without ever blocking.
+"""Drives one TLS socket from the event loop, without ever blocking.
 
 It stands where an asyncio transport would. Those read ahead into buffers of their own, which no budget can
 see and which a connection keeps for life. A stream reads one record in each turn of the loop and leaves the

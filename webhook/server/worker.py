@@ -1,4 +1,4 @@
-"""This module runs the server under gunicorn, which forks the workers and replaces any that die or hang."""
+"""Runs the server under gunicorn, which forks the workers and replaces any that die or hang."""
 
 import asyncio
 import gc
@@ -27,7 +27,7 @@ _SHARED_MEMORY = "/dev/shm"
 
 
 class WebhookWorker(Worker):  # type: ignore[misc]
-    """This worker serves every connection from one event loop.
+    """A worker that serves every connection from one event loop.
 
     After SIGTERM it goes on answering for a while. The API server's pooled connections stay with a replica
     after the Service has dropped it, and only `Connection: close` in a reply moves them without a failed
@@ -66,7 +66,7 @@ class WebhookWorker(Worker):  # type: ignore[misc]
 
 
 class GunicornLogger(Logger):  # type: ignore[misc]
-    """This logger sends gunicorn's own messages through our handler."""
+    """A logger that sends gunicorn's own messages through our handler."""
 
     def setup(self, cfg: object) -> None:
         self.loglevel = logging.WARNING
@@ -75,7 +75,7 @@ class GunicornLogger(Logger):  # type: ignore[misc]
 
 
 class WebhookServer(BaseApplication):  # type: ignore[misc]
-    """This is gunicorn, configured in code."""
+    """Gunicorn, configured in code."""
 
     def __init__(
         self, make_app: Callable[[int], App], tls: ssl.SSLContext, *, listener: int, **options: Any

@@ -1,4 +1,4 @@
-"""This package decides what to change in a pod. Nothing in it does I/O or reads a clock.
+"""Decides what to change in a pod. Nothing in it does I/O or reads a clock.
 
 `decide` is the way in. It reduces the pod to its `input`, runs the `steps`, and returns a `decision`.
 """

@@ -1,4 +1,4 @@
-"""This module says whether a shaped pod can ever fit its nodes and quotas, and what it claims there."""
+"""Says whether a shaped pod can ever fit its nodes and quotas, and what it claims there."""
 
 from functools import partial
 

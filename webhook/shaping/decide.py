@@ -1,13 +1,11 @@
 """`decide` is the one function behind the webhook, the controller's Events and every command."""
 
 import zlib
-from collections.abc import Hashable
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
-from webhook.budget import REVIEW_STEPS, Budget, OverBudget, spend, steps_left
+from webhook.budget import REVIEW_STEPS, Budget, OverBudget
 from webhook.engines.workload import operator_of
 from webhook.formats import batch, contract
 from webhook.formats.digest import NodeSummary
@@ -21,6 +19,7 @@ from webhook.shaping.batch.prepare import batch_job
 from webhook.shaping.decision import Decision, left_alone
 from webhook.shaping.input import PodInput, input_of, pay_for_pod
 from webhook.shaping.placement.pinning import pin_ops
+from webhook.shaping.remembered import Remembered
 from webhook.shaping.room import ANY_ROOM, Grants, Room, room_for
 from webhook.shaping.steps import SharedDecision, shape
 
@@ -34,29 +33,9 @@ _TOO_COSTLY = (
 _STEPS_A_NODE = 100
 _FEW_CONTAINERS = 4
 
+_decisions = Remembered[SharedDecision](4 << 20)
 _NO_GRANTS = Grants()
 _MOST_TRIES = 4  # A narrower room can change a pod's rules or its nodes, and with them the room that it has.
-_MOST_REMEMBERED = 4 << 20  # the bytes, as JSON, of all inputs and their decisions
-_LARGEST_REMEMBERED = 16 * 1024
-_encode = msgspec.json.Encoder().encode
-
-
-class _Remembered(dict[Hashable, SharedDecision]):
-    """These are recent decisions. When they are too many, all are forgotten."""
-
-    size = 0
-
-    def keep(self, key: Hashable, decision: SharedDecision, size: int) -> None:
-        if size > _LARGEST_REMEMBERED:
-            return
-        if self.size + size > _MOST_REMEMBERED:
-            self.size = 0
-            self.clear()
-        self[key] = decision
-        self.size += max(size, 1024)  # The objects of even the smallest take some room.
-
-
-_remembered = _Remembered()
 
 
 def decide(
@@ -144,20 +123,6 @@ def _shape_once(
     trial_room: Room,
 ) -> SharedDecision:
     """Remembers `shape` under all of its arguments, so that the executors of one job are worked out once."""
-    encoded = _encode(pod)
-    key = (
-        policy.hash,
-        candidates,
-        encoded,
-        nodes.revision if nodes else "",
-        trial_room is ANY_ROOM or trial_room,
-    )
-    if shared := _remembered.get(key):
-        spend(shared.steps)  # A pod's fate must not depend on what is remembered.
-        return shared
-    before = steps_left()
-    shared = shape(pod, policy, candidates, nodes, trial_room)
-    shared = replace(shared, steps=before - steps_left())
-    if len(encoded) <= _LARGEST_REMEMBERED:
-        _remembered.keep(key, shared, len(encoded) + len(_encode(shared.decision)))
-    return shared
+    revision = nodes.revision if nodes else ""
+    context = policy.hash, candidates, revision, trial_room is ANY_ROOM or trial_room
+    return _decisions.get(context, pod, lambda: shape(pod, policy, candidates, nodes, trial_room))

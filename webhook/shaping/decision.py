@@ -1,4 +1,4 @@
-"""These types hold what shaping decides, and the account that it gives of itself."""
+"""What shaping decides, and the account that it gives of itself."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -47,7 +47,7 @@ class MemoryNeed(Struct, frozen=True, gc=False):
 
 
 class Resize(Struct, frozen=True, gc=False, omit_defaults=True):
-    """This is one container's memory before and after shaping, in bytes, as the log shows it."""
+    """One container's memory before and after shaping, in bytes, as the log shows it."""
 
     container: str
     rule: str
@@ -57,7 +57,7 @@ class Resize(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class RequestChange(Struct, frozen=True, gc=False):
-    """This is what a pod's memory request grows by, with the rule that decided the most of that."""
+    """What a pod's memory request grows by, with the rule that decided the most of that."""
 
     rule: str
     mode: Literal["enforce", "audit"]
@@ -121,6 +121,14 @@ class Draft(Notes):
     request_bytes: int = 0
     added_bytes: int = 0
     added_limit_bytes: int = 0
+
+    def extend(self, placed: "Draft") -> None:
+        """Adds a placement that was worked out on a draft of its own."""
+        self.notes += placed.notes
+        self.ops += placed.ops
+        self.labels |= placed.labels
+        self.annotations |= placed.annotations
+        self.spec, self.later_tolerations = placed.spec, placed.later_tolerations
 
     def with_all_tiers(self, spec: PodSpec) -> PodSpec:
         """Returns a spec as it will be once every tier is open."""

@@ -1,4 +1,4 @@
-"""This module reduces a pod to all that shaping may know of it, once its rules are found.
+"""Reduces a pod to all that shaping may know of it, once its rules are found.
 
 That input leaves out what differs between pods to no effect: names, label values, the environment, other
 programs' annotations, and CPU where nothing holds the pod against a quota or a node.
@@ -52,7 +52,7 @@ _MOST_UNREAD_BYTES = 16 * 1024  # A pod with more keeps all of its annotations, 
 
 
 class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
-    """This is all that shaping may know of one container."""
+    """All that shaping may know of one container."""
 
     name: str
     stage: Stage

@@ -1,4 +1,4 @@
-"""This module applies the `metadata` section, which adds the labels and annotations that a pod lacks."""
+"""Applies the `metadata` section, which adds the labels and annotations that a pod lacks."""
 
 from collections.abc import Iterator
 

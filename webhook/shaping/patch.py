@@ -1,4 +1,4 @@
-"""This module writes JSON Patch operations.
+"""Writes JSON Patch operations.
 
 `add` fails below a parent that is missing and replaces a parent that is there, so each helper is
 told what the pod has now. For a key, `add` is right whether or not it exists.
@@ -38,7 +38,7 @@ def set_keys(path: str, existing: object | None, entries: Mapping[str, Any]) -> 
     """Sets keys in the map at `path`, and creates that map if `existing` is None."""
     if existing is None:
         return [add(path, dict(entries))] if entries else []
-    return [add(child(path, key), value) for key, value in entries.items()]
+    return [Op("add", child(path, key), value) for key, value in entries.items()]
 
 
 def append(path: str, existing: object | None, items: Sequence[Any]) -> list[Op]:

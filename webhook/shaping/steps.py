@@ -1,11 +1,13 @@
-"""This module applies a pod's rules step by step: enforcing rules for real, and audit rules on paper."""
+"""Applies a pod's rules step by step: enforcing rules for real, and audit rules on paper."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.budget import pay_for_json, spend
+from webhook.budget import spend
 from webhook.formats import codec, contract
 from webhook.formats.audit import AuditRecord
 from webhook.formats.digest import NodeSummary
@@ -29,19 +31,21 @@ from webhook.shaping.memory.write import write_memory
 from webhook.shaping.metadata import add_metadata
 from webhook.shaping.placement.place import place_pod
 from webhook.shaping.placement.second_pass import as_unplaced
+from webhook.shaping.remembered import Remembered
 from webhook.shaping.room import Claim, Room
 from webhook.shaping.workload import naming_rules
 
 _STEPS_A_PASS = 150
+_encode = msgspec.json.Encoder().encode
+_placements = Remembered[Draft](1 << 20)
 
 
 class SharedDecision(Struct, frozen=True):
-    """This is the decision for all pods with one input. It lacks only each pod's choice among `nodes`."""
+    """The decision for all pods with one input. It lacks only each pod's choice among `nodes`."""
 
     decision: Decision
     nodes: tuple[str, ...] = ()
     trial_claim: Claim | None = None  # what the pod would claim if the audit rules were enforced
-    steps: int = 0  # what it cost to work out
 
 
 def _run_steps(
@@ -52,7 +56,7 @@ def _run_steps(
     Sizing comes first, because a rule may match on the pod's size. Such a rule has no `memory` of its own.
     """
 
-    _pay_for_a_pass(pod, candidates)
+    spend(cost := _cost_of_a_pass(pod, candidates))
     sizing_rules = merge_rules([policy.rules[each.position] for each in candidates])
     pools: dict[Hashable, list[NodePool] | None] = {}
 
@@ -65,12 +69,9 @@ def _run_steps(
         if not (nodes and nodes.pools):
             return None
         rules, trial = rules_at(request), Draft(pod.spec, request_bytes=request)
-        # The size bears on the placement only through the rules that match, or on a node that is listed.
-        is_pinning = pod.is_pinned or (rules.placement and rules.placement.node_name)
-        if (key := (*(rule.name for rule in rules.rules), is_pinning and request)) not in pools:
-            _pay_for_a_pass(pod, candidates)
-            queue_pod(pod, rules, trial)
-            place_pod(pod, rules, trial, nodes)
+        if (key := (*(rule.name for rule in rules.rules), _is_pinning(pod, rules) and request)) not in pools:
+            spend(cost)
+            _place(pod, policy, rules, trial, nodes)
             pools[key] = usable_pools(pod, trial, rules, nodes)
         spend(len(pools[key] or ()) // 10)
         return pools[key]
@@ -81,20 +82,40 @@ def _run_steps(
     memory = plan_memory(as_unplaced(pod), sizing_rules, pools_at)
     write_memory(pod, sizing_rules, memory, draft)
     rules = rules_at(draft.request_bytes)
-    queue_pod(pod, rules, draft)
-    place_pod(pod, rules, draft, nodes)
-    add_metadata(pod, rules, draft)
+    _place(pod, policy, rules, draft, nodes)
     reserve_gang(pod, rules, draft)
     check_capacity(pod, rules, memory, draft, nodes)
     draft.claim = claim_of(pod, rules, memory, draft, nodes)
     return rules.rules, draft
 
 
-def _pay_for_a_pass(pod: PodInput, candidates: Sequence[Candidate]) -> None:
-    """Pays for all that the steps do once for each part of a pod, or for each of its rules."""
-    spend(_STEPS_A_PASS + 4 * len(candidates) + 8 * len(pod.containers) + len(pod.label_keys or ()) // 8)
-    pay_for_json(pod.spec, 32)
-    pay_for_json(pod, 256)
+def _place(
+    pod: PodInput, policy: Policy, rules: MergedRules, draft: Draft, nodes: NodeSummary | None
+) -> None:
+    """Queues, places and labels a pod. Mostly its containers have no bearing on that, so it is remembered."""
+
+    def placed(draft: Draft) -> Draft:
+        queue_pod(pod, rules, draft)
+        place_pod(pod, rules, draft, nodes)
+        add_metadata(pod, rules, draft)
+        return draft
+
+    if _is_pinning(pod, rules) or pod.job or (pod.quotas and draft.memory):
+        placed(draft)
+        return
+    context = policy.hash, *[rule.name for rule in rules.rules], nodes and nodes.revision
+    draft.extend(_placements.get(context, replace(pod, containers=[]), lambda: placed(Draft(pod.spec))))
+
+
+def _is_pinning(pod: PodInput, rules: MergedRules) -> bool:
+    """Says whether a node is named for the pod, which must then have room for it."""
+    return bool(pod.spec.node_name or (rules.placement and rules.placement.node_name))
+
+
+def _cost_of_a_pass(pod: PodInput, candidates: Sequence[Candidate]) -> int:
+    """Returns the steps for all that is done once for each part of a pod, or for each of its rules."""
+    parts = 4 * len(candidates) + 8 * len(pod.containers) + len(pod.label_keys or ()) // 8
+    return _STEPS_A_PASS + parts + len(_encode(pod.spec)) // 32 + len(_encode(pod)) // 256
 
 
 def shape(
@@ -119,42 +140,67 @@ def shape(
     except QuantityError as error:
         return SharedDecision(left_alone(Reason.UNREADABLE, f"its memory cannot be read: {error}"))
 
-    names = tuple(rule.name for rule in rules)
-    if draft.said("denied"):
+    names, levels = tuple([rule.name for rule in rules]), {note.level for note in draft.notes}
+    if "denied" in levels:
         return SharedDecision(replace(_denial(names, draft), claim=draft.claim))
-    if draft.said("changed") and names:
+    if "changed" in levels and names:
         draft.annotations |= {contract.RULES: ",".join(names), contract.POLICY: policy.hash}
     if not _has_room(pod, draft):
         why = "its annotations would pass the limit of 256 KiB"
         return SharedDecision(left_alone(Reason.TOO_LARGE, why, names))
     audited = tuple(rule.name for rule in trial[0] if rule.mode == "audit") if trial else ()
+    resizes, changes = _size_changes("enforce", draft.added_bytes, draft.resizes.values())
     if trial and audited:
         _record_audit(pod, policy, candidates, audited, trial[1], draft)
-    decision = _admission(pod, names, audited, draft)
-    # A second pass writes no audit record, and must not have the same change counted again.
-    is_new = draft.annotations.get(contract.AUDIT) not in (None, pod.annotation(contract.AUDIT))
-    decision = _with_sizes(decision, draft, trial[1] if trial and is_new else None)
-    decision = replace(decision, naming=naming_rules(rules or (trial[0] if trial else ())), claim=draft.claim)
+        # A second pass writes no audit record, and must not have the same change counted again.
+        if draft.annotations.get(contract.AUDIT) not in (None, pod.annotation(contract.AUDIT)):
+            tried = _size_changes("audit", trial[1].added_bytes - draft.added_bytes, _tried(draft, trial[1]))
+            resizes, changes = resizes + tried[0], changes + tried[1]
+    own = pod.annotations
+    annotations = (
+        {key: value for key, value in draft.annotations.items() if own.get(key) != value}
+        if own
+        else draft.annotations
+    )
+    ops = draft.ops + patch.set_keys("/metadata/labels", pod.label_keys, draft.labels)
+    ops += patch.set_keys("/metadata/annotations", own, annotations)
+    decision = Decision(
+        names,
+        audited,
+        tuple(ops),
+        tuple(draft.notes),
+        draft.said("warning") if trial or "warning" in levels else (),
+        spec=draft.spec,
+        labels=draft.labels,
+        max_executors=draft.max_executors,
+        demands=draft.needs,
+        request_bytes=draft.request_bytes,
+        added_bytes=draft.added_bytes,
+        added_limit_bytes=draft.added_limit_bytes,
+        outcome="shaped" if "changed" in levels else "audited" if ops else "unchanged",
+        resizes=resizes,
+        request_changes=changes,
+        naming=naming_rules(rules or (trial[0] if trial else ())),
+        claim=draft.claim,
+    )
     return SharedDecision(decision, draft.nodes, trial[1].claim if trial else None)
 
 
-def _with_sizes(decision: Decision, draft: Draft, trial: Draft | None) -> Decision:
-    """Adds what the log and the metrics say of memory: what is done, and what audit rules would then do."""
-    done, tried, by_trial = list(draft.resizes.values()), [], 0
-    if trial and not trial.said("denied"):
-        by_trial = trial.added_bytes - draft.added_bytes
-        for index, each in (draft.resizes | trial.resizes).items():
-            if (before := draft.memory[index]) != (after := trial.memory[index]):
-                tried.append(Resize(each.container, each.rule, before, after, audit=True))
+def _size_changes(
+    mode: Literal["enforce", "audit"], added: int, resizes: Iterable[Resize]
+) -> tuple[tuple[Resize, ...], tuple[RequestChange, ...]]:
+    """Returns what the log and the metrics say of memory. The rule of the largest change gets all of it."""
+    if not ((resizes := tuple(resizes)) and added):
+        return resizes, ()
+    largest = max(resizes, key=lambda each: abs(each.after.request - each.before.request))
+    return resizes, (RequestChange(largest.rule, mode, added),)
 
-    def rule_of(resizes: list[Resize]) -> str:
-        return max(resizes, key=lambda each: abs(each.after.request - each.before.request)).rule
 
-    changes = (
-        *([RequestChange(rule_of(done), "enforce", draft.added_bytes)] if done and draft.added_bytes else ()),
-        *([RequestChange(rule_of(tried), "audit", by_trial)] if tried and by_trial else ()),
-    )
-    return replace(decision, resizes=(*done, *tried), request_changes=changes)
+def _tried(draft: Draft, trial: Draft) -> Iterator[Resize]:
+    """Yields what audit rules would do to memory beyond what is done."""
+    for index, each in () if trial.said("denied") else (draft.resizes | trial.resizes).items():
+        if (before := draft.memory[index]) != (after := trial.memory[index]):
+            yield Resize(each.container, each.rule, before, after, audit=True)
 
 
 def _without_records(pod: PodInput) -> Decision:
@@ -175,31 +221,6 @@ def _denial(rules: tuple[str, ...], draft: Draft) -> Decision:
         max_executors=draft.max_executors,
         denial="; ".join(map(str, denials)),
         outcome="denied",
-    )
-
-
-def _admission(pod: PodInput, rules: tuple[str, ...], audited: tuple[str, ...], draft: Draft) -> Decision:
-    own = pod.annotations or {}
-    annotations = {key: value for key, value in draft.annotations.items() if own.get(key) != value}
-    ops = (
-        *draft.ops,
-        *patch.set_keys("/metadata/labels", pod.label_keys, draft.labels),
-        *patch.set_keys("/metadata/annotations", pod.annotations, annotations),
-    )
-    return Decision(
-        rules=rules,
-        audited=audited,
-        patch=ops,
-        notes=tuple(draft.notes),
-        warnings=draft.said("warning"),
-        demands=draft.needs,
-        spec=draft.spec,
-        labels=draft.labels,
-        max_executors=draft.max_executors,
-        request_bytes=draft.request_bytes,
-        added_bytes=draft.added_bytes,
-        added_limit_bytes=draft.added_limit_bytes,
-        outcome="shaped" if draft.said("changed") else "audited" if ops else "unchanged",
     )
 
 

@@ -1,4 +1,4 @@
-"""This module names a pod's workload under a policy. The webhook and the controller both ask it.
+"""Names a pod's workload under a policy. The webhook and the controller both ask it.
 
 The webhook sees a pod before the policy's labels are on it, and the controller sees it afterwards. A name
 therefore never goes by a label that the policy could have written.

@@ -1,8 +1,9 @@
-"""This module has the formula for one JVM container: heap + overhead, but no less than its owner chose."""
+"""The formula for one JVM container: heap + overhead, but no less than its owner chose."""
 
 import math
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -31,7 +32,7 @@ class Hints(Struct, frozen=True):
 
 
 class Need(Struct, frozen=True):
-    """This is what a JVM needs, in whole MiB, with the sum spelled out for a note."""
+    """What a JVM needs, in whole MiB, with the sum spelled out for a note."""
 
     heap: int
     overhead: int
@@ -148,20 +149,24 @@ def rule_gives_overhead(jvm: Jvm, memory: Memory) -> bool:
 
 def share_of(size: int, factor: float) -> int:
     """Multiplies in decimal, as the factor was typed. In binary, 0.29 * 100 is just under 29."""
-    numerator, denominator = Decimal(str(factor)).as_integer_ratio()
+    numerator, denominator = _ratio(factor)
     return size * numerator // denominator
+
+
+@lru_cache(maxsize=64)
+def _ratio(factor: float) -> tuple[int, int]:
+    return Decimal(str(factor)).as_integer_ratio()
 
 
 def size_for(need: Need, original: OriginalMemory, least: int, allow_shrink: bool) -> tuple[int, str]:
     """Returns the need, or the highest floor above it, in bytes and with its arithmetic."""
-    floors = {"the LimitRange's minimum": least}
-    if not (allow_shrink and need.is_known):
-        for side, amount in (("limit", original.amounts.limit), ("request", original.amounts.request)):
-            whose = "the LimitRange's default" if side in original.defaulted else "its own"
-            floors[f"{whose} {side}"] = amount
-    name = max(floors, key=floors.__getitem__)
-    floor = ceil_mib(floors[name])
+    floor, side, came = least, "", original.amounts
+    if not (allow_shrink and need.is_known) and came.larger > least:
+        floor, side = came.larger, "limit" if came.limit >= came.request else "request"
+    floor = ceil_mib(floor)
     if floor > need.total:
+        whose = "the LimitRange's default" if side in original.defaulted else "its own"
+        name = f"{whose} {side}" if side else "the LimitRange's minimum"
         return floor * MIB, f"{need.arithmetic}; {name} of {floor}Mi is higher"
     return need.total * MIB, need.arithmetic
 

@@ -1,4 +1,4 @@
-"""This module works out, from a container's peaks, the size that it should have. Sizes are whole MiB.
+"""Works out, from a container's peaks, the size that it should have. Sizes are whole MiB.
 
 A JVM fills whatever heap it is given, so its use alone says little. The heap is therefore sized from its live
 size, from its engine's pool, or from RSS only while that stays below the heap. The limit is that heap with
@@ -33,7 +33,7 @@ _SMALLEST_SHARED = 512  # In a smaller limit, HotSpot goes by other percentages.
 
 
 class Advice(Struct, frozen=True):
-    """This is the size at which the steps would end, and the evidence for it."""
+    """The size at which the steps would end, and the evidence for it."""
 
     size: MemorySize
     evidence: Evidence

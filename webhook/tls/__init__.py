@@ -1,4 +1,4 @@
-"""This package makes, reads and rotates the webhook's certificates, and serves with the current ones.
+"""Makes, reads and rotates the webhook's certificates, and serves with the current ones.
 
 It is the only package that imports `cryptography`.
 """

@@ -1,4 +1,4 @@
-"""This module makes a CA and serving certificates.
+"""Makes a CA and serving certificates.
 
 Their keys are ECDSA P-256, whose handshakes cost the server least.
 """

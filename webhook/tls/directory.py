@@ -1,4 +1,4 @@
-"""This module reads and fills a folder of `tls.crt` and `tls.key`, laid out like a mounted TLS Secret."""
+"""Reads and fills a folder of `tls.crt` and `tls.key`, laid out like a mounted TLS Secret."""
 
 import os
 from collections.abc import Sequence

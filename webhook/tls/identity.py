@@ -1,4 +1,4 @@
-"""This module holds the certificate that is being served, which can change while the server runs."""
+"""The certificate that is being served, which can change while the server runs."""
 
 import os
 import ssl

@@ -1,4 +1,4 @@
-"""This module reads certificates that someone else may have written, blanked or mangled.
+"""Reads certificates that someone else may have written, blanked or mangled.
 
 Bad input therefore gives an empty result instead of an exception.
 """

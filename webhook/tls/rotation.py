@@ -1,4 +1,4 @@
-"""This module works out what the certificate Secret should hold next.
+"""Works out what the certificate Secret should hold next.
 
 It does no I/O and is given the time, so every replica comes to the same answer.
 

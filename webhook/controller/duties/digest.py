@@ -1,4 +1,4 @@
-"""This duty keeps the digest alive: signed by the leader, present, and with a current summary of the nodes.
+"""Keeps the digest alive: signed by the leader, present, and with a current summary of the nodes.
 
 The OOM history is in the digest too, and is the `oom` duty's to write.
 """

@@ -1,4 +1,4 @@
-"""This duty reports the JVM pods that a kubelet has evicted because its node ran short of memory.
+"""Reports the JVM pods that a kubelet has evicted because its node ran short of memory.
 
 Such a pod was not at its own limit, so the OOM history learns nothing from it.
 """

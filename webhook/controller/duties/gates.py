@@ -1,4 +1,4 @@
-"""This duty releases held Spark executors, the oldest first, while their app is under `maxExecutors`.
+"""Releases held Spark executors, the oldest first, while their app is under `maxExecutors`.
 
 The webhook counts nothing: it gates every executor whose number is over the cap. The counting is here.
 
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 Executor = tuple[Key, PodRecord]
 CapOf = Callable[[Key, PodRecord], int | None]
-"""This returns the cap that a held executor comes under, or None if no rule holds it any longer."""
+"""Returns the cap that a held executor comes under, or None if no rule holds it any longer."""
 
 # An executor within the cap is never gated. If one has not been seen, it may be a moment behind a later
 # one, so its place is kept this long after the app's first executor, or the last to come out of order.
@@ -46,7 +46,7 @@ _MOST_SIZES = 64
 
 @dataclass
 class _App:
-    """These are the executors of one Spark app."""
+    """The executors of one Spark app."""
 
     unsettled_at: float  # when an executor last came out of order
     active: Counter[str] = field(default_factory=Counter)  # those neither held nor finished, by profile
@@ -87,7 +87,7 @@ class _App:
 
 
 class Gates:
-    """This counts each app's executors, and so knows which of the held ones may go. It does no I/O."""
+    """Counts each app's executors, and so knows which of the held ones may go. It does no I/O."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock

@@ -1,4 +1,4 @@
-"""This duty stores each namespace's peaks in its ConfigMap, takes the steps, and announces them.
+"""Stores each namespace's peaks in its ConfigMap, takes the steps, and announces them.
 
 Every write starts from what is stored, so the team's edits count and a new leader needs no handover.
 """

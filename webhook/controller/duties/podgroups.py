@@ -1,4 +1,4 @@
-"""This duty creates the Volcano PodGroups that the webhook has named, and deletes them after their job.
+"""Creates the Volcano PodGroups that the webhook has named, and deletes them after their job.
 
 Kubernetes deletes a group with its driver's pod, but that pod stays long after the driver has finished, and
 until then Volcano goes on reserving room for the group.
@@ -36,14 +36,14 @@ _LONGEST_RESERVATION = 1024
 
 
 class NamedGroup(Struct, frozen=True, gc=False):
-    """This names the PodGroup that an unfinished pod belongs to."""
+    """Names the PodGroup that an unfinished pod belongs to."""
 
     name: str
     is_driver: bool
 
 
 class WantedGroup(NamedGroup, frozen=True):
-    """This is the PodGroup that an unscheduled pod names. The driver owns it, and so takes it along."""
+    """The PodGroup that an unscheduled pod names. The driver owns it, and so takes it along."""
 
     driver: Owner
     queue: str

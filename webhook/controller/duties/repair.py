@@ -1,4 +1,4 @@
-"""This duty mends the pods that are already there when their workload's OOM record grows (`oom.repair`).
+"""Mends the pods that are already there when their workload's OOM record grows (`oom.repair`).
 
 A running container is resized in place. That does not work for one in crash back-off, so its pod is evicted,
 and the pod's controller makes a new one, which the webhook sizes.
@@ -47,7 +47,7 @@ _LONGEST_MESSAGE = 1000
 
 
 class RepairEvent(StrEnum):
-    """These are the reasons of the Events about a repair."""
+    """The reasons of the Events about a repair."""
 
     RESIZED = "PodResized"
     DEFERRED = "ResizeDeferred"
@@ -65,7 +65,7 @@ _PENDING = {
 
 @dataclass
 class _Case:
-    """This is where the repair of one pod stands."""
+    """Where the repair of one pod stands."""
 
     track: PodTrack
     judged: object = None  # all that the last look went by; the pod is looked at again when that changes
@@ -76,7 +76,7 @@ class _Case:
 
 @dataclass
 class _Workload:
-    """These are the pods of one workload that may be repaired, and its records as we last saw them."""
+    """The pods of one workload that may be repaired, and its records as we last saw them."""
 
     cases: dict[str, _Case] = field(default_factory=dict)
     records: Mapping[str, tuple[OomRecord, ...]] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class _Workload:
 
 @dataclass
 class _Evictions:
-    """This says when a workload's pods were first and last evicted under its present records."""
+    """Says when a workload's pods were first and last evicted under its present records."""
 
     records: Mapping[str, tuple[OomRecord, ...]]
     first: int  # in Unix seconds, to compare with a pod's age

@@ -1,4 +1,4 @@
-"""This duty serves the namespaces that `teamPolicies` names, whose teams have no rights anywhere else.
+"""Serves the namespaces that `teamPolicies` names, whose teams have no rights anywhere else.
 
 It publishes each one's status, forgets the history that they ask it to, and reports a refused policy.
 """
@@ -46,7 +46,7 @@ _LARGEST_EXCERPT = 256 * 1024  # With the history and the apps, the status then 
 
 @dataclass
 class _Published:
-    """This is what the status of one namespace was last made from."""
+    """What the status of one namespace was last made from."""
 
     news: object = None
     apps: object = None

@@ -1,4 +1,4 @@
-"""This duty opens a tier to the pods that have been unschedulable for long enough, by adding its tolerations.
+"""Opens a tier to the pods that have been unschedulable for long enough, by adding its tolerations.
 
 The wait is read from each pod, so a new leader goes on where the last one stopped. No pod is deleted.
 """

@@ -1,4 +1,4 @@
-"""This duty adds up what each queue and app requests, and publishes that as a report and as metrics."""
+"""Adds up what each queue and app requests, and publishes that as a report and as metrics."""
 
 import heapq
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""This module reads Flink's JobManagers and TaskManagers, in native and in standalone mode.
+"""Reads Flink's JobManagers and TaskManagers, in native and in standalone mode.
 
 Only a native TaskManager shows its heap in the pod. The others work it out at start-up from Flink's
 configuration, which this module gathers and `flink_memory` adds up.

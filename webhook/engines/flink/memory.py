@@ -1,4 +1,4 @@
-"""This module repeats the sums by which Flink splits a process's memory when it starts.
+"""Repeats the sums by which Flink splits a process's memory when it starts.
 
 Settings come under their full keys. Where Flink would refuse them, the functions raise `Unknown`.
 """
@@ -82,7 +82,7 @@ class _Range(NamedTuple):
 
 
 class _Settings:
-    """This reads the settings of one role, by the end of their keys."""
+    """Reads the settings of one role, by the end of their keys."""
 
     def __init__(self, settings: Mapping[str, str], role: str) -> None:
         if any(key.startswith(f"{role}.heap.") for key in settings):

@@ -1,4 +1,4 @@
-"""This module reads the heaps of Spark's drivers and executors, from Spark 2.3 on.
+"""Reads the heaps of Spark's drivers and executors, from Spark 2.3 on.
 
 Their pods show no `java` command. The image's entrypoint builds one from variables that Spark sets.
 """

@@ -1,4 +1,4 @@
-"""This module reads the past of a namespace's workloads from Prometheus, including the pods that are gone."""
+"""Reads the past of a namespace's workloads from Prometheus, including the pods that are gone."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from webhook.formats.sizes import Peaks, merge_peaks
 
 @dataclass
 class WorkloadPast:
-    """This collects the peaks of one container of a workload, from the time `since` on."""
+    """Collects the peaks of one container of a workload, from the time `since` on."""
 
     newest: MeasuredContainer
     since: int

@@ -1,4 +1,4 @@
-"""This module loads the built-in catalogue, and finds the entries that describe a container."""
+"""Loads the built-in catalogue, and finds the entries that describe a container."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -33,7 +33,7 @@ _DOCKER_HUB = re.compile(r"(?:(?:[-\w]+\.)?docker\.io/)?([^/]+)")
 
 
 class ProductMatch(NamedTuple):
-    """This is the catalogue's answer for one container."""
+    """The catalogue's answer for one container."""
 
     entries: tuple[JvmProduct, ...] = ()  # There may be several only where markers are all that matched.
     is_by_marker: bool = False
@@ -99,7 +99,7 @@ def _built_in_index() -> "_Index":
 
 
 class _Index:
-    """This finds entries by image, program or marker, and answers with the first whose role holds."""
+    """Finds entries by image, program or marker, and answers with the first whose role holds."""
 
     def __init__(self, entries: Sequence[JvmProduct], *, is_users: bool) -> None:
         self._entries = entries

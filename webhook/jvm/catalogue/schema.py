@@ -1,4 +1,4 @@
-"""This module defines an entry of the catalogue, which is also the form of a policy's `jvms`."""
+"""Defines an entry of the catalogue, which is also the form of a policy's `jvms`."""
 
 import re
 from typing import Annotated, Literal
@@ -57,7 +57,7 @@ class Overhead(Section, frozen=True):
 
 
 class SizeVariable(Section, frozen=True):
-    """This variable holds a size instead of flags. `unit` is what the script puts after a bare number."""
+    """A variable that holds a size instead of flags. `unit` is what the script puts after a bare number."""
 
     shorthand = "name"
 
@@ -142,6 +142,6 @@ class JvmProduct(Section, frozen=True):
 
 
 class CatalogueFile(Section, frozen=True):
-    """This is one file of the built-in catalogue."""
+    """One file of the built-in catalogue."""
 
     jvms: tuple[JvmProduct, ...]

@@ -1,4 +1,4 @@
-"""This module steps through a script, and lists the programs that it starts.
+"""Steps through a script, and lists the programs that it starts.
 
 No condition is evaluated. A variable that only some runs would set becomes hidden, and a program that only
 some runs would start is marked so.
@@ -26,7 +26,7 @@ _NOT_FOLLOWED = frozenset(
 
 
 class StartedProgram(NamedTuple):
-    """This is a program that a script starts, with its expanded arguments and its environment."""
+    """A program that a script starts, with its expanded arguments and its environment."""
 
     argv: list[str]
     env: Environment
@@ -42,7 +42,7 @@ def follow(
 
 
 class _Block(NamedTuple):
-    """This is an `if`, a loop or a pair of braces that the script has entered and not yet left."""
+    """An `if`, a loop or a pair of braces that the script has entered and not yet left."""
 
     first_assignment: int
     outer_chain: int | None
@@ -50,7 +50,7 @@ class _Block(NamedTuple):
 
 
 class _Shell:
-    """This is the state of one shell as it goes through a script."""
+    """The state of one shell as it goes through a script."""
 
     def __init__(self, env: Environment, arguments: list[str]) -> None:
         self._budget = env.budget

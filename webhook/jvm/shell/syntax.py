@@ -1,4 +1,4 @@
-"""This module splits a shell script into simple commands. It refuses anything beyond a small grammar."""
+"""Splits a shell script into simple commands. It refuses anything beyond a small grammar."""
 
 import re
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ TOO_COMPLEX = "the shell script is too complex to follow"
 
 
 class WordPart(NamedTuple):
-    """This is one piece of a word: literal text, or an expansion that has yet to be carried out."""
+    """One piece of a word: literal text, or an expansion that has yet to be carried out."""
 
     kind: Literal["text", "parameter", "arithmetic"]
     text: str
@@ -20,10 +20,10 @@ Word = tuple[WordPart, ...]
 
 
 class SimpleCommand(NamedTuple):
-    """This is one command without its redirections, and the operator that ends it."""
+    """One command without its redirections, and the operator that ends it."""
 
     words: tuple[Word, ...]
-    end: str  # This is one of ; & | && and ||.
+    end: str  # one of ; & | && and ||
 
 
 _BETWEEN_WORDS = re.compile(

@@ -1,4 +1,4 @@
-"""This module keeps a shell's variables, and expands the words and arithmetic that use them."""
+"""Keeps a shell's variables, and expands the words and arithmetic that use them."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _MAX_LENGTH = 128  # This bounds an arithmetic expression, and so the recursion 
 
 
 class ShellVariables:
-    """This holds a running script's variables, on top of the environment that its shell started with."""
+    """A running script's variables, on top of the environment that its shell started with."""
 
     def __init__(self, env: Environment, arguments: list[str]) -> None:
         self._env = env
@@ -27,7 +27,7 @@ class ShellVariables:
         self._values: dict[str, str | None] = {}
         self._exported: dict[str, bool] = {}
         self.assigned: list[str] = []
-        """This lists every name that was changed, in order."""
+        """Lists every name that was changed, in order."""
 
     def get(self, name: str) -> str | None:
         """Returns the value of a variable or positional parameter, or None if it is surely unset."""

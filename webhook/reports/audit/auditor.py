@@ -128,7 +128,7 @@ class _Messages(dict[tuple[Group, str], WorkloadMessage]):
 
 
 class _ReportTotals:
-    """This keeps a report's running sums, so that no pod has to stay in memory once it is counted."""
+    """Keeps a report's running sums, so that no pod has to stay in memory once it is counted."""
 
     def __init__(self) -> None:
         self.rules: set[str] = set()

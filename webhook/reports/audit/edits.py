@@ -1,4 +1,4 @@
-"""This module says what replacing one policy with another does to a pod, for `audit --against`."""
+"""Says what replacing one policy with another does to a pod, for `audit --against`."""
 
 from collections.abc import Iterator
 

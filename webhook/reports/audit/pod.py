@@ -1,4 +1,4 @@
-"""This module audits one pod: what a policy would do to it, and whether its JVMs are at risk now.
+"""Audits one pod: what a policy would do to it, and whether its JVMs are at risk now.
 
 It calls the same `decide` as the webhook, so the audit cannot disagree with what admission would do.
 """
@@ -32,7 +32,7 @@ class UnreadablePodError(Exception):
 
 
 class ContainerRisk(NamedTuple):
-    """This says how likely one JVM is to be killed or evicted, given what it needs and what it has."""
+    """Says how likely one JVM is to be killed or evicted, given what it needs and what it has."""
 
     level: Risk
     cause: str
@@ -69,11 +69,11 @@ def _classify(demand: MemoryNeed, has: Amounts) -> tuple[Risk, str] | None:
 
 
 class PodAudit(Struct, gc=False, kw_only=True):
-    """This is all that an audit has to say of one pod. Its amounts are the memory of the whole pod."""
+    """All that an audit has to say of one pod. Its amounts are the memory of the whole pod."""
 
     rules: tuple[str, ...]
     now: Amounts
-    before: Amounts  # This is the old policy's result if there is one, and otherwise equals `now`.
+    before: Amounts  # the old policy's result if there is one, and otherwise equals `now`
     after: Amounts
     is_changed: bool
     jvms: list[MemoryNeed]
@@ -88,7 +88,7 @@ class PodAudit(Struct, gc=False, kw_only=True):
 
 
 class PodAuditor:
-    """This audits pods under one policy or, given an old policy too, compares the two."""
+    """Audits pods under one policy or, given an old policy too, compares the two."""
 
     def __init__(self, policy: Policy, old: Policy | None) -> None:
         self._policy = policy

@@ -1,4 +1,4 @@
-"""These types hold an audit's result.
+"""An audit's result.
 
 `-o json` prints them as they are, with every size in bytes, so the names of their fields are public.
 """
@@ -18,7 +18,7 @@ _MOST_EXAMPLES = 10
 
 
 class WorkloadPods(Struct, kw_only=True):
-    """This counts the pods of one workload that have something in common, and names the first few."""
+    """Counts the pods of one workload that have something in common, and names the first few."""
 
     namespace: str
     workload: str
@@ -52,13 +52,13 @@ class RiskFinding(WorkloadPods, kw_only=True):
 
 
 class WorkloadMessage(WorkloadPods, kw_only=True):
-    """This is a text, such as a warning, that applies to one or more pods of a workload."""
+    """A text, such as a warning, that applies to one or more pods of a workload."""
 
     text: str
 
 
 class RequestTotals(Struct, kw_only=True):
-    """These are the summed memory requests of a workload, a namespace or all pods, before and after."""
+    """The summed memory requests of a workload, a namespace or all pods, before and after."""
 
     namespace: str = ""
     workload: str = ""
@@ -80,7 +80,7 @@ class RequestTotals(Struct, kw_only=True):
 
 
 class QuotaUse(Struct):
-    """This is the use of one resource of a ResourceQuota that the policy would exhaust."""
+    """The use of one resource of a ResourceQuota that the policy would exhaust."""
 
     namespace: str
     quota: str
@@ -123,17 +123,17 @@ class ObjectCounts(Struct, rename="camel", kw_only=True):
 
 
 class Coverage(Struct, rename="camel", kw_only=True):
-    """This counts containers by how much the audit could tell of them."""
+    """Counts containers by how much the audit could tell of them."""
 
     containers: int = 0
     jvms: dict[Certainty, int] = field(default_factory=lambda: dict.fromkeys(get_args(Certainty), 0))
     not_jvms: int = 0  # These run an image or a program that is known to be no JVM.
     unrecognised: int = 0  # These show no JVM, but their images may start one.
-    not_judged: int = 0  # These are the unrecognised containers, and the JVMs whose heaps are unknown.
+    not_judged: int = 0  # the unrecognised containers, and the JVMs whose heaps are unknown
 
 
 class SkippedObject(Struct):
-    """This names an object that the audit could not read or shape, and says why."""
+    """Names an object that the audit could not read or shape, and says why."""
 
     object: str
     cause: str

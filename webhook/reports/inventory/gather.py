@@ -24,6 +24,7 @@ from webhook.kube import paths
 from webhook.kube.autoscaler import autoscaler_made_for
 from webhook.kube.facts import Facts, FactSet
 from webhook.kube.limitrange import LimitRange
+from webhook.kube.live import LivePod
 from webhook.kube.names import printable
 from webhook.kube.owners import object_behind
 from webhook.kube.pod import Json, Pod, View
@@ -58,13 +59,14 @@ _LENGTH_BYTES = 4
 
 
 class ListedPod(NamedTuple):
-    """This is a pod, with what a listing shows of it beyond what admission sees."""
+    """A pod, with what a listing shows of it beyond what admission sees."""
 
     pod: Pod
     chose_its_node: bool  # It named its node itself, and was not scheduled there.
     phase: str  # This and the statuses are read only if finished pods are kept.
     created: str  # in RFC 3339, which sorts by time
     statuses: tuple[ContainerStatus, ...]
+    resized: LivePod | None = None  # all of it, if it has been resized in place
 
 
 class AuditedPod(NamedTuple):
@@ -121,7 +123,7 @@ class Inventory:
     ) -> None:
         self.source = ""
         self.count = 0
-        self.namespaces: set[str] = set()  # These are the namespaces that have pods.
+        self.namespaces: set[str] = set()  # the namespaces that have pods
         self.surges: dict[tuple[str, str, str], Surge] = {}  # by namespace, controller and origin
         self.ledger = AuditLedger()
         self.skip = self.ledger.skip
@@ -349,7 +351,9 @@ class Inventory:
         status = msgspec.convert((self._keeps_finished and data.get("status")) or {}, _Status)
         statuses = status.init_container_statuses + status.container_statuses
         created = str(metadata.get("creationTimestamp") or "")
-        listed = ListedPod(pod, chose_its_node(data), status.phase, created, statuses)
+        live = msgspec.convert(data, LivePod) if statuses and _may_be_resized(metadata) else None
+        resized = live if live and live.resized_at else None
+        listed = ListedPod(pod, chose_its_node(data), status.phase, created, statuses, resized)
         _write(
             self._pods,
             _Pod(listed, Origin(), b"") if is_stored(data) else _Pod(listed, written.source, _encode(data)),
@@ -416,3 +420,7 @@ def _as_written(document: Document, namespace: str | None, facts: Facts | None =
 
 def _pod_title(pod: Pod) -> str:
     return f"Pod {pod.metadata.namespace}/{pod.metadata.name}"
+
+
+def _may_be_resized(metadata: Json) -> bool:
+    return metadata.get("generation", 1) != 1 or "'resize'" in str(metadata.get("managedFields"))

@@ -1,4 +1,4 @@
-"""This module lays a report out for people, as titled tables of text and as an HTML page of them.
+"""Lays a report out for people, as titled tables of text and as an HTML page of them.
 
 The terminal prints the same tables, so the two outputs always agree.
 """
@@ -44,7 +44,7 @@ _MEANINGS = {
 
 @dataclass(frozen=True)
 class ReportTable:
-    """This is one titled table of a report. Its cells are text that is safe to print."""
+    """One titled table of a report. Its cells are text that is safe to print."""
 
     title: str
     rows: list[Row]  # Only a `detail` cell may have several lines.

@@ -1,4 +1,4 @@
-"""This module lays recommendations out for people: as tables in a terminal, and as a page with charts."""
+"""Lays recommendations out for people: as tables in a terminal, and as a page with charts."""
 
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -14,7 +14,7 @@ _FEWEST_SLOTS = 7
 
 
 class UseChart(NamedTuple):
-    """This is one row's chart. Its `top` is in bytes, and each bar's left edge and width are percentages."""
+    """One row's chart. Its `top` is in bytes, and each bar's left edge and width are percentages."""
 
     row: Recommendation
     top: int

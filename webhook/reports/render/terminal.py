@@ -1,4 +1,4 @@
-"""This module prints a report as tables in a terminal.
+"""Prints a report as tables in a terminal.
 
 Squeezing ten columns into a narrow terminal would shred every name. So the figures keep their columns, and
 what does not fit beside them goes on a line below each row.

@@ -1,4 +1,4 @@
-"""This module reserves room for a Spark driver together with its first executors.
+"""Reserves room for a Spark driver together with its first executors.
 
 A driver pod does not say what executors it will ask for, so the rule or its annotations must.
 """

@@ -1,4 +1,4 @@
-"""This module gathers what the `batch` section needs to know of a pod, under a policy that has one."""
+"""Gathers what the `batch` section needs to know of a pod, under a policy that has one."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _LABELS = frozenset(
 
 
 class GangMembers(Struct, frozen=True):
-    """These are pods of a gang that are alike, as they will be once they are shaped."""
+    """Pods of a gang that are alike, as they will be once they are shaped."""
 
     count: int
     memory: int
@@ -37,7 +37,7 @@ class GangMembers(Struct, frozen=True):
 
 
 class BatchJob(Struct, frozen=True, gc=False):
-    """This is a pod's part in a batch job."""
+    """A pod's part in a batch job."""
 
     namespace: str
     labels: dict[str, str]  # those that batch scheduling reads, and all of a driver's

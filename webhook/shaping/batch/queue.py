@@ -1,4 +1,4 @@
-"""This module applies the caps on a Spark app's executors, and puts a pod in its queue.
+"""Applies the caps on a Spark app's executors, and puts a pod in its queue.
 
 No surplus executor is ever denied, because Spark 4.2 and later count that as a failure and abort the job.
 """

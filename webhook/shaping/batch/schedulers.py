@@ -1,4 +1,4 @@
-"""This module hands a pod to Volcano, YuniKorn or Kueue. Each implements `Scheduler`."""
+"""Hands a pod to Volcano, YuniKorn or Kueue. Each implements `Scheduler`."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ from webhook.shaping.input import PodInput
 
 @dataclass(frozen=True)
 class BatchPod:
-    """This is a pod as a scheduler's code is given it, with the few things that the code may do to it."""
+    """A pod as a scheduler's code is given it, with the few things that the code may do to it."""
 
     input: PodInput
     job: BatchJob
@@ -64,7 +64,7 @@ class BatchPod:
 
 
 class Scheduler(ABC):
-    """This is what podshaper needs to know of a batch scheduler."""
+    """What podshaper needs to know of a batch scheduler."""
 
     why_no_gangs = ""  # If this is set, `reserve` and `join` are never called.
 

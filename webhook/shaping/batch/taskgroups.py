@@ -1,4 +1,4 @@
-"""This module writes YuniKorn's task groups: our own, and what an operator's must learn from our rules.
+"""Writes YuniKorn's task groups: our own, and what an operator's must learn from our rules.
 
 YuniKorn holds a gang's places with placeholder pods, which it builds from the groups alone. A real pod takes
 a placeholder's place only if it is no larger and may run on that node, so a group must be like its pods.
@@ -27,7 +27,7 @@ _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstrai
 
 
 class TaskGroup(View, frozen=True):
-    """This is a group that somebody else has defined. No API server has checked it, so its types do."""
+    """A group that somebody else has defined. No API server has checked it, so its types do."""
 
     name: str
     min_resource: dict[str, str | float] | None = None

@@ -1,4 +1,4 @@
-"""This module says what the rest of a pod, its LimitRanges, its quotas and the nodes allow its containers."""
+"""Says what the rest of a pod, its LimitRanges, its quotas and the nodes allow its containers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _SHOWN: dict[str, Callable[[int], str]] = {"memory": format_bytes, "cpu": format
 
 
 class QuotaObjection(NamedTuple):
-    """This is one ground on which a ResourceQuota would refuse a pod, even if nothing else used it."""
+    """One ground on which a ResourceQuota would refuse a pod, even if nothing else used it."""
 
     quota: str
     resource: str
@@ -31,11 +31,15 @@ class QuotaObjection(NamedTuple):
 
 def container_minimum(pod: PodInput) -> int:
     """Returns the least memory that the LimitRanges allow a container, or zero."""
+    if not pod.ranges:
+        return 0
     return max((each.min or 0 for each in pod.ranges if each.scope == "Container"), default=0)
 
 
 def container_maximum(pod: PodInput) -> int | None:
     """Returns the most memory that the LimitRanges allow a container, if they set a maximum."""
+    if not pod.ranges:
+        return None
     return min((each.max for each in pod.ranges if each.scope == "Container" and each.max), default=None)
 
 

@@ -1,4 +1,4 @@
-"""This module plans the sizes of a pod's containers, and checks their total.
+"""Plans the sizes of a pod's containers, and checks their total.
 
 It changes nothing: `write` does that.
 """
@@ -31,6 +31,7 @@ from webhook.shaping.memory.second_pass import take_back
 from webhook.shaping.original import defaulted_sides, original_memory, read_defaults
 from webhook.sizing.formula import Hints
 
+_HINTS = (contract.HEAP, parse_positive_size), (contract.OVERHEAD, parse_size)
 _STEPS_TO_SIZE = 45  # for one container
 
 
@@ -98,7 +99,6 @@ def _warn_of_limits_under_heaps(plan: MemoryPlan, rule: str) -> None:
 def _fitted(unchanged: MemoryPlan, rules: MergedRules, memory: Memory, pools_at: PoolsAt) -> MemoryPlan:
     """Returns a plan that sizes every container, and adds to their needs only what there is room for."""
 
-    @cache
     def plan_within(allowance: int | None) -> tuple[MemoryPlan, int]:
         """Returns the plan in which no container gets more than this beyond its need, and its excess."""
         plan = _Planner(unchanged, rules, memory, allowance).plan()
@@ -110,6 +110,7 @@ def _fitted(unchanged: MemoryPlan, rules: MergedRules, memory: Memory, pools_at:
     plan, excess = plan_within(None)
     if not excess:
         return plan
+    plan_within = cache(plan_within)
     raises = [each.raised for each in plan.sizes.values() if each.raised]
     if len(raises) == 1 and not plan_within(cut := max(0, raises[0] - excess))[1]:
         return plan_within(cut)[0]
@@ -128,7 +129,7 @@ def _level(raises: list[int], excess: int) -> int:
 
 
 class _Planner:
-    """This picks the containers to size and sizes each, without regard to the pod's total."""
+    """Picks the containers to size and sizes each, without regard to the pod's total."""
 
     def __init__(
         self, unchanged: MemoryPlan, rules: MergedRules, memory: Memory, allowance: int | None
@@ -138,8 +139,11 @@ class _Planner:
         self._rules = rules
         self._memory = memory
         self._allowance = allowance
-        self._rule = rules.rule_of("memory")
         self._plan = MemoryPlan(unchanged.pod, unchanged.before, list(unchanged.before), unchanged.records)
+
+    @property
+    def _rule(self) -> str:
+        return self._rules.rule_of("memory")
 
     def plan(self, others: MemoryPlan | None = None) -> MemoryPlan:
         """Returns the plan. Only with `others`, an earlier one, does a kill raise the pod's own limit."""
@@ -220,7 +224,7 @@ class _Planner:
 
     def _hints(self) -> Hints:
         sizes, in_doubt = {}, False
-        for key, parse in ((contract.HEAP, parse_positive_size), (contract.OVERHEAD, parse_size)):
+        for key, parse in _HINTS if self._pod.annotations else ():
             if (text := self._pod.annotation(key)) is not None:
                 try:
                     sizes[key] = parse(text)
@@ -232,6 +236,8 @@ class _Planner:
 
 def _main_container(pod: PodInput) -> int:
     """Returns the index of an engine's container, or else the default one, or else the first."""
+    if len(pod.containers) == 1:
+        return 0
     apps = [(index, container) for index, container in enumerate(pod.containers) if container.stage == "app"]
     default = pod.annotation(contract.DEFAULT_CONTAINER)
     engines = [index for index, each in apps if each.jvm and engine_of(each.jvm).kinds]

@@ -1,4 +1,4 @@
-"""This module judges the sizes of an earlier pass again, and takes back those that now harm the pod.
+"""Judges the sizes of an earlier pass again, and takes back those that now harm the pod.
 
 Between two passes, later webhooks may have added a sidecar, set a limit or changed a heap. A container that
 is taken back gets what it would have had without podshaper, and the heap that it came with.
@@ -19,7 +19,7 @@ from webhook.shaping.original import original_memory
 from webhook.shaping.room import ANY_ROOM
 
 TakenBack = dict[int, tuple[Amounts, Note]]
-"""These are the amounts that containers go back to, with the warning that says why, by each one's index."""
+"""The amounts that containers go back to, with the warning that says why, by each one's index."""
 
 
 def take_back(

@@ -1,4 +1,4 @@
-"""This module turns a memory plan into a patch, into the notes that explain it, and into its record."""
+"""Turns a memory plan into a patch, into the notes that explain it, and into its record."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from webhook.formats.memory import MemoryRecords, PodLevelRecord, SizingRecord
 from webhook.jvm.rewrite import path_of
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import MIB, format_bytes
-from webhook.kube.resources import Amounts, memory_of
+from webhook.kube.resources import Amounts
 from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping import patch
@@ -31,17 +31,12 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
         records[pod.containers[index].name] = _resize(pod, rules, plan, index, draft)
     for index in plan.restored:
         _restore(pod, plan, index, records.pop(pod.containers[index].name, None), draft)
-    for index in (*plan.resized, *plan.restored):
-        rule = plan.restored[index].rule if index in plan.restored else plan.sizes[index].rule(rules)
-        draft.resizes[index] = Resize(
-            pod.containers[index].name[:63], rule, plan.before[index], plan.after[index]
-        )
     # A sidecar that was added since the last pass must fit in the pod's own memory as well.
-    level, has = None, Amounts.of(pod.spec.resources)
+    level = None
     if plan.pod.spec.resources and (plan.resized or earlier):
-        raised = limits.raised_pod_level(plan.pod, plan.after)
+        has, raised = Amounts.of(pod.spec.resources), limits.raised_pod_level(plan.pod, plan.after)
         level = PodLevelRecord.of(Amounts.of(plan.pod.spec.resources), raised)
-        if ops := _set_memory("/spec", pod.spec.resources, raised):
+        if ops := _set_memory("/spec", pod.spec.resources, has, raised):
             way = "raised" if raised.request >= has.request and raised.limit >= has.limit else "lowered"
             draft.change(
                 Reason.MEMORY,
@@ -49,7 +44,7 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
                 rules.rule_of("memory"),
                 ops,
             )
-    if draft.said("changed"):
+    if draft.ops or draft.resizes:
         draft.annotations[contract.MEMORY] = str(MemoryRecords(1, records, level))
     before, after = limits.pod_total(pod, plan.before), plan.total
     draft.needs, draft.memory, draft.request_bytes = tuple(plan.needs), plan.after, after.request
@@ -65,8 +60,8 @@ def in_words(given: Amounts) -> str:
 def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, draft: Draft) -> SizingRecord:
     """Gives one container its planned size, and returns the record of that."""
     container, size, path = pod.containers[index], plan.sizes[index], pod.path(index)
-    text = f"{container.title} gets {in_words(size.amounts)} (had {plan.before[index]}): {size.why}"
-    ops = _set_memory(path, container.resources, plan.after[index])
+    text = f"{container.title} gets {in_words(plan.after[index])} (had {plan.before[index]}): {size.why}"
+    ops = _set_memory(path, container.resources, plan.before[index], plan.after[index])
     if size.keeps_request:  # A manifest may leave its request to default to the limit, which is changing.
         requests = container.resources and container.resources.requests
         kept = {"memory": str(requests["memory"])} if requests and "memory" in requests else {}
@@ -75,27 +70,29 @@ def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, dra
         earlier = plan.records.containers.get(container.name)
         follows = bool(size.measured or (earlier and earlier.measured))
         ops += _set_heap(path, container, size.grown, follows=follows)
-    draft.change(Reason.MEMORY, text, size.rule(rules), ops)
+    draft.change(Reason.MEMORY, text, rule := size.rule(rules), ops)
+    draft.resizes[index] = Resize(container.name[:63], rule, plan.before[index], plan.after[index])
     if risk := _risk_of_shrinking(container, size):
         text = f"{container.title} is shrunk to {format_bytes(size.size)}, but {risk}"
         draft.warn(Reason.SHRUNK, text, rules.rule_of("memory", "allow_shrink"))
     if size.has_limit and not size.original.amounts.limit and not (container.jvm and container.jvm.direct):
         text = f"{container.title} gets its first limit, and its direct memory is not capped"
-        draft.keep(Reason.FIRST_LIMIT, f"{text}; {_DIRECT_ADVICE}", size.rule(rules))
-    return SizingRecord.of(size.original, size.amounts, size.heap, size.grown, size.measured)
+        draft.keep(Reason.FIRST_LIMIT, f"{text}; {_DIRECT_ADVICE}", rule)
+    return SizingRecord.of(size.original, plan.after[index], size.heap, size.grown, size.measured)
 
 
 def _restore(pod: PodInput, plan: MemoryPlan, index: int, record: SizingRecord | None, draft: Draft) -> None:
     container, path, why = pod.containers[index], pod.path(index), plan.restored[index]
     # A quota may insist that a container states its memory, which one that came with zero did.
     stated = {key for quota in pod.quotas if quota.covers(pod.spec) for key in quota.hard if ".memory" in key}
-    ops = _set_memory(path, container.resources, plan.after[index], stated)
+    ops = _set_memory(path, container.resources, plan.before[index], plan.after[index], stated)
     if record and container.jvm and (heap := record.owners_heap(container.jvm.heap)):
         # A heap that was lowered goes back up only if the limit does too.
         is_cramped = 0 < plan.after[index].limit < max(record.came.limit, heap * MIB + 1)
         if heap < record.grown or not is_cramped:
             ops += _set_heap(path, container, heap, follows=bool(record.measured))
     draft.change(Reason.MEMORY, f"{container.title} goes back to {plan.after[index]}", why.rule, ops)
+    draft.resizes[index] = Resize(container.name[:63], why.rule, plan.before[index], plan.after[index])
     if why not in draft.notes:
         draft.notes.append(why)
 
@@ -124,29 +121,30 @@ def _set_heap(path: str, container: ContainerInput, heap: int, *, follows: bool)
 
 
 def _set_memory(
-    owner: str, resources: Resources | None, new: Amounts, stated: Collection[str] = ()
+    owner: str, resources: Resources | None, old: Amounts, new: Amounts, stated: Collection[str] = ()
 ) -> list[patch.Op]:
     """Returns the operations that give the container or spec at the path `owner` these amounts.
 
     An amount that goes back to zero is removed, unless a quota's name for it is in `stated`.
     """
-    old = Amounts.of(resources)
-    changes = {
-        side: {"memory": format_bytes(amount)}
-        for side, amount, was in (("requests", new.request, old.request), ("limits", new.limit, old.limit))
-        if amount != was
-    }
-    if resources and resources.limits and old.request != new.request == new.limit == old.limit != 0:
-        # We copy the limit as it is spelled: 1.1Gi has a fraction of a byte, so rounded up it would be
-        # above itself.
-        changes["requests"] = {"memory": str(resources.limits["memory"])}
-    path = f"{owner}/resources"
+    path, ops = f"{owner}/resources", []
     if resources is None:
-        return patch.set_keys(path, None, changes)
-    ops = []
-    for side, entries in changes.items():
-        if memory_of(entries) or (f"{side}.memory" in stated and not new.request):
-            ops += patch.set_keys(f"{path}/{side}", getattr(resources, side), entries)
+        sides = {"requests": new.request, "limits": new.limit}
+        return patch.set_keys(
+            path, None, {side: {"memory": format_bytes(each)} for side, each in sides.items() if each}
+        )
+    for side, has, amount, was in (
+        ("requests", resources.requests, new.request, old.request),
+        ("limits", resources.limits, new.limit, old.limit),
+    ):
+        if amount == was:
+            continue
+        if amount == new.limit == old.limit != 0 and resources.limits:
+            # We copy the limit as it is spelled: 1.1Gi has a fraction of a byte, so rounded up it would be
+            # above itself.
+            ops += patch.set_keys(f"{path}/{side}", has, {"memory": str(resources.limits["memory"])})
+        elif amount or (f"{side}.memory" in stated and not new.request):
+            ops += patch.set_keys(f"{path}/{side}", has, {"memory": format_bytes(amount)})
         else:
             ops.append(patch.remove(f"{path}/{side}/memory"))
     return ops

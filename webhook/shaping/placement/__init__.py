@@ -1,4 +1,4 @@
-"""This package says where a pod may run.
+"""Says where a pod may run.
 
 `place` adds a nodeSelector, affinity and spread constraints, as far as they go with the pod's own. `affinity`
 combines two affinities, `tolerations` adds those, and `pinning` sends a pod to one of a list of nodes.

@@ -1,4 +1,4 @@
-"""This module adds a rule's affinity to the pod's own, so that both hold and nothing is said twice."""
+"""Adds a rule's affinity to the pod's own, so that both hold and nothing is said twice."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ _BYTES_A_STEP = 32  # Terms multiply, and at this rate a budget buys far less th
 
 
 class Combined(NamedTuple):
-    """This is a pod's affinity with a rule's added to it."""
+    """A pod's affinity with a rule's added to it."""
 
     affinity: Json | None
     ops: list[patch.Op]

@@ -65,5 +65,5 @@ def _given_tiers(pod: Pod, policy: Policy, labels: dict[str, str] | None) -> lis
     given = list(map(recorded, tiers))
     if "/" not in rules.rule_of("placement", "tiers"):
         return given
-    opened = bounds_of(policy.central).opened_in(namespace, labels)  # These are a team's own tiers.
+    opened = bounds_of(policy.central).opened_in(namespace, labels)  # a team's own tiers
     return [each for each in given if not lacking(each.tolerations, opened)]

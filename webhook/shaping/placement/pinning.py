@@ -1,4 +1,4 @@
-"""This module pins a pod to one of a rule's nodes: by `nodeName`, which skips the scheduler, or by affinity.
+"""Pins a pod to one of a rule's nodes: by `nodeName`, which skips the scheduler, or by affinity.
 
 The kubelet fails a pod that its node does not suit, and controllers then replace that pod for ever. So a
 pod is pinned only where we know of no reason against it.

@@ -1,4 +1,4 @@
-"""This module applies the `placement` section.
+"""Applies the `placement` section.
 
 Whatever it adds must leave the pod's constraints satisfiable. Where a rule and the pod disagree, the pod's
 own value wins.

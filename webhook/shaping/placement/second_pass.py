@@ -1,4 +1,4 @@
-"""This module judges the placement of an earlier pass again, and takes back what now harms the pod.
+"""Judges the placement of an earlier pass again, and takes back what now harms the pod.
 
 Later webhooks, such as the Spark operator's, add selectors, affinity, volumes and gates after ours. Those
 count as the pod's own. Once our constraints are gone, `place` adds again whatever still goes with them.

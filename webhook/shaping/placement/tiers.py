@@ -1,4 +1,4 @@
-"""This module applies `placement.tiers`: a pod may run in any of them, and prefers them in order.
+"""Applies `placement.tiers`: a pod may run in any of them, and prefers them in order.
 
 A pod's required affinity can never be widened, but tolerations can be added at any time. So the affinity
 allows every tier from the start, and a tier that must be waited for is kept closed only by its taint.

@@ -1,4 +1,4 @@
-"""This module adds the rules' tolerations.
+"""Adds the rules' tolerations.
 
 For how long a pod stays on a tainted node, only the first toleration that matches the taint counts. The API
 server has by now given the pod two of its own, which would therefore beat a rule's.

@@ -1,4 +1,4 @@
-"""This module applies `placement.nearDriver`, which keeps a Spark app's executors in its driver's zone."""
+"""Applies `placement.nearDriver`, which keeps a Spark app's executors in its driver's zone."""
 
 from collections.abc import Sequence
 

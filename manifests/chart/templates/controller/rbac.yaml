@@ -114,7 +114,8 @@ rules:
   {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch] # The pages of the OOM history are found by a label, which RBAC cannot name.
+    resourceNames: [podshaper-policy]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-policy-last-good]
@@ -131,7 +132,7 @@ rules:
       - podshaper-history-6
       - podshaper-history-7
       - podshaper-history-8
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [podshaper-usage]

@@ -1,4 +1,4 @@
-"""This module words the Events that announce a step of the OOM history.
+"""Words the Events that announce a step of the OOM history.
 
 They are worded as soon as a failure is seen, so that the pod, which may be large, need not be kept.
 """
@@ -28,7 +28,7 @@ from webhook.sizing.next_size import NextSize
 
 
 class OomEvent(StrEnum):
-    """These are the reasons of the Events that announce a step."""
+    """The reasons of the Events that announce a step."""
 
     RAISED = "MemoryRaised"
     CEILING = "MemoryCeilingReached"
@@ -38,7 +38,7 @@ class OomEvent(StrEnum):
 
 
 class Announcement(NamedTuple):
-    """This is one Event, ready to be sent if its observation turns out to be a step."""
+    """One Event, ready to be sent if its observation turns out to be a step."""
 
     about: Json
     reason: OomEvent

@@ -1,4 +1,4 @@
-"""This module notices containers that ran out of memory, and holds what it saw until the leader stores it.
+"""Notices containers that ran out of memory, and holds what it saw until the leader stores it.
 
 It looks at each pod as the watch delivers it, because an engine may delete a killed worker within a second.
 """
@@ -33,7 +33,7 @@ class PendingObservation(NamedTuple):
 
 
 Pending = dict[tuple[object, ...], PendingObservation]
-"""These are observations under all that tells one from another, so that many like kills are held as one."""
+"""Observations under all that tells one from another, so that many like kills are held as one."""
 
 
 class OomDetector:

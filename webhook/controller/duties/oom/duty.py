@@ -1,4 +1,4 @@
-"""This module stores what the detector saw in the digest's OOM history, and announces each step."""
+"""Stores what the detector saw in the digest's OOM history, and announces each step."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""This module finds the containers of a stored pod that have less than the OOM history gives a new pod."""
+"""Finds the containers of a stored pod that have less than the OOM history gives a new pod."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from webhook.shaping.original import original_pod
 
 
 class Shortfall(NamedTuple):
-    """This compares what one container has with what it would get in a new pod, in bytes."""
+    """Compares what one container has with what it would get in a new pod, in bytes."""
 
     container: str
     had: int  # the limit that it really has
