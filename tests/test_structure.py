@@ -11,7 +11,7 @@ SOURCES = {path: path.read_text() for path in (ROOT / "webhook").rglob("*.py")}
 
 
 def test_the_docs_list_exactly_the_reasons_that_there_are():
-    listed = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/reasons.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/reference/reasons.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(Reason)
 
 

@@ -1,7 +1,7 @@
 """Every note that podshaper makes about a pod has one of these reasons.
 
 Users meet them in `explain -o json`, in policy tests and as a metric's label, so a value never changes.
-`docs/reasons.md` says what each means, and a test holds that page to this list.
+`docs/reference/reasons.md` says what each means, and a test holds that page to this list.
 """
 
 from enum import StrEnum

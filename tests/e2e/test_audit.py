@@ -133,7 +133,7 @@ def test_a_rollouts_surge_goes_by_the_deployments_strategy_if_that_may_be_read(t
 
 def test_the_rollout_guide_runs_as_written(plane, tmp_path):
     """Last, as it labels a namespace."""
-    guide = (ROOT / "docs" / "rollout.md").read_text()
+    guide = (ROOT / "docs" / "guides" / "audit.md").read_text()
     (tmp_path / "policy.yaml").write_text(re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)[0])
     script = "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(tool("kubectl")).parent), os.defpath])

@@ -4,7 +4,7 @@ from tests.builders import ROOT
 from webhook.jvm.catalogue.matching import CATEGORIES, built_in
 from webhook.kube.quantity import format_bytes
 
-PAGE = ROOT / "docs" / "products.md"
+PAGE = ROOT / "docs" / "reference" / "products.md"
 MARKER = "<!-- The rest of this page is generated. -->\n"
 HEADINGS = {
     "data-platforms": "Data platforms",

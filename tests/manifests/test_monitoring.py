@@ -17,7 +17,7 @@ from tests.builders import pod, review
 
 MONITORING, OVERLAY = ROOT / "manifests/chart/monitoring", ROOT / "manifests/monitoring"
 CHART = ROOT / "manifests/chart"
-DOCS = (ROOT / "docs/monitoring.md").read_text()
+DOCS = (ROOT / "docs/reference/metrics.md").read_text()
 RULES = yaml.safe_load((MONITORING / "rules.yaml").read_text())["spec"]
 ALERTS = {rule["alert"] for group in RULES["groups"] for rule in group["rules"]}
 DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
@@ -91,7 +91,7 @@ def test_every_alert_is_unit_tested_and_documented():
 
 
 def test_every_metric_that_is_named_is_served(served_metrics):
-    files = [*MONITORING.iterdir(), ROOT / "docs/monitoring.md", ROOT / "docs/troubleshooting.md"]
+    files = [*MONITORING.iterdir(), ROOT / "docs/reference/metrics.md", ROOT / "docs/guides/operating.md"]
     named = metrics_in("".join(file.read_text() for file in files))
     assert named
     assert named <= served_metrics

@@ -90,7 +90,7 @@ def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult
             return assumed, unchecked(link, f"you may not read the MutatingWebhookConfiguration {name}")
         if error.status != 404:
             raise
-        fix = "install it as docs/install.md says, or check --context"
+        fix = "install it as docs/getting-started.md says, or check --context"
         return assumed, broken(link, f"not installed: there is no MutatingWebhookConfiguration {name}", fix)
     if not install.webhook:
         return install, broken(link, f"no webhook in {name} is called when a pod is created", REAPPLY)
