@@ -53,7 +53,7 @@ nodeSelector:
 tolerations: []
 affinity: {}
 topologySpreadConstraints: [] # default: prefer different nodes and zones
-priorityClassName: "" # default: the class podshaper, which the chart then makes
+priorityClassName: "" # default: the class podshaper, which the chart makes: the highest below Kubernetes' own, and it preempts no pod
 podLabels: {}
 podAnnotations: {}
 
@@ -72,6 +72,8 @@ controller:
   resizePods: false # Start held executors at the size that an OOM kill has taught.
   repair: false # memory.oom.repair needs this. It may then resize and evict pods.
   measure: false # memory.measure needs this. It may then write the ConfigMap podshaper-sizes in any namespace.
+  # Each `helm upgrade` restarts a controller that uses the Secret podshaper-prometheus. If you only render the chart,
+  # restart it yourself when that changes.
   prometheus: # where measured use comes from. Without it, only Spark's executors are measured.
     url: "" # one with a user and a password is kept in the Secret podshaper-prometheus
     urlSecret: "" # a Secret of your own, whose key `url` takes the place of that

@@ -16,7 +16,7 @@ MOST_NAMED = 4
 
 def listed(words, quote="`"):
     words = list(dict.fromkeys(words))
-    more = f" and {len(words) - MOST_NAMED} more" if len(words) > MOST_NAMED else ""
+    more = "…" if len(words) > MOST_NAMED else ""
     return ", ".join(f"{quote}{word}{quote}" for word in words[:MOST_NAMED]) + more
 
 
