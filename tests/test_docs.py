@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from textwrap import dedent
 
 import jsonschema
 import pytest
@@ -11,17 +10,10 @@ import yaml
 
 from tests.builders import ROOT
 from tests.cli.running import run
+from tests.manual import DOCS, FENCE, PAGES, WIDTH, blocks, examples, fences
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SCHEMA = ROOT / "docs" / "policy.schema.json"
+SCHEMA = DOCS / "policy.schema.json"
 OFFLINE_COMMAND = re.compile(r"podshaper (check|mutate|explain|test|schema)\b")
-
-
-def blocks(language):
-    for page in PAGES:
-        text = page.read_text()
-        for found in re.finditer(rf"^ *```{language}\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL):
-            yield f"{page.name}:{len(text[: found.start()].splitlines()) + 1}", dedent(found[1])
 
 
 def of_kind(kind):
@@ -41,6 +33,7 @@ def in_a_clone_with_no_cluster(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("COLUMNS", str(WIDTH))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
 
 
@@ -63,8 +56,43 @@ def test_a_command_succeeds(arguments):
     assert result.exit_code == 0, result.output
 
 
+@pytest.mark.parametrize(
+    "example",
+    [pytest.param(each, id=page.name) for page in PAGES for each in examples(page) if each.is_offline],
+)
+def test_an_offline_command_prints_what_is_shown(example):
+    """The others are checked in `e2e/test_documented_outputs.py`."""
+    example.check(run(*shlex.split(example.command)[1:]).output)
+
+
+@pytest.mark.parametrize("page", sorted((DOCS / "guides").glob("*.md")), ids=lambda page: page.name)
+def test_a_guide_opens_with_a_command_and_its_output(page):
+    _title, *opening = page.read_text().partition("```console\n$ podshaper ")[0].strip().split("\n\n")
+    assert len(opening) <= 1
+    assert len(re.findall(r"\.\s", "".join(opening))) <= 1, "more than two sentences come first"
+    assert examples(page)[0].shown.strip(".\n")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_relative_links_resolve(page):
-    links = re.findall(r"\]\((?!\w+:|#)([^)#]+)", page.read_text())
-    targets = {(page.parent / link).resolve() for link in links}
-    assert [target for target in targets if not target.exists()] == []
+def test_no_command_with_its_output_hides_in_another_kind_of_block(page):
+    assert [at for at, kind, text in fences(page) if kind != "console" and re.search(r"(?m)^\$ ", text)] == []
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors(page):
+    """Returns those that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_and_their_anchors_resolve(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert [link for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page)) if not resolves(link)] == []

@@ -131,11 +131,12 @@ def test_a_rollouts_surge_goes_by_the_deployments_strategy_if_that_may_be_read(t
         assert column(rows, "workload", "pods", "assumed") == [("Deployment/orders", 3, True)]
 
 
-def test_the_rollout_guide_runs_as_written(plane, tmp_path):
+def test_the_audit_guide_runs_as_written(plane, tmp_path):
     """Last, as it labels a namespace."""
     guide = (ROOT / "docs" / "guides" / "audit.md").read_text()
-    (tmp_path / "policy.yaml").write_text(re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)[0])
-    script = "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
+    (tmp_path / "policies").symlink_to(ROOT / "policies")
+    script = "kubectl label namespace analytics podshaper.io/enabled=true\n"
+    script += "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
     path = os.pathsep.join([str(Path(sys.executable).parent), str(Path(tool("kubectl")).parent), os.defpath])
     env = {"PATH": path, "HOME": str(tmp_path), "KUBECONFIG": str(plane.kubeconfig)}
     command = ["bash", "-eo", "pipefail", "-c", script]

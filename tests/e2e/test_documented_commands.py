@@ -10,8 +10,8 @@ import pytest
 from testbed.controlplane import ControlPlane
 from testbed.install import Install
 from testbed.tools import tool
-from tests.builders import ROOT, container, memory, pod
-from tests.test_docs import blocks
+from tests.builders import ROOT
+from tests.manual import GETTING_STARTED, PAGES, blocks
 from webhook import __version__
 from webhook.formats import contract
 
@@ -23,9 +23,9 @@ LEFT_OUT = re.compile(
 )
 
 
-def documented(pattern):
-    """Returns the blocks of commands that have this pattern, the README's first."""
-    return [LEFT_OUT.sub("", text) for _, text in blocks("sh") if re.search(pattern, text)]
+def documented(pattern, pages=PAGES):
+    """Returns the blocks of commands that have this pattern."""
+    return [LEFT_OUT.sub("", text) for _, text in blocks("sh", pages) if re.search(pattern, text)]
 
 
 @pytest.fixture
@@ -59,21 +59,14 @@ def may_evict(install):
     return "pods/eviction" in install.kubectl("get", "clusterrole", contract.CONTROLLER, "-o", "json")
 
 
-def test_the_readme_starts_in_audit_mode_and_each_later_kustomize_command_keeps_policy_and_image(
-    install, shell, tmp_path
-):
-    first, *later = documented(r"kubectl (apply -k|kustomize) (?!team-a)")
-    install.kubectl("create", "namespace", "spark-jobs")
-    assert first.index("kubectl apply") < first.index("kubectl label")
-    shell(first)
+def test_each_later_kustomize_command_keeps_policy_and_image(install, shell, tmp_path):
+    applies = r"kubectl (apply -k|kustomize) "
+    later = documented(applies, [page for page in PAGES if page != GETTING_STARTED])
+    install.kubectl("create", "namespace", "shop")
+    shell(documented(applies, [GETTING_STARTED])[0])
     install.route()
     install.webhook.start()
     install.wait_until_live()
-    stored = install.api.create_pod("spark-jobs", pod(container(heap="1g")) | {"metadata": {"name": "a"}})
-    assert (memory(stored["spec"]["containers"][0]), [*stored["metadata"]["annotations"]]) == (
-        (None, None),
-        [contract.AUDIT],
-    )
 
     mine = AUDIT.replace("size-jvms", "mine")
     (tmp_path / "my-cluster" / "policy.yaml").write_text(mine)

@@ -327,7 +327,8 @@ def test_explain_reads_no_heap_from_a_config_map_that_the_webhook_does_not_read(
 
 
 def test_the_guide_as_it_is_written_leaves_the_doctor_passing(install):
-    central, own = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/teams.md").read_text(), re.DOTALL)
+    (central,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/teams.md").read_text(), re.DOTALL)
+    own = (ROOT / "examples/team-policy.yaml").read_text()
     ours = Tenant(install, "team-a")
     try:
         install.apply_policy(central)
