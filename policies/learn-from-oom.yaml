@@ -1,5 +1,5 @@
 # Sizes JVMs, gives a workload more after each OOM kill, and warns of pods that can never fit.
-# See docs/oom.md.
+# See docs/guides/oom.md.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:

@@ -1,5 +1,5 @@
 # Sizes JVMs from what they were seen to use, and still learns from OOM kills.
-# This needs the controller with its switch `measure` and, for all but Spark's executors, Prometheus: see docs/measuring.md.
+# This needs the controller with its switch `measure` and, for all but Spark's executors, Prometheus: see docs/guides/measuring.md.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:

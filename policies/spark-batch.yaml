@@ -1,7 +1,7 @@
 # Spark jobs that do not flood a small cluster with executors, and whose usage is counted by namespace.
 #
 # maxExecutors needs a controller that may patch pods. To hand the jobs to a batch scheduler that you
-# run, add `scheduler: volcano`, `yunikorn` or `kueue`, and name one of its queues. See docs/batch.md.
+# run, add `scheduler: volcano`, `yunikorn` or `kueue`, and name one of its queues. See docs/guides/batch.md.
 apiVersion: podshaper.io/v1
 kind: Policy
 rules:
