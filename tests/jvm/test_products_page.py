@@ -4,7 +4,7 @@ from tests.builders import ROOT
 from webhook.jvm.catalogue.matching import CATEGORIES, built_in
 from webhook.kube.quantity import format_bytes
 
-PAGE = ROOT / "docs" / "products.md"
+PAGE = ROOT / "docs" / "reference" / "products.md"
 MARKER = "<!-- The rest of this page is generated. -->\n"
 HEADINGS = {
     "data-platforms": "Data platforms",
@@ -16,7 +16,7 @@ MOST_NAMED = 4
 
 def listed(words, quote="`"):
     words = list(dict.fromkeys(words))
-    more = f" and {len(words) - MOST_NAMED} more" if len(words) > MOST_NAMED else ""
+    more = "…" if len(words) > MOST_NAMED else ""
     return ", ".join(f"{quote}{word}{quote}" for word in words[:MOST_NAMED]) + more
 
 
