@@ -11,6 +11,6 @@ rules:
       ignore: [dates, ids] # so that tonight's etl-20261226 learns from last night's etl-20261225
     memory:
       max: 32Gi # where learning stops
-      oom: {step: 0.2, forgetAfter: 7d}
+      oom: {step: 0.2}
     capacity:
       action: warn # before you deny, list the pools that can grow from zero in nodeShapes

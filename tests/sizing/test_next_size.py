@@ -32,7 +32,7 @@ def seeded(examples):
 @st.composite
 def cases(draw):
     """Terms, and a record of faults that a pod on those terms could have had."""
-    heap = draw(st.integers(256, 16_000))
+    heap = draw(st.integers(256, 700) | st.integers(256, 16_000))
     rule = {
         "max": f"{draw(st.integers(20, 64))}Gi",
         "oom": {"growHeap": draw(st.booleans()), "step": draw(st.sampled_from([0.01, 0.2, 1]))},
@@ -83,8 +83,9 @@ def test_on_steady_use_a_size_moves_one_way_and_comes_to_rest(case, live_share, 
     for day in range(60):
         size = next_size(terms, History((record,), (entry,))).size
         limits.append(size.limit)
-        rss = min(size.limit, beside + (size.heap if fills else min(size.heap, live * 3 // 2)))
-        peaks = Peaks(day * DAY, size.heap, rss=rss, live=live * has_exporter)
+        touched = size.heap if fills else min(size.heap, live * 3 // 2)
+        peaks = Peaks(day * DAY, size.heap, rss=min(size.limit, touched + beside))
+        peaks = replace(peaks, live=live, committed=touched) if has_exporter else peaks
         entry = replace(entry, peaks=merge_peaks((*entry.peaks, peaks)))
         tried = [entry.size or terms.base]
         entry = take_step(entry, terms, day * DAY + DAY - 1, tried=tried, record=record).entry

@@ -24,7 +24,7 @@ def engine_of_pod(labels: Labels | None) -> Engine:
 
 
 def engine_of(jvm: Jvm) -> Engine:
-    return _engine_of_kind(jvm.kind)
+    return engine_of_kind(jvm.kind)
 
 
 def title_of(jvm: Jvm | None) -> str:
@@ -33,5 +33,5 @@ def title_of(jvm: Jvm | None) -> str:
 
 
 @cache
-def _engine_of_kind(kind: str) -> Engine:
+def engine_of_kind(kind: str) -> Engine:
     return next((engine for engine in ENGINES if kind in engine.kinds), JAVA)

@@ -26,7 +26,7 @@ JAVA = Java()
 
 def is_plainly_no_jvm(container: Container, catalogue: Catalogue, budget: WorkBudget) -> bool:
     """Says whether a container in which no JVM was found runs a program or an image that is known as none."""
-    declared = {entry.name: entry for entry in container.env}
+    declared = container.variables
     match = catalogue.match(container, declared, budget)
     argv = container.command and container.command + container.args
     return match.is_no_jvm or command.starts_no_jvm(argv, Environment(container, declared, budget))
@@ -36,6 +36,6 @@ def handlers_may_start_jvm(container: Container, budget: WorkBudget) -> bool:
     """Says whether a probe or hook runs anything but programs that are known to be no JVMs."""
     if not (commands := container.handler_commands):
         return False
-    env = Environment(container, {entry.name: entry for entry in container.env}, budget)
+    env = Environment(container, container.variables, budget)
     # Beside a server's start, keytool is only a brief step. Here it is a second JVM like any other.
     return any("keytool" in " ".join(each) or not command.starts_no_jvm(each, env) for each in commands)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import spend
-from webhook.engines import ENGINES, engine_of
+from webhook.engines import ENGINES, engine_of, engine_of_kind
 from webhook.jvm import command
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
 from webhook.jvm.configuration import (
@@ -53,8 +53,8 @@ def read_jvms(
     containers, inits = pod.containers, len(pod.spec.init_containers)
     jvms: list[Jvm | None] = [None] * len(containers)
     # Init containers come last, so that their scripts cannot use up what the main heap needs.
-    for at in range(inits, inits + min(len(containers), _MAX_CONTAINERS)):
-        at %= len(containers)
+    order = [*range(inits, len(containers)), *range(inits)] if inits else range(len(containers))
+    for at in order[:_MAX_CONTAINERS]:
         container = containers[at]
         size = len(container.env) + len(container.command) + len(container.args)
         if entries + size > _MAX_ENTRIES:
@@ -63,7 +63,7 @@ def read_jvms(
         if size > _FEW_ENTRIES:
             spend(size // 5)
         jvms[at] = jvm = _read(pod, at, container, knowledge, budget)
-        if jvm and container.env_from[1:] and _may_be_replaced(jvm, pod, at, knowledge, budget):
+        if jvm and len(container.env_from) > 1 and _may_be_replaced(jvm, pod, at, knowledge, budget):
             jvms[at] = replace(
                 jvm, certain=False, doubt="a later envFrom, which was not read, may set its heap"
             )
@@ -119,7 +119,7 @@ def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget:
             container = with_variables(container, config_maps, budget)
         except Unknown:
             config_maps = {}  # What we cannot afford to read counts as unread.
-    declared = {entry.name: entry for entry in container.env}
+    declared = container.variables
     inits = len(pod.spec.init_containers)
     is_last = at - inits == len(pod.spec.containers or ()) - 1
     position: Position = (
@@ -149,7 +149,7 @@ def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget:
             ),
         )
     is_alone = essentials and kind != _PLAIN
-    configuration = _NO_FILES if is_alone else _configuration(pod, container, config_maps, budget)
+    configuration = None if is_alone else _configuration(pod, container, config_maps, budget)
     # The pods of a job or a service differ only in ids, so the answer is remembered with its cost.
     if essentials and budget.left >= _TRIAL_STEPS and len(declared) + len(container.args) < _TRIAL_STEPS:
         if len(packed := _pack((kind, essentials, configuration, position))) > MEMO_KEY_SIZE:
@@ -175,26 +175,25 @@ def _read_alone(key: tuple[bytes, Catalogue]) -> tuple[Jvm | None, int]:
     """Reads a packed container on a fresh budget, and returns its JVM and its cost in steps."""
     budget = WorkBudget(_TRIAL_STEPS)
     kind, container, configuration, position = _unpack(key[0])
-    env = Environment(container, {entry.name: entry for entry in container.env}, budget)
+    env = Environment(container, container.variables, budget)
     jvm = _read_as(kind, env, configuration, position, key[1])
     return jvm, _TRIAL_STEPS if budget.has_run_out else _TRIAL_STEPS - budget.left
 
 
 def _read_as(
-    kind: str, env: Environment, configuration: Configuration, position: Position, catalogue: Catalogue
+    kind: str, env: Environment, configuration: Configuration | None, position: Position, catalogue: Catalogue
 ) -> Jvm | None:
-    env.configuration, env.position = configuration, position
+    env.configuration, env.position = configuration or env.configuration, position
     if kind == _PLAIN:
         env.match = catalogue.match(env.container, env.declared, env.budget)
         return command.read(env)
     try:
-        return engine_of(Jvm(kind)).read(kind, env)
+        return engine_of_kind(kind).read(kind, env)
     except Unknown as unknown:
         return Jvm(kind, source=str(unknown))
 
 
 _PLAIN = "java"
-_NO_FILES = Configuration()
 _pack = msgspec.msgpack.Encoder().encode  # It escapes nothing, so no text is costlier than another.
-_unpack = msgspec.msgpack.Decoder(tuple[str, Container, Configuration, Position]).decode
+_unpack = msgspec.msgpack.Decoder(tuple[str, Container, Configuration | None, Position]).decode
 _answers = Memo(_read_alone)

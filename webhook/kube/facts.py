@@ -79,7 +79,8 @@ class Facts(Struct, frozen=True):
 
     def of(self, kind: type[FactKind[T]], namespace: str = "") -> Mapping[str, T]:
         """Returns what is kept of each object of a kind in one namespace, by the object's name."""
-        return self.objects.get(kind.only_name or kind.resource.kind, _NOTHING).get(namespace, _NOTHING)
+        found = self.objects.get(kind.only_name or kind.resource.kind)
+        return found.get(namespace, _NOTHING) if found else _NOTHING
 
     def config_maps(self, namespace: str) -> Mapping[str, bytes]:
         """Returns the memory settings of a namespace's ConfigMaps, which is none if they are not read."""

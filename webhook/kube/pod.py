@@ -101,6 +101,11 @@ class Container(View, frozen=True):
     readiness_probe: Handler | None = None
     lifecycle: Lifecycle | None = None
 
+    @property
+    def variables(self) -> dict[str, EnvVar]:
+        """Returns the last entry of each name in `env`."""
+        return {entry.name: entry for entry in self.env}
+
     def mentions(self, text: str) -> bool:
         """Says whether its command, its arguments or a variable holds this text."""
         return any(text in each for each in (*self.command, *self.args, *(one.value for one in self.env)))

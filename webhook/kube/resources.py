@@ -73,12 +73,10 @@ def peak(amounts: Iterable[tuple[Stage, int]]) -> int:
 
 def total_memory(pod_level: Amounts, containers: Sequence[tuple[Stage, Amounts]]) -> Amounts:
     """Returns a pod's memory, without a RuntimeClass's overhead. A pod-level value replaces the sum."""
-    if len(containers) == 1:
-        total = containers[0][1]
-    else:
-        requests = peak([(stage, amounts.request) for stage, amounts in containers])
-        total = Amounts(requests, peak([(stage, amounts.limit) for stage, amounts in containers]))
-    return Amounts(pod_level.request or total.request, pod_level.limit or total.limit)
+    return Amounts(
+        pod_level.request or peak((stage, amounts.request) for stage, amounts in containers),
+        pod_level.limit or peak((stage, amounts.limit) for stage, amounts in containers),
+    )
 
 
 def total_requests(

@@ -77,7 +77,7 @@ class _Patterns:
             spend(self._width * len(joined) // 500)
         if steps := len(names) * (8 + self._count) // 32:
             spend(steps)
-        return any(map(self._match, names))
+        return bool(self._match(names[0])) if len(names) == 1 else any(map(self._match, names))
 
 
 _compiled = lru_cache(256)(_Patterns)

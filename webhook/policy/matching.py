@@ -222,13 +222,15 @@ class Policy:
 
     def rules_at(self, candidates: Sequence[Candidate], request: int) -> list[Rule]:
         """Returns the rules of those candidates that match a pod with this memory request."""
-        spend(sum(1 + len(each.excluded_sizes) // 3 for each in candidates))
-        return [
-            rule
-            for each in candidates
-            if request in (rule := self.rules[each.position]).match.memory
-            and not (each.excluded_sizes and any(request in sizes for sizes in each.excluded_sizes))
-        ]
+        matching = []
+        for each in candidates:
+            rule, excluded = self.rules[each.position], each.excluded_sizes
+            spend(1 + len(excluded) // 3)
+            if request in rule.match.memory and not (
+                excluded and any(request in sizes for sizes in excluded)
+            ):
+                matching.append(rule)
+        return matching
 
     def rules_needing_namespace_labels(self) -> list[str]:
         """Returns the names of the rules that cannot be judged without a namespace's labels."""

@@ -40,7 +40,8 @@ class MergedRules(Struct, frozen=True):
 
         The path goes through fields and map keys, as in `rule_of("placement", "node_selector", "pool")`.
         """
-        spend(len(self.rules) // 3)
+        if len(self.rules) > 2:
+            spend(len(self.rules) // 3)
         for rule in self.rules:
             value: Any = rule
             for step in path:
@@ -70,8 +71,11 @@ def merge_rules(rules: Sequence[Rule]) -> MergedRules:
 
 
 def _merged(rules: Sequence[Rule]) -> MergedRules:
-    memory = placement = capacity = batch = workload = None
     spend(len(rules))
+    if len(rules) == 1:
+        rule = rules[0]
+        return MergedRules(rules, rule.memory, rule.placement, rule.capacity, rule.batch, rule.workload)
+    memory = placement = capacity = batch = workload = None
     for rule in rules:
         memory, placement = _merge(memory, rule.memory), _merge(placement, rule.placement)
         capacity, batch = _merge(capacity, rule.capacity), _merge(batch, rule.batch)

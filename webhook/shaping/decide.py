@@ -96,7 +96,7 @@ def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, grants:
         job = batch_job(pod, name, policy, candidates, partial(_decide_on_member, policy, facts, name))
     shaped, trial_room = input_of(pod, name, facts, policy, candidates, job), ANY_ROOM
     shared = _shape_once(shaped, policy, candidates, facts.nodes, trial_room)
-    for _ in range(_MOST_TRIES if shared.decision.claim else 0):
+    for _ in range(_MOST_TRIES) if shared.decision.claim else ():
         claims = (shared.decision.claim, shaped.room), (shared.trial_claim, trial_room)
         rooms = [room_for(claim, room, name, facts, grants) if claim else room for claim, room in claims]
         if rooms[0] is shaped.room and rooms[1] is trial_room:

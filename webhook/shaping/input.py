@@ -117,7 +117,7 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
 
     def path(self, index: int) -> str:
         """Returns the JSON Pointer of the container at `index`."""
-        inits = sum(container.stage != "app" for container in self.containers)
+        inits = self.containers[0].stage != "app" and sum(each.stage != "app" for each in self.containers)
         return f"/spec/initContainers/{index}" if index < inits else f"/spec/containers/{index - inits}"
 
     def requests(self, memory: int) -> PodRequests:

@@ -172,8 +172,10 @@ def original_memory(now: Amounts, record: SizingRecord) -> OriginalMemory:
 
 def read_defaults(annotation: str | None) -> set[str]:
     """Returns the memory that LimitRanger says it filled in, as phrases like "limit for container app"."""
-    spend(len(annotation or "") // 32)
-    return set(_DEFAULTED.findall(annotation or ""))
+    if not annotation:
+        return set()
+    spend(len(annotation) // 32)
+    return set(_DEFAULTED.findall(annotation))
 
 
 def defaulted_sides(

@@ -83,7 +83,8 @@ def _run_steps(
     write_memory(pod, sizing_rules, memory, draft)
     rules = rules_at(draft.request_bytes)
     _place(pod, policy, rules, draft, nodes)
-    reserve_gang(pod, rules, draft)
+    if pod.job or pod.annotations:
+        reserve_gang(pod, rules, draft)
     check_capacity(pod, rules, memory, draft, nodes)
     draft.claim = claim_of(pod, rules, memory, draft, nodes)
     return rules.rules, draft
@@ -126,7 +127,7 @@ def shape(
     trial_room: Room,
 ) -> SharedDecision:
     """Runs the steps with the enforcing rules and, if there are audit rules, once more with those too."""
-    if annotations_size(pod.annotations or {}) > ANNOTATIONS_LIMIT:
+    if pod.annotations and annotations_size(pod.annotations) > ANNOTATIONS_LIMIT:
         if pod.annotation(contract.POLICY):
             return SharedDecision(_without_records(pod))
         return SharedDecision(left_alone(Reason.TOO_LARGE, "it has more than 256 KiB of annotations"))

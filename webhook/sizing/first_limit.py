@@ -4,7 +4,8 @@ A container that had no limit could take whatever its node had, so ours must hol
 take. All sizes here are whole MiB.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook.engines import engine_of
 from webhook.jvm import Jvm
@@ -18,14 +19,14 @@ _DIRECT_IN_FULL = 1024
 _DIRECT_PARTS = 4
 
 
-class OtherUses(NamedTuple):
+class OtherUses(Struct, frozen=True, gc=False):
     """What takes memory in a JVM's container beside that JVM."""
 
     in_memory: int | None = 0  # the bytes of the memory volumes that it mounts; None if they have no bound
     has_jvm_handler: bool = False  # A probe or a hook may start a JVM.
 
 
-class FirstLimit(NamedTuple):
+class FirstLimit(Struct, frozen=True, gc=False):
     """The limit that a container needs. With a `doubt`, it is safer without one."""
 
     least: int = 0  # This holds all that the pod states.
@@ -41,7 +42,7 @@ def first_limit(uses: OtherUses, jvm: Jvm, need: Need, hints: Hints, memory: Mem
         return by_formula
     is_chosen = formula.rule_gives_overhead(jvm, memory)
     if doubt := _doubt(uses, jvm, need, hints, is_chosen=is_chosen):
-        return by_formula._replace(doubt=doubt)
+        return replace(by_formula, doubt=doubt)
     stated = {
         "what its flags state": ceil_mib(jvm.non_heap),
         "memory volumes": ceil_mib(uses.in_memory or 0),
@@ -49,8 +50,8 @@ def first_limit(uses: OtherUses, jvm: Jvm, need: Need, hints: Hints, memory: Mem
     if is_chosen or engine_of(jvm).states_overhead:
         if (beside := sum(stated.values())) <= need.total - need.heap - need.direct:
             return by_formula
-        return by_formula._replace(
-            doubt=f"its overhead cannot hold {beside}Mi of stated caps and memory volumes"
+        return replace(
+            by_formula, doubt=f"its overhead cannot hold {beside}Mi of stated caps and memory volumes"
         )
 
     direct = 0 if jvm.direct else max(min(need.heap, _DIRECT_IN_FULL), need.heap // _DIRECT_PARTS)

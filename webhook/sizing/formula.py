@@ -61,10 +61,10 @@ def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
             return None
     heap = ceil_mib(heap_bytes)
     overhead, basis, owed_to = _overhead(heap, jvm, hints, memory)
-    direct = 0 if is_no_cap(jvm.direct, heap) else ceil_mib(jvm.direct)
+    direct = ceil_mib(jvm.direct) if jvm.direct and not is_no_cap(jvm.direct, heap) else 0
     total, plus_direct = heap + overhead + direct, f" + direct {direct}Mi" if direct else ""
     arithmetic = f"heap {heap}Mi ({source}) + overhead {overhead}Mi ({basis}){plus_direct} = {total}Mi"
-    if ceil_mib(jvm.process) > total:
+    if jvm.process > total * MIB:
         total, owed_to = ceil_mib(jvm.process), ()
         arithmetic += f"; {engine_of(jvm).title}'s process size is {total}Mi"
     if jvm.reserved and (least := _calculator_need(heap, jvm)) > total:

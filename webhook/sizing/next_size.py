@@ -1,7 +1,6 @@
 """`next_size`, which the webhook, the Events, repair, `recommend` and `explain` all take their sizes from."""
 
 from bisect import bisect_right
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ from webhook.sizing.words import evidence_in_words, size_in_words
 _ABSURD_GROWTH = 64
 
 
-class SizeReason(NamedTuple):
+class SizeReason(Struct, frozen=True, gc=False):
     """One step on the way to a size."""
 
     why: str

@@ -29,11 +29,12 @@ class Ceilings(Struct, frozen=True, gc=False):
 
     def lowest(self, memory: Memory, at_least: int = 0) -> tuple[int, str]:
         """Returns the lowest ceiling in MiB, and its name. `memory.max` counts as `at_least` MiB or more."""
+        if not (memory.max or self.limit_range or self.room):
+            return LARGEST_SIZE // MIB, "any node"
         named = (
             (memory.max and max(memory.max, at_least * MIB), "memory.max"),
             (self.limit_range, "the LimitRange's max"),
             (self.room, "what can fit"),
-            (LARGEST_SIZE, "any node"),
         )
         return min((most // MIB, name) for most, name in named if most)
 

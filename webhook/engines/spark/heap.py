@@ -4,6 +4,7 @@ Their pods show no `java` command. The image's entrypoint builds one from variab
 """
 
 from itertools import pairwise
+from operator import attrgetter
 
 from webhook.engines.engine import Labels
 from webhook.engines.spark import labels as spark
@@ -18,6 +19,7 @@ _EXECUTOR_PLACE = OptionPlace(PlaceKind.SCRIPT_SIZE, EXECUTOR_MEMORY)
 _DRIVER_PLACE = OptionPlace(PlaceKind.SCRIPT_SIZE, "SPARK_DRIVER_MEMORY")
 _DRIVER_SETTING = OptionPlace(PlaceKind.SCRIPT_SIZE, "spark.driver.memory")
 _EXECUTOR_VARIABLES = (EXECUTOR_MEMORY, *sorted(OWN_VARIABLES))
+_VALUE = attrgetter("value")
 _OPTION_PREFIX = "SPARK_JAVA_OPT_"
 _DRIVER_COMMANDS = ("driver", "driver-py", "driver-r")
 
@@ -46,7 +48,7 @@ def recognise(container: Container, declared: dict[str, EnvVar], labels: Labels,
 
 def essentials(kind: str, container: Container, declared: dict[str, EnvVar]) -> Container | None:
     """Returns an executor's container with only what `read` uses, or None if that could be anything."""
-    if kind != "spark-executor" or _may_size_direct("".join([entry.value for entry in container.env])):
+    if kind != "spark-executor" or _may_size_direct("".join(map(_VALUE, container.env))):
         return None
     return Container(env=tuple(filter(None, map(declared.get, _EXECUTOR_VARIABLES))))
 
@@ -82,7 +84,7 @@ def _read_driver(env: Environment) -> Jvm:
 
 def _direct_options(env: Environment) -> list[str]:
     """Returns the extra options that size direct memory, in the order of their numbers."""
-    if not _may_size_direct("".join([entry.value for entry in env.container.env])):
+    if not _may_size_direct("".join(map(_VALUE, env.container.env))):
         return []
     names = [entry.name for entry in env.container.env if _may_size_direct(entry.value)]
     env.budget.spend(len(names))

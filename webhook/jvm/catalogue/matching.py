@@ -1,8 +1,8 @@
 """Loads the built-in catalogue, and finds the entries that describe a container."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from fnmatch import fnmatchcase, translate
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import takewhile
@@ -181,11 +181,16 @@ def names_start(entry: JvmProduct, words: Set[str]) -> bool:
     return not (words.isdisjoint(entry.programs) and words.isdisjoint(entry.starts))
 
 
+@lru_cache(256)
+def _matcher_of(glob: str) -> Callable[[str], object]:
+    return re.compile(translate(glob)).match
+
+
 def _role_holds(entry: JvmProduct, words: Set[str], declared: Mapping[str, EnvVar]) -> bool:
     if not (role := entry.role):
         return True
     for glob in role.words:
-        if glob in words or ("*" in glob and any(fnmatchcase(word, glob) for word in words)):
+        if glob in words or ("*" in glob and any(map(_matcher_of(glob), words))):
             return True
     return any(
         name in declared and fnmatchcase(declared[name].value[:1024], glob)

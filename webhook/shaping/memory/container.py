@@ -49,7 +49,10 @@ class ContainerSize(Struct, frozen=True):
 
     def rule(self, rules: MergedRules) -> str:
         """Returns the rule whose value decided the size."""
-        return _rule(rules, *next((each.key for each in reversed(self.steps) if each.key), ()))
+        key: tuple[str, ...] = ()
+        for step in self.steps:
+            key = step.key or key
+        return _rule(rules, *key)
 
     @property
     def amounts(self) -> Amounts:
@@ -326,13 +329,13 @@ class Sizer:
 
     def _with_request_kept(self, size: ContainerSize) -> ContainerSize | None:
         """Leaves the request as it came where something is worked out from it. The limit may still change."""
-        came, title = self.original.amounts, self.container.title
         if self.pod.autoscaler:
             why = f"HorizontalPodAutoscaler {self.pod.autoscaler} scales the pod by its share of that request"
         elif self.container.reads_request:
             why = "its JVM's sizes may be worked out from that request"
         else:
             return size
+        came, title = self.original.amounts, self.container.title
         if size.size == came.request:
             return size
         self.notes.keep(
@@ -352,7 +355,10 @@ class Sizer:
 
     def _refusal(self, size: ContainerSize) -> Note | None:
         """Returns why `memory.max` or a LimitRange does not allow one container this size, if so."""
-        most, title, shown = self.memory.max, self.container.title, format_bytes(size.size)
+        most = self.memory.max
+        if size.size <= (most or LARGEST_SIZE) and not self.pod.ranges:
+            return None
+        title, shown = self.container.title, format_bytes(size.size)
         if most and size.size > most:
             text = f"{title} needs {shown}, above the max of {format_bytes(most)}"
             if self.memory.on_exceed == "deny":
@@ -379,8 +385,9 @@ class Sizer:
 
     def _warn_if_cramped(self, jvm: Jvm, need: Need | None, size: ContainerSize) -> None:
         """Warns where the size that we arrive at may leave too little beside the heap."""
+        if not (unseen := formula.unseen_need(jvm)) and need:
+            return
         title, total, original = self.container.title, size.size // MIB, self.original
-        unseen = formula.unseen_need(jvm)
         if need is None:
             need_in = formula.need_of_share if size.measured else formula.safe_need_of_share
             share = need_in(jvm, size.size, self.hints, self.memory)
@@ -390,7 +397,7 @@ class Sizer:
                 f"{title} has a heap of {share.heap}Mi in a limit of {total}Mi ({jvm.source}), and needs "
                 f"{share.total - share.heap}Mi beside it; lower the percentage"
             )
-        elif not unseen or self.hints.annotated_overhead is not None:
+        elif self.hints.annotated_overhead is not None:
             return
         # A limit that is the owner's needs no warning, and one that is cut gets another.
         elif (

@@ -74,6 +74,8 @@ def raised_pod_level(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
 
 def pod_total(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
     """Returns the whole pod's memory if its containers had these amounts."""
+    if len(containers) == 1 and not pod.spec.resources:
+        return containers[0]
     level = raised_pod_level(pod, containers) if pod.spec.resources else Amounts(0, 0)
     return total_memory(level, _staged(pod, containers))
 

@@ -32,6 +32,7 @@ from webhook.shaping.original import defaulted_sides, original_memory, read_defa
 from webhook.sizing.formula import Hints
 
 _HINTS = (contract.HEAP, parse_positive_size), (contract.OVERHEAD, parse_size)
+_NO_HINTS = Hints()
 _STEPS_TO_SIZE = 45  # for one container
 
 
@@ -70,7 +71,8 @@ def plan_memory(pod: PodInput, rules: MergedRules, pools_at: PoolsAt) -> MemoryP
         pod = replace(pod, spec=replace(pod.spec, resources=records.pod.original(pod.spec.resources)))
     before = [Amounts.of(container.resources) for container in pod.containers]
     plan = MemoryPlan(pod, before, list(before), records)
-    if rules.memory and pod.annotation(contract.VPA) is not None:
+    is_vpas = pod.annotation(contract.VPA) is not None
+    if rules.memory and is_vpas:
         plan.keep(Reason.VPA, "not sized: the Vertical Pod Autoscaler manages this pod")
     elif rules.memory and pod.is_placeholder:
         plan.keep(Reason.PLACEHOLDER, "not sized: this is a YuniKorn placeholder")
@@ -82,7 +84,7 @@ def plan_memory(pod: PodInput, rules: MergedRules, pools_at: PoolsAt) -> MemoryP
         for index, (amounts, why) in take_back(pod, records, plan.after, plan.sizes.keys(), judged).items():
             plan.after[index], plan.restored[index] = amounts, replace(why, rule=rules.rule_of("memory"))
         plan.resized = [index for index in plan.resized if index not in plan.restored]
-    if rules.memory and pod.annotation(contract.VPA) is not None:
+    if rules.memory and is_vpas:
         _warn_of_limits_under_heaps(plan, rules.rule_of("memory"))
     return plan
 
@@ -157,6 +159,8 @@ class _Planner:
                 spend(2 * _STEPS_TO_SIZE + len(history.measured) + 2 * len(history.records))
             if record := plan.records.containers.get(container.name):
                 original = original_memory(now, record)
+            elif not defaults:
+                original = OriginalMemory(now)
             else:
                 phrase = f"{'' if container.stage == 'app' else 'init '}container {container.name}"
                 original = OriginalMemory(now, defaulted_sides(phrase, now, defaults, self._pod.ranges))
@@ -204,7 +208,7 @@ class _Planner:
                     Reason.NO_JVM, "not sized: the pod has none of the rule's containers", self._rule
                 )
             return {index: hints for index in named if self._takes_hints(containers[index], hints)}
-        targets = {index: Hints() for index, container in enumerate(containers) if container.jvm}
+        targets = {index: _NO_HINTS for index, container in enumerate(containers) if container.jvm}
         main = _main_container(self._pod)
         if main in targets or (
             (hints.annotated_heap or hints.assumed_heap) and self._takes_hints(containers[main], hints)
