@@ -48,17 +48,20 @@ PARTS = {
 }
 
 
+DEFAULT_PARTS = ("direct", "cluster", "growth", "overload", "commands", "costly")
+
+
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "all"]))
 @click.option("--quick", is_flag=True, help="Two rounds and a short soak: too few to trust, enough to try.")
 @click.option("--out", default="loadtest/out", show_default=True, type=click.Path(path_type=Path))
 def main(parts: tuple[str, ...], quick: bool, out: Path) -> None:
-    """Run the benchmarks, all of them unless some are named. Exits 1 if a target is missed."""
+    """Run the named benchmarks, or else those of a review and the commands. Exits 1 if a target is missed."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="podshaper-bench-") as scratch:
         run = Run(Path(scratch), quick, Console(highlight=False, width=None if sys.stdout.isatty() else 120))
         try:
-            for part in parts or PARTS:
+            for part in PARTS if "all" in parts else parts or DEFAULT_PARTS:
                 PARTS[part](run)
         except (WrongResultError, ToolUnavailable) as error:
             raise click.ClickException(str(error)) from None

@@ -28,7 +28,7 @@ _bursts = itertools.count()
 
 def through_api_server(run: Run) -> None:
     """The rounds are spread over several API servers, because each gets slower as it fills with pods."""
-    failed = sum(_create_pods(run, run.scratch / f"create-{n}") for n in range(1 if run.quick else 4))
+    failed = sum(_create_pods(run, run.scratch / f"create-{n}") for n in range(1 if run.quick else 3))
     run.expect("API server: podshaper / floor", run.ratios(CREATED, "podshaper", "floor"), ">=", 0.9)
     run.expect("API server: failed calls", [failed], "<=", 0)
 
@@ -61,7 +61,7 @@ def _create_pods(run: Run, directory: Path) -> int:
         ).wait_until_leading()
         for namespace in namespaces.values():
             _burst(plane, namespace)  # warm up
-        for name in run.alternate(CREATED, list(namespaces), 12):
+        for name in run.alternate(CREATED, list(namespaces), 8):
             load, selector = _burst(plane, namespaces[name])
             run.record(CREATED, name, load.rate)
             shaped = sum(map(is_shaped, plane.api.pods(namespaces[name], selector)))

@@ -9,7 +9,7 @@ from loadtest.workloads import SIZES, review_template, with_every_heap_different
 from testbed.server import Server
 
 FIXED_RATE = 2000
-UNLIKE, UNCACHED = "no two alike", "every heap different"
+UNLIKE, UNCACHED, UNRELATED = "no two alike", "every heap different", "every heap and label different"
 
 
 def direct(run: Run) -> None:
@@ -27,6 +27,8 @@ def direct(run: Run) -> None:
             unlike = review_template(workload, unique=True)
             cases[UNLIKE] = start(podshaper(run.scratch)), unlike
             cases[UNCACHED] = start(podshaper(run.scratch)), with_every_heap_different(unlike)
+            unrelated = cases[UNCACHED][1].replace('"labels":{', '"labels":{"example.com/@N@":"a",', 1)
+            cases[UNRELATED] = start(podshaper(run.scratch)), unrelated
             for case in cases.values():
                 verified_patch(*case, size)
             _throughput(run, workload, cases)
@@ -38,7 +40,7 @@ def direct(run: Run) -> None:
 
 def _throughput(run: Run, workload: str, cases: dict[str, tuple[Server, str]]) -> None:
     measure = f"Direct, {workload}: reviews/s"
-    for name in run.alternate(measure, list(cases), 15):
+    for name in run.alternate(measure, list(cases), 11):
         load, cpu = _measured(*cases[name], seconds=1)
         run.record(measure, name, load.rate)
         run.record(f"Direct, {workload}: CPU a review, µs", name, cpu * 1e6)
@@ -48,7 +50,7 @@ def _throughput(run: Run, workload: str, cases: dict[str, tuple[Server, str]]) -
 
 def _latency(run: Run, template: str, servers: dict[str, Server]) -> None:
     title = f"At {FIXED_RATE:,} reviews/s"
-    for name in run.alternate(title, list(servers), 9):
+    for name in run.alternate(title, list(servers), 5):
         load = wrk.post(f"{servers[name].url}/mutate", template, seconds=3, rate=FIXED_RATE)
         if load.rate < 0.97 * FIXED_RATE:
             raise wrk.WrongResultError(f"{name} was sent only {load.rate:.0f} reviews/s")

@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -96,3 +98,21 @@ def test_relative_links_and_their_anchors_resolve(page):
         return target.exists() and (not anchor or anchor in anchors(target))
 
     assert [link for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page)) if not resolves(link)] == []
+
+
+PYTHON = DOCS / "reference" / "python.md"
+
+
+def test_the_python_example_prints_what_is_shown(capsys):
+    ((_, program),), ((_, shown),) = blocks("python", [PYTHON]), blocks("text", [PYTHON])
+    exec(program, {})
+    assert capsys.readouterr().out == shown
+
+
+@pytest.mark.parametrize(
+    ("module", "names"), re.findall(r"^\| `(webhook\S*)` \| (.*?) \|", PYTHON.read_text(), re.M)
+)
+def test_an_offered_module_can_be_the_first_that_a_program_imports(module, names):
+    program = f"from {module} import {names.replace('`', '')}"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
