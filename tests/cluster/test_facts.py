@@ -17,12 +17,14 @@ RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 def watcher(client):
     watcher = FactsWatcher(client)
     yield watcher
-    watcher.stop()
+    for watch in watcher.watches:
+        watch.stop()
 
 
 def synced(watcher):
-    watcher.start()
-    assert watcher.wait_synced(60)
+    for watch in watcher.watches:
+        watch.start()
+    eventually(lambda: all(watch.synced for watch in watcher.essential), "the first lists", timeout=60)
     return watcher.facts
 
 
@@ -33,7 +35,7 @@ def limit_range(api, namespace, name, *limits):
 
 
 def test_nothing_is_known_before_the_first_list(watcher):
-    assert not watcher.wait_synced(0)
+    assert not any(watch.synced for watch in watcher.essential)
     assert watcher.facts.namespace("default").labels is None
     assert watcher.facts.nodes is None
     assert not watcher.facts.controller_is_live

@@ -52,14 +52,16 @@ def renewing(renew, skew):
 def watcher(client, namespace):
     watcher = FactsWatcher(client, namespace)
     yield watcher
-    watcher.stop()
+    for watch in watcher.watches:
+        watch.stop()
 
 
 @SKEWS
 def test_the_webhook_goes_by_the_renewals_that_it_sees(watcher, renew, skew):
     renew(skew)
-    watcher.start()
-    assert all(watch.wait_synced(60) for watch in watcher.published)
+    for watch in watcher.watches:
+        watch.start()
+    eventually(lambda: all(watch.synced for watch in watcher.published), "the first lists", timeout=60)
     assert not watcher.facts.controller_is_live
     with renewing(renew, skew):
         eventually(lambda: watcher.facts.controller_is_live, "the controller to count as live", timeout=20)

@@ -72,6 +72,10 @@ def put(api, configmaps):
     return write
 
 
+def wait_for_list(watch):
+    eventually(lambda: watch.synced, "the first list", timeout=30)
+
+
 def is_open(watch):
     return eventually(lambda: watch.staleness() == 0, "the watch to be open")
 
@@ -83,7 +87,7 @@ def logged(caplog, words):
 def test_changes_follow_the_first_list(api, client, configmaps, follow, mirror, put):
     put("a", "1")
     put("b", "1")
-    assert follow(client).wait_synced(30)
+    wait_for_list(follow(client))
     assert mirror.values == {"a": "1", "b": "1"}
     put("a", "2")
     put("large", "x" * 500_000)
@@ -122,7 +126,7 @@ def test_a_watch_that_times_out_resumes_without_a_list(client, follow, mirror, p
 def test_an_unreadable_object_is_left_out(api, client, configmaps, follow, mirror, put, caplog):
     api.create(configmaps, {"metadata": {"name": "listed"}})
     put("spoiled", "1")
-    assert follow(client).wait_synced(30)
+    wait_for_list(follow(client))
     api.patch(f"{configmaps}/spoiled", {"data": None})
     put("good", "1")
     assert mirror.reaches(good="1")
@@ -132,7 +136,7 @@ def test_an_unreadable_object_is_left_out(api, client, configmaps, follow, mirro
 
 def test_a_sink_that_raises_is_given_a_fresh_list(client, follow, mirror, put, caplog):
     mirror.put = lambda *_: 1 / 0
-    assert follow(client).wait_synced(30)
+    wait_for_list(follow(client))
     put("a", "1")
     assert mirror.reaches(a="1")
     assert "ZeroDivisionError" in logged(caplog, "watch failed")[0].fields["error"]

@@ -25,6 +25,15 @@ class HandClock(Clock):
         return self._started + int(self.elapsed)
 
 
+def send_next(queue):
+    """Sends one write whose turn has come, as a worker would, and says whether there was one."""
+    with queue._changed:
+        taken = queue._take()
+    if taken:
+        queue._send(*taken)
+    return taken is not None
+
+
 class Bench:
     """Without a client it serves for whatever does no I/O."""
 
@@ -54,5 +63,5 @@ class Bench:
     def run(self, duty):
         """Makes one pass, and sends every write that is due."""
         duty.reconcile()
-        while self.context.writes.send_next():
+        while send_next(self.context.writes):
             pass

@@ -23,6 +23,7 @@ class Job:
             self.put(number, PodRecord(app="a", executor=number, held=held, **fields))
 
     def release(self, cap):
+        self.gates.forget_caps()
         due = [each for app in self.gates.due(lambda *_: cap) for each in app]
         for key, record in due:
             self.gates.mark_released(key, record)
@@ -84,6 +85,7 @@ def test_executors_that_come_in_order_do_not_put_off_a_release():
 
 
 def test_an_executor_that_has_lost_its_rule_does_not_take_the_others_along(job):
+    job.gates.forget_caps()
     due = job.gates.due(lambda _, record: None if record.executor == 5 else 3)
     assert [record.executor for app in due for _, record in app] == [5]
 

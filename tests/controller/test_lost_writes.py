@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.builders import container
+from tests.controller.bench import send_next
 from tests.controller.test_duties import LEARNING, event_reasons, killed, stored_digest
 from webhook.cluster import ClusterError
 from webhook.controller import writes
@@ -43,7 +44,7 @@ def test_a_step_is_announced_once_although_the_reply_was_lost(
         duty.reconcile()
     bench.facts = bench.facts.with_digest(stored_digest(bench))
     duty.reconcile() if keeps_the_lease else duty.stand_by()
-    bench.context.writes.send_next()
+    send_next(bench.context.writes)
     assert event_reasons(api, namespace) == ["MemoryRaised"]
     bench.run(duty)
     assert event_reasons(api, namespace) == ["MemoryRaised"]
@@ -52,9 +53,9 @@ def test_a_step_is_announced_once_although_the_reply_was_lost(
 def test_an_event_whose_reply_was_lost_is_not_stored_twice(api, bench, namespace, losing_replies):
     bench.context.events.warn(reference(paths.PODS, namespace, "a"), "Tested", "It is tested.")
     with losing_replies():
-        bench.context.writes.send_next()
+        send_next(bench.context.writes)
     bench.clock.elapsed += writes.LONGEST_DELAY
-    assert bench.context.writes.send_next()
+    assert send_next(bench.context.writes)
     assert event_reasons(api, namespace) == ["Tested"]
 
 

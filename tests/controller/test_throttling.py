@@ -5,6 +5,7 @@ import pytest
 from testbed.controller import is_gated, pod_path
 from testbed.throttle import Throttle
 from tests.builders import policy
+from tests.controller.bench import send_next
 from tests.controller.test_duties import LEARNING, event_reasons, killed
 from webhook.controller import writes
 from webhook.controller.duties import digest, gates, oom, usage
@@ -55,8 +56,8 @@ def test_an_event_waits_and_is_not_given_up_on(api, bench, namespace, throttle, 
     throttle.refuse(lambda request: request.method == method, times)
     bench.context.events.warn(reference(paths.DEPLOYMENTS, namespace, "web"), "Tested", "It is tested.")
     for _ in range(times * RETRY_AFTER):
-        bench.context.writes.send_next()
+        send_next(bench.context.writes)
         bench.clock.elapsed += 1
     assert (len(throttle.refused), event_reasons(api, namespace)) == (times, [])
-    bench.context.writes.send_next()
+    send_next(bench.context.writes)
     assert event_reasons(api, namespace) == ["Tested"]

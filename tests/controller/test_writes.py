@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from testbed.waiting import eventually
-from tests.controller.bench import Bench
+from tests.controller.bench import Bench, send_next
 from webhook.cluster import ApiError, ClusterError
 from webhook.controller import writes
 from webhook.controller.writes import Priority
@@ -41,7 +41,7 @@ class Queue:
     def drain(self, after=0):
         self.bench.clock.elapsed += after
         self.sent.clear()
-        while self.queue.send_next():
+        while send_next(self.queue):
             pass
         return list(self.sent)
 
@@ -156,7 +156,7 @@ def test_namespaces_that_were_slow_without_failing_leave_workers_for_the_others(
     wanted |= {Key(each, "2"): lambda: hanging.append(1) or release.wait() for each in slow}
     queue.queue.want("other", wanted)
     for _ in slow:
-        queue.queue.send_next()
+        send_next(queue.queue)
     queue.queue.start(Supervisor())
     eventually(lambda: len(hanging) >= WORKERS / 2)
     queue.want("b/1")
@@ -202,12 +202,12 @@ def test_a_wide_lane_starts_with_one_write_and_widens_only_after_a_prompt_one(se
         out.append(None)
         depths.append(len(out))
         bench.clock.elapsed += seconds
-        queue.send_next()
+        send_next(queue)
         out.pop()
         return True
 
     queue.want("wide", {Key("a", str(number)): send for number in range(7)})
-    while queue.send_next():
+    while send_next(queue):
         pass
     assert (depths[:2], max(depths), len(depths)) == ([1, 1], most, 7)
 

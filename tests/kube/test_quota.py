@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from webhook.kube.pod import PodSpec
-from webhook.kube.quota import Quota, QuotaSpec, quota_amounts
+from webhook.kube.quota import Quota, QuotaSpec
 
 PODS = {
     "plain": PodSpec(),
@@ -36,4 +36,4 @@ def test_a_quota_covers_the_pods_that_are_in_all_of_its_scopes(spec, covered):
 
 def test_the_lower_of_two_names_for_a_resource_holds():
     given = {"memory": "1Ki", "requests.memory": "2Ki", "cpu": 1.5, "pods": "3", "limits.memory": "99Ei"}
-    assert quota_amounts(given) == {"requests.memory": 1024, "requests.cpu": 1500}
+    assert Quota.of("q", QuotaSpec(given)).hard == {"requests.memory": 1024, "requests.cpu": 1500}

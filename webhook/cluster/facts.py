@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -79,28 +78,9 @@ class FactsWatcher:
 
     def unlisted(self) -> list[str]:
         """Returns why the facts are not complete yet. An optional kind that fails is not waited for."""
-        awaited = (
-            *self.essential,
-            *(
-                watch
-                for watch in (*self._optional, *self.published)
-                if watch.is_wanted() and not watch.last_error
-            ),
-        )
+        optional = (*self._optional, *self.published)
+        awaited = (*self.essential, *(each for each in optional if each.is_wanted() and not each.last_error))
         return [watch.why_unlisted() for watch in awaited if not watch.synced]
-
-    def start(self) -> None:
-        for watch in self.watches:
-            watch.start()
-
-    def stop(self) -> None:
-        for watch in self.watches:
-            watch.stop()
-
-    def wait_synced(self, timeout: float) -> bool:
-        """Waits until every essential watch has its first list, and says whether that was in time."""
-        deadline = time.monotonic() + timeout
-        return all(watch.wait_synced(max(0, deadline - time.monotonic())) for watch in self.essential)
 
     def _watch(
         self, client: Client, kind: type[FactKind[Any]], is_wanted: Callable[[], bool] = lambda: True

@@ -85,6 +85,7 @@ class Watch(Generic[T]):
         ever held as small records. Nothing is requested until the watch `is_wanted`.
         """
         self.name = name or path.rpartition("/")[2]
+        self.synced = False  # The sink has had a full list. This stays true through outages: see `staleness`.
         self.last_error: str | None = None  # None again once the watch is back
         self.unreadable = 0  # how many times an object has been left out because it could not be read
         self.is_wanted = is_wanted
@@ -105,23 +106,14 @@ class Watch(Generic[T]):
         self._stream: Stream | None = None
         self._attempts = 0  # since the last steady watch
         self._reported: set[int | type] = set()  # kinds of failure logged in this streak
-        self._synced = threading.Event()
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._delivering = threading.Lock()
         self._overtaken: set[Key] | None = None  # what the watch has delivered since `redeliver` began
 
-    @property
-    def synced(self) -> bool:
-        """Says whether the sink has had a full list. It stays true through outages: see `staleness`."""
-        return self._synced.is_set()
-
     def why_unlisted(self) -> str:
         """Returns the line for a readiness check to show while the watch is not `synced`."""
         return f"{self.name} not listed yet: {self.last_error or 'waiting'}"
-
-    def wait_synced(self, timeout: float) -> bool:
-        return self._synced.wait(timeout)
 
     def staleness(self) -> float:
         """Returns the seconds since the sink was known to be current, or zero while the watch is open."""
@@ -218,7 +210,7 @@ class Watch(Generic[T]):
             self._version, self._overtaken = page.metadata.resource_version, None
         self._had_outage = False
         self._heard_at = time.monotonic()
-        self._synced.set()
+        self.synced = True
 
     def _watch(self) -> None:
         """Follows the collection until the server ends the response.

@@ -197,14 +197,6 @@ class WriteQueue:
                 max(pool.lanes.values(), key=lambda each: len(each.waiting)).waiting.popitem()
             self._changed.notify()
 
-    def send_next(self) -> bool:
-        """Sends one write whose turn has come, and says whether there was one."""
-        with self._changed:
-            taken = self._take()
-        if taken:
-            self._send(*taken)
-        return taken is not None
-
     def metrics(self) -> Iterator[Metric]:
         text = "Gates released, tiers opened, pods repaired, sizes stored, and PodGroups created and deleted."
         writes = CounterMetricFamily("podshaper_controller_batch_writes", text, labels=["action", "result"])

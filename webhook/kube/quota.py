@@ -11,7 +11,7 @@ from webhook.budget import spend
 from webhook.kube import paths
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import Metadata, PodSpec, View
-from webhook.kube.quantity import LARGEST, QuantityError, parse_amount, parse_quantity
+from webhook.kube.quantity import LARGEST, QuantityError, parse_quantity
 from webhook.kube.selectors import pod_affinity_terms, satisfies
 
 _RESOURCES = ("requests.memory", "limits.memory", "requests.cpu")
@@ -65,7 +65,7 @@ class Quota(Struct, frozen=True):
     """A ResourceQuota's hard limits, and the pods that they cover."""
 
     name: str
-    hard: dict[str, int]  # what sizing can change, as `quota_amounts` gives it
+    hard: dict[str, int]  # what sizing can change, in bytes or thousandths of a core, by full name
     scopes: tuple[Scope, ...] = ()
     others: dict[str, int] = field(default_factory=dict)  # the rest for pods, such as `pods` and `limits.cpu`
 
@@ -138,19 +138,3 @@ class ResourceQuota(FactKind[QuotaInUse], frozen=True):
     def fact(self) -> QuotaInUse:
         used = {_full_name(key): _whole(key, each, math.ceil) for key, each in _for_pods(self.status.used)}
         return QuotaInUse(Quota.of(self.metadata.name, self.spec), used)
-
-
-def quota_amounts(quantities: dict[str, str | float]) -> dict[str, int]:
-    """Returns memory in bytes and CPU in thousandths of a core, by the resource's full name.
-
-    Where a resource is given under both of its names, the lower amount holds.
-    """
-    amounts: dict[str, int] = {}
-    for key, quantity in quantities.items():
-        if (resource := _full_name(key)) in _RESOURCES:
-            try:
-                amount = parse_amount(resource.partition(".")[2], quantity)
-            except QuantityError:  # It is beyond what any pod can ask for.
-                continue
-            amounts[resource] = min(amount, amounts.get(resource, amount))
-    return amounts

@@ -131,12 +131,7 @@ class Gates:
                 self._stirring.add(name)
 
     def due(self, cap_of: CapOf) -> Iterator[list[Executor]]:
-        """Yields for each app the executors to release, in order. It asks for every app's cap afresh."""
-        self.forget_caps()
-        return self.due_under_known_caps(cap_of)
-
-    def due_under_known_caps(self, cap_of: CapOf) -> Iterator[list[Executor]]:
-        """Yields what `due` does, but asks for each cap only once, and spends nothing on an idle app."""
+        """Yields each app's executors to release, in order. It asks for a cap once, and skips idle apps."""
         for name in list(self._stirring):
             app = self._apps[name]
             is_patient = self._clock() - app.unsettled_at < PATIENCE_SECONDS
@@ -193,7 +188,7 @@ class GatesDuty(Duty):
         if records.are_current():  # Counts from before an outage could let too many go.
             with records.lock:
                 self._forget_outdated_caps(policy, facts.namespaces)
-                apps = self.gates.due_under_known_caps(partial(_cap_of, policy, facts))
+                apps = self.gates.due(partial(_cap_of, policy, facts))
                 due = [executor for app in apps for executor in app]
         self.context.writes.want("release", {key: partial(self._release, key, record) for key, record in due})
 
