@@ -23,7 +23,7 @@ from webhook.cli.common import (
     print_table,
     say,
 )
-from webhook.cluster import ApiError
+from webhook.cluster import Forbidden
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import EMPTY, Digest
 from webhook.formats.history import HistoryEntry, forgetting
@@ -59,7 +59,7 @@ def list_entries(namespace: str | None, output: str, kubeconfig: Path | None, co
     with _install(kubeconfig, context) as (install, default):
         try:
             history = (install.read_digest() or EMPTY).history
-        except ApiError as refusal:
+        except Forbidden as refusal:
             history = _own_history(install, namespace or default, refusal)
     entries = [entry for entry in history if entry.record and namespace in (None, entry.namespace)]
     if output == "json":
@@ -73,7 +73,7 @@ def list_entries(namespace: str | None, output: str, kubeconfig: Path | None, co
         say("Nothing has been learned.")
 
 
-def _own_history(install: "Install", namespace: str, refusal: ApiError) -> tuple[HistoryEntry, ...]:
+def _own_history(install: "Install", namespace: str, refusal: Forbidden) -> tuple[HistoryEntry, ...]:
     """Returns one namespace's history, for a user who has been refused the digest."""
     from webhook.cluster.teamstatus import status_instead
 
@@ -136,7 +136,7 @@ def forget(
 
         try:
             DigestEditor(install.client, install.namespace).edit(without_chosen)
-        except ApiError as refusal:
+        except Forbidden as refusal:
             if where is None:
                 raise
             entries = choose(_own_history(install, where, refusal), where)

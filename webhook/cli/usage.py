@@ -17,7 +17,7 @@ from webhook.cli.common import (
     print_table,
     say,
 )
-from webhook.cluster import ApiError
+from webhook.cluster import Forbidden
 from webhook.formats import contract
 from webhook.formats.usage import AppUsage, Usage, UsageReport, read_usage, report_of
 from webhook.kube.names import namespace_name
@@ -42,7 +42,7 @@ def usage(namespace: str | None, output: str, kubeconfig: Path | None, context: 
     with kubectl_client(kubeconfig, context) as (client, default):
         try:
             report = _published_usage(client, namespace, notes)
-        except ApiError as refusal:
+        except Forbidden as refusal:
             report = status_instead(client, namespace or default, refusal, notes).usage
     for note in notes:
         say(f"warning: {note}", err=True)

@@ -30,6 +30,14 @@ class ApiError(ClusterError):
         return self.status < HTTPStatus.INTERNAL_SERVER_ERROR and self.status != HTTPStatus.TOO_MANY_REQUESTS
 
 
+class Forbidden(ApiError):
+    """A 403."""
+
+
+class NotFound(ApiError):
+    """A 404."""
+
+
 def asked_delay(error: Exception) -> float:
     """Returns the seconds for which an error asks us to stay away, which is zero for most."""
     return (error.retry_after or 0) if isinstance(error, ApiError) else 0

@@ -20,7 +20,7 @@ import urllib3
 from msgspec import Raw, Struct, field
 
 from webhook import __version__
-from webhook.cluster import ApiError, ClusterError
+from webhook.cluster import ApiError, ClusterError, Forbidden, NotFound
 from webhook.cluster.kubeconfig import load_credentials
 from webhook.cluster.tokens import TokenSource
 from webhook.documents.jsonrepair import decode_leniently
@@ -145,12 +145,9 @@ class Client:
 
     def get_or_none(self, path: str) -> Json | None:
         """Returns the object at a path, or None if there is none."""
-        try:
+        with suppress(NotFound):
             return self.get(path)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
     def create(self, path: str, body: Json, params: Params | None = None) -> Json:
         return self._call("POST", path, params, body)
@@ -160,11 +157,8 @@ class Client:
 
     def put(self, collection: str, body: Json) -> Json:
         """Replaces the object of this name whatever it holds now, or creates it."""
-        try:
+        with suppress(NotFound):
             return self.replace(f"{collection}/{body['metadata']['name']}", body)
-        except ApiError as error:
-            if error.status != 404:
-                raise
         return self.create(collection, body)
 
     def patch(
@@ -284,8 +278,10 @@ def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
         status = msgspec.json.decode(response.data, type=Status)
     except (msgspec.DecodeError, UnicodeDecodeError):  # A proxy on the way has answered.
         status = Status(message=response.data[:200].decode(errors="replace").strip())
-    delay = _retry_after(response)
-    return ApiError(response.status, status.message or response.reason or "", status.reason, delay)
+    kind = {403: Forbidden, 404: NotFound}.get(response.status, ApiError)
+    return kind(
+        response.status, status.message or response.reason or "", status.reason, _retry_after(response)
+    )
 
 
 def _is_overload(error: ApiError) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from webhook.cluster import ApiError
+from webhook.cluster import ApiError, Forbidden
 from webhook.cluster.client import PAGE_SIZE, Client
 from webhook.cluster.heartbeat import Heartbeat
 from webhook.cluster.store import Change, Store, watch_one
@@ -164,9 +164,7 @@ def list_fact_objects(
             else:
                 listing = client.list(kind.resource.path(namespace), size=kind.page_size or PAGE_SIZE)
                 yield from (each | {"kind": name} for each in listing)
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        except Forbidden:
             if kind.resource == paths.RESOURCE_QUOTAS and status and status.known:
                 if status.known.namespace.quotas:
                     notes.append(f"you may not read {name} objects, so their use is not taken into account")

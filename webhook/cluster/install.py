@@ -8,7 +8,7 @@ from itertools import pairwise
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cluster import ApiError
+from webhook.cluster import ApiError, Forbidden
 from webhook.cluster.client import Client
 from webhook.cluster.digest import DigestEditor
 from webhook.cluster.heartbeat import await_leader
@@ -81,9 +81,7 @@ class Install:
         """
         try:
             return self.read(paths.DEPLOYMENTS, self.service) or {}
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        except Forbidden:
             return {}
 
     @property

@@ -3,12 +3,11 @@
 import secrets
 import time
 from collections.abc import Iterable
-from http import HTTPStatus
 
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cluster import ApiError, ClusterError
+from webhook.cluster import ApiError, ClusterError, Forbidden
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.formats import contract
@@ -44,9 +43,7 @@ def _read_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus
     try:
         found = client.get_or_none(paths.CONFIG_MAPS.path(namespace, contract.STATUS))
         status = read_status(found.get("data", {})) if found else None
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
+    except Forbidden:
         return None
     except ValueError as error:
         notes.append(str(error))
@@ -60,10 +57,8 @@ def _read_status(client: Client, namespace: str, notes: list[str]) -> TeamStatus
     return status
 
 
-def status_instead(client: Client, namespace: str, refusal: ApiError, notes: list[str]) -> TeamStatus:
+def status_instead(client: Client, namespace: str, refusal: Forbidden, notes: list[str]) -> TeamStatus:
     """Returns a namespace's status to a user who was refused podshaper's own objects, or raises."""
-    if refusal.status != HTTPStatus.FORBIDDEN:
-        raise refusal
     unread: list[str] = []
     if status := _read_status(client, namespace, unread):
         notes += unread

@@ -11,13 +11,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from webhook.cluster import ApiError, ClusterError
+from webhook.cluster import ApiError, ClusterError, Forbidden, NotFound
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.doctor.controller import check_controller, check_guards, check_team_rights
 from webhook.doctor.neighbours import check_neighbours
 from webhook.doctor.probe import ProbeResult, choose_namespaces, send_probe
-from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, logs_of, ok, unchecked, warning
+from webhook.doctor.results import REAPPLY, CheckResult, broken, logs_of, ok, unchecked, warning
 from webhook.doctor.trust import Address, check_trust
 from webhook.formats import contract
 from webhook.kube import paths
@@ -85,11 +85,9 @@ def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult
     link, assumed = "configuration", Install(client, configuration=name)
     try:
         install = Install.find(client, name)
-    except ApiError as error:
-        if is_hidden(error):
-            return assumed, unchecked(link, f"you may not read the MutatingWebhookConfiguration {name}")
-        if error.status != 404:
-            raise
+    except Forbidden:
+        return assumed, unchecked(link, f"you may not read the MutatingWebhookConfiguration {name}")
+    except NotFound:
         fix = "install it as docs/install.md says, or check --context"
         return assumed, broken(link, f"not installed: there is no MutatingWebhookConfiguration {name}", fix)
     if not install.webhook:
@@ -110,9 +108,7 @@ def check_service(install: Install) -> tuple[Address | None, CheckResult]:
         return None, unchecked(link, "the configuration that names it is hidden")
     try:
         service = install.read(paths.SERVICES, install.service)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return None, unchecked(link, f"you may not read the Service {name}")
     if service is None:
         return None, broken(link, f"the Service {name} does not exist", REAPPLY)
@@ -130,9 +126,7 @@ def check_replicas(install: Install) -> CheckResult:
     selector = {"labelSelector": f"kubernetes.io/service-name={install.service}"}
     try:
         found = list(install.client.list(slices, selector))
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return unchecked(link, f"you may not list EndpointSlices in {install.namespace}")
     endpoints = [endpoint for each in found for endpoint in each.get("endpoints") or ()]
     if ready := sum(each.get("conditions", {}).get("ready", True) for each in endpoints):
@@ -175,9 +169,7 @@ def check_policy(install: Install, probe: ProbeResult) -> tuple[Policy | None, C
     name = configured or contract.POLICY_CONFIG_MAP
     try:
         found = install.config_map(name)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return None, unchecked(link, f"you may not read the ConfigMap {name}")
     if found is None:
         if configured:

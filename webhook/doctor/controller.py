@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from webhook.cluster import ApiError
+from webhook.cluster import Forbidden
 from webhook.cluster.install import Install
 from webhook.cluster.pods import held_pods
 from webhook.cluster.teamcopies import SHARDS
-from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, ok, unchecked, warning
+from webhook.doctor.results import REAPPLY, CheckResult, broken, ok, unchecked, warning
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
 from webhook.kube import paths
@@ -123,15 +123,11 @@ def check_controller(install: Install, policy: Policy | None) -> Iterator[CheckR
     """Yields the result for the controller and, if one is installed, that for its rights."""
     try:
         deployment = install.read(paths.DEPLOYMENTS, contract.CONTROLLER)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         deployment = None
     try:
         yield _check_leader(install, policy, deployment)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         yield unchecked(_CONTROLLER, "you may not read its Lease, its digest or the pods that it holds")
     if deployment:
         yield _check_rights(install, policy, deployment)
@@ -226,9 +222,7 @@ def _check_webhooks_rights(install: Install, link: str, needed: _Switch, what: s
     account = _account_of(install.deployment)
     try:
         lacking = [each for each in needed.rights if not _is_granted(install, account, each)]
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return unchecked(link, "you may not create SubjectAccessReviews")
     if lacking:
         where = "" if lacking[0].is_own else " in all namespaces"
@@ -244,9 +238,7 @@ def _check_rights(install: Install, policy: Policy | None, deployment: Json) -> 
         lacking = [each for each in RIGHTS if not is_granted(each)]
         switches = _switches(policy) if policy else ()
         off = [(each, [right for right in each.rights if not is_granted(right)]) for each in switches]
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return unchecked(_RIGHTS, "you may not create SubjectAccessReviews")
     if lacking:
         return broken(_RIGHTS, f"{account} may not {', '.join(map(str, lacking))}", REAPPLY)

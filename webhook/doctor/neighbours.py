@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from webhook.cluster import ApiError
+from webhook.cluster import Forbidden
 from webhook.cluster.install import Install, takes_new_pods
-from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, ok, unchecked, warning
+from webhook.doctor.results import REAPPLY, CheckResult, broken, ok, unchecked, warning
 from webhook.formats import batch, contract
 from webhook.kube import paths
 from webhook.kube.pod import Json
@@ -37,9 +37,7 @@ def _webhooks(install: Install, resource: paths.Resource) -> Webhooks | None:
     """Returns the webhooks of one kind, or None if they are hidden. Configurations run in name order."""
     try:
         found = sorted(install.client.list(resource.path()), key=lambda each: each["metadata"]["name"])
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return None
     return [
         (each["metadata"]["name"], webhook)

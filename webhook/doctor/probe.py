@@ -5,13 +5,14 @@ chosen by the selector that the API server really uses.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 
-from webhook.cluster import ApiError
+from webhook.cluster import ApiError, Forbidden
 from webhook.cluster.install import Install
-from webhook.doctor.results import CheckResult, broken, is_hidden, logs_of, ok, unchecked
+from webhook.doctor.results import CheckResult, broken, logs_of, ok, unchecked
 from webhook.formats import contract
 from webhook.kube import paths
 from webhook.kube.pod import Json
@@ -36,11 +37,8 @@ def choose_namespaces(install: Install, wanted: str | None, fallback: str) -> tu
     """
     if wanted == install.namespace:  # podshaper never shapes its own pods.
         wanted = None
-    try:
+    with suppress(Forbidden):
         return _check_namespace(install, wanted) if wanted else _find_namespaces(install)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
     if not wanted and fallback == install.namespace:
         return [], unchecked(_NAMESPACE, "you may not list namespaces; name one with --namespace")
     name = wanted or fallback
@@ -171,7 +169,7 @@ def _unanswered(install: Install, text: str, *details: str) -> ProbeResult:
 
 def _is_denied_by_rbac(error: ApiError) -> bool:
     """Says whether the caller may not create pods. Quotas and Pod Security answer 403 as well."""
-    return is_hidden(error) and 'cannot create resource "pods"' in error.message
+    return isinstance(error, Forbidden) and 'cannot create resource "pods"' in error.message
 
 
 def _smallest_resources(install: Install, namespace: str) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from webhook.cluster import ApiError
 from webhook.cluster.install import Install
 from webhook.kube.names import printable
 
@@ -55,11 +54,6 @@ def unchecked(link: str, text: str) -> CheckResult:
 def logs_of(install: Install) -> str:
     """Returns the command that shows the webhook's log."""
     return f"`kubectl -n {install.namespace} logs deploy/{install.service}`"
-
-
-def is_hidden(error: Exception) -> bool:
-    """Says whether the caller lacks permission, which tells nothing about the install."""
-    return isinstance(error, ApiError) and error.status == 403
 
 
 def _shown(text: str) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import urlsplit
 
-from webhook.cluster import ApiError
+from webhook.cluster import Forbidden
 from webhook.cluster.install import Install
-from webhook.doctor.results import CheckResult, broken, is_hidden, logs_of, ok, unchecked, warning
+from webhook.doctor.results import CheckResult, broken, logs_of, ok, unchecked, warning
 from webhook.formats import contract
 from webhook.kube import paths
 from webhook.tls.inspect import is_issued_by, names_of, read_certificates
@@ -112,9 +112,7 @@ def _read_secret(install: Install, bundle: bytes, is_answering: bool) -> _Served
     name = in_use or contract.CERTIFICATE_SECRET
     try:
         secret = install.read(paths.SECRETS, name)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return unchecked(_CERTIFICATE, f"you may not read the Secret {name}")
     chain = base64.b64decode((secret or {}).get("data", {}).get("tls.crt") or "")
     if not (certificates := read_certificates(chain)):

@@ -8,12 +8,11 @@ import logging
 import re
 from collections import Counter
 from functools import partial
-from http import HTTPStatus
 
 import msgspec
 from msgspec import Struct
 
-from webhook.cluster import ApiError
+from webhook.cluster import ApiError, Forbidden, NotFound
 from webhook.cluster.store import Change
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
@@ -190,24 +189,18 @@ class PodGroupsDuty(Duty):
                 return False
         try:
             self.context.install.client.delete(paths.POD_GROUPS.path(*key))
-        except ApiError as error:
-            if error.status == HTTPStatus.FORBIDDEN:
-                self._do_without_deleting(key, error)
-                return False
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
+        except Forbidden as error:  # This is no failed write, as an install need not grant the right.
+            with lock:
+                self._forbidden_at[key.namespace] = self.context.clock.monotonic()
+            extra = {"fields": {"object": str(key), "error": str(error)}}
+            log.warning("a finished driver's PodGroup stays; grant delete on podgroups", extra=extra)
+            return False
+        except NotFound:
             was_there = False
         with lock:
             self._forget(key)
             self._checked_at.pop(key, None)
         return was_there
-
-    def _do_without_deleting(self, key: Key, error: ApiError) -> None:
-        """This is no failed write, as an install need not grant the right."""
-        with self.context.records.lock:
-            self._forbidden_at[key.namespace] = self.context.clock.monotonic()
-        fields = {"object": str(key), "error": str(error)}
-        log.warning("a finished driver's PodGroup stays; grant delete on podgroups", extra={"fields": fields})
 
     def _forget(self, key: Key) -> None:
         names = self._finished.get(key.namespace, {})
