@@ -1,4 +1,4 @@
-"""`podshaper audit` and `recommend` report on a cluster or on saved lists. `webhook.audit` does the work."""
+"""`podshaper audit` and `recommend` report on a cluster or on saved lists."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -9,38 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
-from webhook.cli.common import (
-    FILE,
-    PATH,
-    Failure,
-    Labels,
-    context_option,
-    kubeconfig_option,
-    kubectl_client,
-    merged_labels,
-    namespace_options,
-    option,
-    output_option,
-    policy_option,
-    print_json,
-    with_digest,
-    with_status,
-)
-from webhook.cli.policies import (
-    Paths,
-    installed_policy,
-    last_good_teams,
-    open_policy,
-    team_policy_option,
-    with_team_files,
-)
+from webhook.cli import common, policies
+from webhook.cli.common import FILE, PATH, Failure, Labels, kubectl_client, option, print_json
+from webhook.cli.policies import Paths, open_policy
 from webhook.cli.prometheus import prometheus_options
 from webhook.evidence import PrometheusSettings
 from webhook.kube.facts import Facts
 from webhook.policy import Policy, PolicyError
 from webhook.policy.excerpt import policy_in
 from webhook.policy.teams import with_teams_in
-from webhook.reports.audit.report import RISKS, Report, SkippedObject
+from webhook.reports.audit.report import RISKS, Report, Risk, SkippedObject, plural
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -55,23 +33,22 @@ def _inventory_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the input, the output and the flags that `audit` and `recommend` share."""
     for each in (
         click.argument("inputs", metavar="[SAVED]...", nargs=-1, type=PATH),
-        context_option,
-        kubeconfig_option,
-        namespace_options,
+        common.cluster_options,
+        common.namespace_options,
         option("--all-namespaces", "-A", is_flag=True, help="Without this or -n, the context's namespace."),
         option(
             "--top", default=20, type=click.IntRange(1), metavar="N", help="Rows of each table in a terminal."
         ),
-        output_option("table", "json", "html"),
+        common.output_option("table", "json", "html"),
     ):
         command = each(command)
     return command
 
 
 @click.command(short_help="Report JVMs at risk, and what a policy would do.")
-@policy_option
+@common.policy_option
 @option("--installed", is_flag=True, help="Use the cluster's own policy in place of --policy.")
-@team_policy_option
+@policies.team_policy_option
 @option(
     "--against",
     type=FILE,
@@ -91,7 +68,7 @@ def audit(
     installed: bool,
     team_policy: Paths,
     against: Paths,
-    fail_on: str | None,
+    fail_on: Risk | None,
     allow_unrendered: bool,
     output: str,
     top: int,
@@ -111,9 +88,8 @@ def audit(
     if installed and (policy or source["inputs"]):
         raise click.UsageError("--installed is for a cluster, and goes with neither --policy nor files")
     new, old = open_policy(policy), open_policy(against) if against else None
-    with _inventory(
-        None if installed else [new, old or new], "Shaping", takes_workloads=True, **source
-    ) as found:
+    to_use = None if installed else [new, old or new]
+    with _inventory(to_use, "Shaping", takes_workloads=True, **source) as found:
         is_empty = source["inputs"] and not found.inventory.count
         if is_empty and not (found.inventory.skipped or found.inventory.not_looked_at):
             _fail_without_pods(found.inventory)
@@ -123,10 +99,9 @@ def audit(
             new = found.installed
         if new.has_own_rules and team_policy:
             raise Failure("--team-policy needs the whole central policy, which you may not read")
-        new = with_teams_in(found.facts, with_team_files(new, team_policy, source["namespace"]))
-        report = auditor.audit(
-            found.inventory, found.facts, new, old and with_teams_in(found.facts, old), found.advance
-        )
+        new = with_teams_in(found.facts, policies.with_team_files(new, team_policy, source["namespace"]))
+        old = old and with_teams_in(found.facts, old)
+        report = auditor.audit(found.inventory, found.facts, new, old, found.advance)
     report.policy_source = "the cluster's" if installed else ", ".join(map(str, policy)) or "the packaged one"
     report.installed = found.installed_hash
     if not installed and report.installed not in (None, report.policy, report.against):
@@ -146,14 +121,14 @@ def audit(
     _fail_on_unread_files(found.inventory, allowed)
 
 
-def _fail_on(risk: str, report: Report, allowed: Collection[str], *, allow_unrendered: bool) -> None:
-    graver = RISKS[: [*map(str, RISKS)].index(risk) + 1]
+def _fail_on(risk: Risk, report: Report, allowed: Collection[str], *, allow_unrendered: bool) -> None:
+    graver = RISKS[: RISKS.index(risk) + 1]
     if count := sum(each.risk in graver for each in report.findings):
-        raise Failure(f"failed: {count:,} finding{'s' * (count > 1)} at the risk {risk} or a graver one")
+        raise Failure(f"failed: {plural(count, 'finding')} at the risk {risk} or a graver one")
     if any(each.object not in allowed for each in report.skipped):
         raise Failure("failed: a risk cannot be ruled out in what was skipped")
     if not allow_unrendered and (count := sum(each.unrendered for each in report.not_looked_at)):
-        what = f"{count:,} unrendered item{'s' * (count > 1)}"
+        what = plural(count, "unrendered item")
         raise Failure(f"failed: a risk cannot be ruled out in {what}; see --allow-unrendered")
 
 
@@ -165,16 +140,11 @@ def _price(text: str) -> float:
 
 @click.command(short_help="Recommend JVMs' sizes from their measured use.")
 @prometheus_options(is_required=True)
-@policy_option
+@common.policy_option
 @option("--price", type=_price, metavar="AMOUNT", help="What one GiB costs for a month, in any currency.")
 @_inventory_options
 def recommend(
-    prometheus: PrometheusSettings,
-    policy: Paths,
-    price: float | None,
-    output: str,
-    top: int,
-    **source: Any,
+    prometheus: PrometheusSettings, policy: Paths, price: float | None, output: str, top: int, **source: Any
 ) -> None:
     """Recommend a heap and a limit for each JVM, from what Prometheus has seen it use.
 
@@ -209,14 +179,14 @@ def recommend(
 class _Found(NamedTuple):
     inventory: "Inventory"
     facts: Facts
-    advance: Callable[[], None]  # This is to be called for each pod that the work is done for.
+    advance: Callable[[], None]  # to be called as each pod is done
     installed: Policy | None = None  # the cluster's policy, or the excerpt in the namespace's status
     installed_hash: str | None = None  # that of its central part
 
 
 @contextmanager
 def _inventory(
-    policies: Sequence[Policy] | None,
+    to_use: Sequence[Policy] | None,
     work: str,
     *,
     inputs: tuple[Path, ...],
@@ -229,12 +199,12 @@ def _inventory(
 ) -> Iterator[_Found]:
     """Yields the pods and their facts, with a progress bar for the `work`.
 
-    `policies` are those that will be used, or None for the installed one. `kept` is for the inventory.
+    `to_use` has the policies that will be used, or is None for the installed one. `kept` is for the inventory.
     """
     from webhook.reports.inventory.gather import Inventory
 
     with _failing_without_disk(), _progress() as progress:
-        task, labels = progress.add_task("Reading pods", total=None), merged_labels(namespace_labels)
+        task, labels = progress.add_task("Reading pods", total=None), common.merged_labels(namespace_labels)
         advance = partial(progress.advance, task)
         with Inventory(advance, **kept) as inventory:
             if inputs:
@@ -243,7 +213,7 @@ def _inventory(
             else:
                 with kubectl_client(kubeconfig, context) as (client, default):
                     only = None if all_namespaces else namespace or default
-                    found = _read_cluster(inventory, advance, client, only, labels, policies)
+                    found = _read_cluster(inventory, advance, client, only, labels, to_use)
             progress.reset(task, description=work, total=inventory.count)
             yield found
 
@@ -254,7 +224,7 @@ def _read_cluster(
     client: "Client",
     namespace: str | None,
     labels: dict[str, str] | None,
-    policies: Sequence[Policy] | None,
+    to_use: Sequence[Policy] | None,
 ) -> _Found:
     """Fills the inventory from one namespace or from all, and reads what podshaper's install has."""
     from webhook.cluster.install import Install
@@ -264,16 +234,19 @@ def _read_cluster(
     status = find_status(install, namespace, inventory.notes) if namespace else None
     inventory.read_cluster(client, namespace, status)
     inventory.leave_out_central_policy(install.namespace)
-    facts = with_status(status, namespace or "", inventory.facts(labels))
+    facts = common.with_status(status, namespace or "", inventory.facts(labels))
     try:
-        if isinstance(stored := installed_policy(install), Policy):
-            installed, central_hash = with_teams_in(facts, stored, last_good_teams(install)), stored.hash
+        if isinstance(stored := policies.installed_policy(install), Policy):
+            installed, central_hash = (
+                with_teams_in(facts, stored, policies.last_good_teams(install)),
+                stored.hash,
+            )
         elif status:
             installed, central_hash = policy_in(status), status.central_hash
     except PolicyError as error:
         inventory.notes.append(f"the installed policy is not valid: {error.lines[0]}")
-    used = [with_teams_in(facts, each) for each in ([installed] if policies is None else policies) if each]
-    facts = with_digest(install, facts, used, inventory.notes, status)
+    used = [with_teams_in(facts, each) for each in ([installed] if to_use is None else to_use) if each]
+    facts = common.with_digest(install, facts, used, inventory.notes, status)
     return _Found(inventory, facts, advance, installed, central_hash)
 
 
@@ -304,7 +277,7 @@ def _fail_without_pods(inventory: "Inventory") -> NoReturn:
 
 def _fail_on_unread_files(inventory: "Inventory", allowed: Collection[str] = ()) -> None:
     if files := [each for each in inventory.ledger.unreadable if each.object not in allowed]:
-        _fail_for(f"failed: {len(files):,} file{'s' * (len(files) > 1)} could not be read in full", files)
+        _fail_for(f"failed: {plural(len(files), 'file')} could not be read in full", files)
 
 
 def _fail_for(summary: str, causes: Sequence[SkippedObject]) -> NoReturn:

@@ -1,4 +1,4 @@
-"""These commands help to get a policy right before it is installed: `check`, `schema` and `test`."""
+"""`podshaper check`, `schema` and `test` help to get a policy right before it is installed."""
 
 import json
 import sys
@@ -57,7 +57,7 @@ def _parse_teams(central: Policy | None, files: Sequence[PolicyFile]) -> ParsedP
 
 
 class _Checker:
-    """A checker prints the errors and warnings of policies, and remembers whether any has failed."""
+    """Prints the errors and warnings of policies, and remembers whether any has failed."""
 
     def __init__(self, strict: bool) -> None:
         self.has_failed = False

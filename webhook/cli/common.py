@@ -30,7 +30,7 @@ PATH = click.Path(path_type=Path, readable=False)  # An unreadable file is bad i
 
 
 class _OnePath(click.Path):
-    """An option of this type may be repeated, but its variable names one file, whatever is in the name."""
+    """A path whose option may be repeated, but whose variable names one file, whatever is in the name."""
 
     def split_envvar_value(self, rv: str) -> Sequence[str]:
         return [rv]
@@ -40,11 +40,11 @@ FILE = _OnePath(path_type=Path, readable=False)
 
 _FORMATS = {"diff", "html", "json", "patch", "table", "text", "yaml"}
 
-Labels = tuple[dict[str, str], ...]  # Each use of --namespace-labels gives one dict.
+Labels = tuple[dict[str, str], ...]  # one for each use of --namespace-labels
 
 
 class Failure(click.ClickException):
-    """A command raises this to exit with status 1. The message must already say where and why."""
+    """An exit with status 1. The message must already say where and why."""
 
     def show(self, file: IO[Any] | None = None) -> None:
         for line in self.message.split("\n"):
@@ -57,6 +57,10 @@ def say(line: str, *, err: bool = False, colour: str | None = None, bold: bool =
     if (colour or bold) and not os.environ.get("NO_COLOR"):
         text = click.style(text, fg=colour, bold=bold or None)
     click.echo(text, err=err)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}", err=True, colour="yellow")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -123,13 +127,17 @@ log_level_option = option(
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     help="The webhook logs each changed pod at info, and every review at debug.",
 )
-kubeconfig_option = option(
+_kubeconfig_option = option(
     "--kubeconfig",
     type=PATH,
     metavar="FILE",
     help="Without it: $KUBECONFIG, then ~/.kube/config, then the pod's own account.",
 )
-context_option = option("--context", metavar="NAME", help="Without it, the kubeconfig's current context.")
+_context_option = option("--context", metavar="NAME", help="Without it, the kubeconfig's current context.")
+
+
+def cluster_options(command: Command) -> Command:
+    return _kubeconfig_option(_context_option(command))
 
 
 def _parse_labels(text: str) -> dict[str, str]:
@@ -167,10 +175,7 @@ def namespace_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def kubectl_client(kubeconfig: Path | None, context: str | None) -> Iterator[tuple["Client", str]]:
-    """Finds a cluster as kubectl does, and yields a client with the context's default namespace.
-
-    It sends no request itself.
-    """
+    """Finds a cluster as kubectl does, and yields a client and its default namespace. It sends no request."""
     from webhook.cluster.client import Client
     from webhook.cluster.kubeconfig import find_context
 

@@ -4,25 +4,17 @@ from typing import Any
 
 import click
 
-from webhook.cli.common import (
-    PATH,
-    Failure,
-    log_level_option,
-    option,
-    own_namespace_option,
-    policy_configmap_option,
-    policy_option,
-    read_configmaps_option,
-)
+from webhook.cli import common
+from webhook.cli.common import PATH, Failure, option
 from webhook.cli.prometheus import prometheus_options
 
 
 @click.command()
-@policy_option
-@policy_configmap_option
-@read_configmaps_option
+@common.policy_option
+@common.policy_configmap_option
+@common.read_configmaps_option
 @option("--kubeconfig", type=PATH, metavar="FILE", help="Without it, the pod's own account.")
-@own_namespace_option
+@common.own_namespace_option
 @option("--host", default="127.0.0.1", help="The address for --port.")
 @option(
     "--port",
@@ -48,7 +40,7 @@ from webhook.cli.prometheus import prometheus_options
     help="Whether it may create Volcano's PodGroups. If not, the webhook names none.",
 )
 @prometheus_options(is_required=False)
-@log_level_option
+@common.log_level_option
 def controller(**options: Any) -> None:
     """Watch pods and nodes, to keep raises harmless and for the policy's optional sections.
 

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import click
 
-from webhook.cli.common import context_option, kubeconfig_option, kubectl_client, option
+from webhook.cli.common import cluster_options, kubectl_client, option
 from webhook.formats import contract
 from webhook.kube.names import namespace_name, plain_name
 
 
 @click.command()
-@kubeconfig_option
-@context_option
+@cluster_options
 @option(
     "--namespace",
     "-n",

@@ -10,42 +10,23 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cli.common import (
-    Failure,
-    Labels,
-    context_option,
-    kubeconfig_option,
-    kubectl_client,
-    merged_labels,
-    namespace_options,
-    output_option,
-    policy_option,
-    say,
-    with_digest,
-    with_status,
-)
-from webhook.cli.policies import (
-    Paths,
-    last_good_teams,
-    open_policy,
-    policy_in_force,
-    team_policy_option,
-    warn_of_unseen,
-    with_team_files,
-)
+from webhook.cli import common, policies
+from webhook.cli.common import Failure, Labels, kubectl_client, merged_labels, say, with_digest, with_status
+from webhook.cli.policies import Paths, open_policy, with_team_files
 from webhook.documents.files import SUFFIXES, Document, read_documents
 from webhook.documents.objects import POD_HOLDERS
 from webhook.engines import ENGINES
 from webhook.formats import contract
 from webhook.kube import names, paths
 from webhook.kube.facts import NO_FACTS, Facts
+from webhook.kube.live import LivePod
 from webhook.kube.pod import Json, Pod
 from webhook.offline.manifests import Manifests, Place, read_manifests
 from webhook.offline.stored import chose_its_node
 from webhook.policy import Policy
 from webhook.policy.excerpt import policy_in
 from webhook.policy.teams import with_teams_in
-from webhook.reports.account import PodAccount, account_of
+from webhook.reports.account import account_of
 from webhook.reports.explain import Explanation, explain
 from webhook.shaping import Decision, Note, Reason, decide
 from webhook.shaping.original import original_pod
@@ -76,12 +57,11 @@ _COLOURS = {"matched": "green", "changed": "green", "audited": "cyan", "warning"
 
 
 @click.command("explain")
-@policy_option
-@team_policy_option
-@output_option("text", "json", help="For people, or programs.")
-@namespace_options
-@kubeconfig_option
-@context_option
+@common.policy_option
+@policies.team_policy_option
+@common.output_option("text", "json", help="For people, or programs.")
+@common.namespace_options
+@common.cluster_options
 @click.argument(
     "inputs", metavar="INPUT... | KIND/NAME", nargs=-1, required=True, type=click.Path(readable=False)
 )
@@ -109,7 +89,7 @@ def explain_command(
     else:
         loaded = with_team_files(open_policy(policy), team_policy, namespace)
         found = read_manifests(read_documents(map(Path, inputs)), place)
-        warn_of_unseen(found, loaded)
+        policies.warn_of_unseen(found, loaded)
         explanations = _explain_manifests(found, with_teams_in(found.facts, loaded))
     if output == "json":
         click.echo(json.dumps(msgspec.to_builtins(explanations), indent=2))
@@ -136,21 +116,19 @@ def _explain_manifests(found: Manifests, policy: Policy) -> list[Explanation]:
     return [explain(site.title, site.pod, policy, site.facts, site.decide(policy)) for site in found.pods]
 
 
-def _print_account(subject: str, got: PodAccount) -> None:
-    rules = f", with the rule{'s' * (len(got.rules) > 1)} {', '.join(got.rules)}" if got.rules else ""
-    what = (
-        f"was shaped by policy {got.policy}{rules}" if got.policy else "was not changed when it was created"
-    )
-    say(f"{subject} {what}", bold=True)
-    for note in got.notes:
+def _print_notes(notes: list[Note]) -> None:
+    for note in notes:
         say(f"  {note.level:9}{note}", colour=_COLOURS.get(note.level))
-    click.echo()
 
 
 def _print(explanation: Explanation) -> None:
     subject = explanation.subject
-    if explanation.got:
-        _print_account(subject, explanation.got)
+    if got := explanation.got:
+        rules = f", with the rule{'s' * (len(got.rules) > 1)} {', '.join(got.rules)}" if got.rules else ""
+        what = f"shaped by policy {got.policy}{rules}" if got.policy else "not changed when it was created"
+        say(f"{subject} was {what}", bold=True)
+        _print_notes(got.notes)
+        click.echo()
         subject = "A new pod like it, created now"
     say(f"{subject}: {explanation.outcome} by policy {explanation.policy}", bold=True)
     for verdict in explanation.rules:
@@ -158,8 +136,7 @@ def _print(explanation: Explanation) -> None:
         say(f"  {verdict.result:9}rule {verdict.rule}{why}", colour=_COLOURS.get(verdict.result))
     for jvm in explanation.jvms:
         say(f"  {'found':9}{jvm}")
-    for note in explanation.notes:
-        say(f"  {note.level:9}{note}", colour=_COLOURS.get(note.level))
+    _print_notes(explanation.notes)
 
 
 def _explain_live(
@@ -190,7 +167,7 @@ def _explain_live(
         explanations = [_explain_pod(data, policy, facts)]
     else:
         found = read_manifests([Document(data, f"{kind}/{name}")], place, facts)
-        warn_of_unseen(Manifests([], NO_FACTS, found.not_looked_at), policy)
+        policies.warn_of_unseen(Manifests([], NO_FACTS, found.not_looked_at), policy)
         explanations = _explain_manifests(found, policy)
     for each in explanations:
         each.notes += [Note("warning", Reason.LIVE, caveat) for caveat in caveats]
@@ -209,7 +186,7 @@ def _read_cluster(
     status = find_status(install, namespace, caveats)
     facts = with_status(status, namespace, read_facts(client, namespace, caveats, status))
     facts = place.apply(status.known.as_read(facts) if status and status.known else facts, [namespace])
-    policy = open_policy(files) if files else policy_in_force(install)
+    policy = open_policy(files) if files else policies.policy_in_force(install)
     excerpt = isinstance(policy, str) and status and policy_in(status, with_own_rules=not team_files)
     policy = excerpt or policy
     if excerpt and team_files:
@@ -220,18 +197,16 @@ def _read_cluster(
         caveats.append(f"the packaged policy was used, as the installed one cannot be read: {policy}")
         policy = open_policy(())
     policy = with_team_files(policy, team_files, namespace)
-    policy = with_teams_in(facts, policy, last_good_teams(install)).for_namespace(namespace)
+    policy = with_teams_in(facts, policy, policies.last_good_teams(install)).for_namespace(namespace)
     return policy, with_digest(install, facts, [policy], caveats, status)
 
 
 def _explain_pod(data: Json, policy: Policy, facts: Facts) -> Explanation:
     from webhook.controller.duties.tiers import waiting_in_words
-    from webhook.kube.live import LivePod
 
     stored = msgspec.convert(data, LivePod)
-    new = original_pod(
-        stored, policy, facts, keeps_node=chose_its_node(data), was_resized=bool(stored.resized_at)
-    )
+    was_resized = bool(stored.resized_at)
+    new = original_pod(stored, policy, facts, keeps_node=chose_its_node(data), was_resized=was_resized)
     new = replace(new, metadata=replace(new.metadata, uid=""))
     decision = decide(new, policy, facts)
     explanation = explain(f"Pod {stored.key}", new, policy, facts, decision)
@@ -246,9 +221,8 @@ def _creation_notes(stored: Pod, policy: Policy, decision: Decision) -> Iterator
     """Yields why a new pod may get something else than the stored one did."""
     shaped_by = (stored.metadata.annotations or {}).get(contract.POLICY)
     if shaped_by and shaped_by != policy.hash:
-        yield Note(
-            "warning", Reason.LIVE, f"this pod was shaped by another policy, {names.quoted(shaped_by)}"
-        )
+        text = f"this pod was shaped by another policy, {names.quoted(shaped_by)}"
+        yield Note("warning", Reason.LIVE, text)
     elif not shaped_by and decision.outcome == "shaped":
         text = "this pod was not shaped when it was created; this is what it would get now"
         yield Note("warning", Reason.LIVE, text)

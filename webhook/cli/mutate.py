@@ -8,16 +8,8 @@ from typing import Any
 
 import click
 
-from webhook.cli.common import (
-    PATH,
-    Failure,
-    Labels,
-    merged_labels,
-    namespace_options,
-    output_option,
-    policy_option,
-    say,
-)
+from webhook.cli import common
+from webhook.cli.common import PATH, Failure, Labels, merged_labels, say, warn
 from webhook.cli.policies import Paths, open_policy, team_policy_option, warn_of_unseen, with_team_files
 from webhook.documents.errors import FieldPath
 from webhook.documents.files import Document, read_documents
@@ -32,12 +24,12 @@ _MOST_RULES_NAMED = 20
 
 
 @click.command()
-@policy_option
+@common.policy_option
 @team_policy_option
-@output_option(
+@common.output_option(
     "yaml", "json", "patch", "diff", help="The shaped manifests, a JSON Patch for each, or what changed."
 )
-@namespace_options
+@common.namespace_options
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
 def mutate(
     policy: Paths,
@@ -77,34 +69,26 @@ def _decide(sites: list[ManifestPod], policy: Policy) -> dict[Document, list[tup
 
     A denial fails the whole run, so that a pipe to kubectl applies nothing.
     """
-    if not all(site.knows_namespace_labels for site in sites):
-        _warn_of_unknown_labels(policy)
+    lacks_labels = any(site.facts.namespace(site.pod.metadata.namespace).labels is None for site in sites)
+    if lacks_labels and (rules := policy.rules_needing_namespace_labels()):
+        warn(f"without --namespace-labels these rules do not match: {', '.join(rules[:_MOST_RULES_NAMED])}")
     decisions: dict[Document, list[tuple[FieldPath, Decision]]] = defaultdict(list)
     denials = []
     for site in sites:
         decision = site.decide(policy)
         decisions[site.document].append((site.path, decision))
         for warning in decision.warnings:
-            _warn(f"{site.title}: {warning}")
+            warn(f"{site.title}: {warning}")
         for note in (note for note in decision.notes if site.made and note.level == "changed"):
             say(f"note: {site.title}: when its pods are made, {note}", err=True)
         is_stateful = any(each.kind == "StatefulSet" for each in site.pod.metadata.owner_references)
         if site.path and is_stateful and policy.for_namespace(site.pod.metadata.namespace).goes_by_ordinal:
-            _warn(f"{site.title}: rules go by `ordinal`, but all its pods get what the first would")
+            warn(f"{site.title}: rules go by `ordinal`, but all its pods get what the first would")
         if decision.denial:
             denials.append(f"denied: {site.title}: {decision.denial}")
     if denials:
         raise Failure("\n".join(denials))
     return decisions
-
-
-def _warn_of_unknown_labels(policy: Policy) -> None:
-    if rules := policy.rules_needing_namespace_labels():
-        _warn(f"without --namespace-labels these rules do not match: {', '.join(rules[:_MOST_RULES_NAMED])}")
-
-
-def _warn(text: str) -> None:
-    say(f"warning: {text}", err=True, colour="yellow")
 
 
 def _as_list(documents: tuple[Any, ...]) -> dict[str, Any]:

@@ -13,16 +13,8 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cli.common import (
-    Failure,
-    context_option,
-    kubeconfig_option,
-    kubectl_client,
-    option,
-    output_option,
-    print_table,
-    say,
-)
+from webhook.cli import common
+from webhook.cli.common import Failure, kubectl_client, option, print_table, say
 from webhook.cluster import Forbidden
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import EMPTY, Digest
@@ -51,9 +43,8 @@ def _install(kubeconfig: Path | None, context: str | None) -> Iterator[tuple["In
 
 @oom.command("list")
 @option("--namespace", "-n", metavar="NS", help="Without it, all that you may see.")
-@output_option("table", "json")
-@kubeconfig_option
-@context_option
+@common.output_option("table", "json")
+@common.cluster_options
 def list_entries(namespace: str | None, output: str, kubeconfig: Path | None, context: str | None) -> None:
     """Show each workload and container that gets more for having run out of memory."""
     with _install(kubeconfig, context) as (install, default):
@@ -65,10 +56,8 @@ def list_entries(namespace: str | None, output: str, kubeconfig: Path | None, co
     if output == "json":
         click.echo(json.dumps(msgspec.to_builtins(entries), indent=2))
     elif entries:
-        print_table(
-            ("NAMESPACE", "WORKLOAD", "CONTAINER", "HEAP", "KILLED AT", "HEAP EXHAUSTED", "SEEN"),
-            map(_row, entries),
-        )
+        header = "NAMESPACE", "WORKLOAD", "CONTAINER", "HEAP", "KILLED AT", "HEAP EXHAUSTED", "SEEN"
+        print_table(header, map(_row, entries))
     else:
         say("Nothing has been learned.")
 
@@ -88,19 +77,14 @@ def _row(entry: HistoryEntry) -> tuple[str, ...]:
     record = entry.record
     heap = f"{record.basis.heap}Mi" if record.basis.heap else f"limit:{record.basis.limit}Mi"
     seen = datetime.fromtimestamp(entry.seen, UTC).strftime("%Y-%m-%d %H:%M")
-    return (
-        *entry.key,
-        heap,
-        *(f"{size}Mi" if size else "-" for size in (record.killed, record.exhausted)),
-        seen,
-    )
+    sizes = (f"{size}Mi" if size else "-" for size in (record.killed, record.exhausted))
+    return *entry.key, heap, *sizes, seen
 
 
 @oom.command()
 @option("--namespace", "-n", metavar="NS", help="Without it, the context's namespace.")
 @option("--all-namespaces", "-A", is_flag=True, help="In every namespace.")
-@kubeconfig_option
-@context_option
+@common.cluster_options
 @click.argument("workload")
 def forget(
     workload: str, namespace: str | None, all_namespaces: bool, kubeconfig: Path | None, context: str | None
@@ -122,9 +106,8 @@ def forget(
             if entry.workload == workload or fnmatchcase(entry.workload, workload)
         ]
         if not chosen:
-            raise Failure(
-                f"nothing is known of {workload} in {where or 'any namespace'}; see `podshaper oom list`"
-            )
+            place = where or "any namespace"
+            raise Failure(f"nothing is known of {workload} in {place}; see `podshaper oom list`")
         return set(chosen)
 
     with _install(kubeconfig, context) as (install, default):

@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from webhook.cli.common import PATH, Failure, option, say
+from webhook.cli.common import PATH, Failure, option, say, warn
 from webhook.cluster import ApiError
 from webhook.formats import contract
 from webhook.kube import paths
 from webhook.offline.manifests import Manifests
 from webhook.policy import DEFAULT_POLICY, Policy, PolicyError
-from webhook.policy.load import PolicyFile, files_in, parse_files, read_files, read_trees
+from webhook.policy.load import LAST_GOOD, PolicyFile, files_in, parse_files, read_files, read_trees
 from webhook.policy.teams import TeamPolicy, parse_team_files, refused_teams, unread_teams, with_teams_in
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ def refuse_unless_team(central: Policy, file: PolicyFile, namespace: str) -> Non
 def warn_of_unseen(found: Manifests, policy: Policy) -> None:
     """Names the objects whose pods are passed over, and the teams' policies that would not be read."""
     for title, why in found.not_looked_at:
-        say(f"warning: {title} is not looked at: {why}", err=True, colour="yellow")
+        warn(f"{title} is not looked at: {why}")
     for title, why in refused_teams(with_teams_in(found.facts, policy)):
-        say(f"warning: {title}: {why}", err=True, colour="yellow")
+        warn(f"{title}: {why}")
     for text in unread_teams(found.facts, policy):
-        say(f"warning: {text}", err=True, colour="yellow")
+        warn(text)
 
 
 def last_good_teams(install: "Install") -> Callable[[str], Mapping[str, bytes] | None]:
@@ -88,7 +88,7 @@ def last_good_teams(install: "Install") -> Callable[[str], Mapping[str, bytes] |
 def policy_in_force(install: "Install") -> Policy | str:
     """Returns the installed policy or, if that is broken or gone, its last good copy, or why neither is."""
     causes = []
-    for name in (contract.POLICY_CONFIG_MAP, f"{contract.POLICY_CONFIG_MAP}-last-good"):
+    for name in (contract.POLICY_CONFIG_MAP, contract.POLICY_CONFIG_MAP + LAST_GOOD):
         try:
             if isinstance(found := installed_policy(install, name), Policy):
                 return found

@@ -42,9 +42,8 @@ class _Url(click.ParamType[str]):
 
         text = str(value).strip()
         if re.search(r"://.*[/?#\\].*@", text):
-            self.fail(
-                "write / ? # and \\ in a password as %2F %3F %23 and %5C, and @ in a path as %40", param, ctx
-            )
+            escapes = "write / ? # and \\ in a password as %2F %3F %23 and %5C, and @ in a path as %40"
+            self.fail(escapes, param, ctx)
         try:
             url = parse_url(text)
         except LocationParseError:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from webhook.cli.common import FILE, Failure, context_option, kubeconfig_option, kubectl_client, option, say
+from webhook.cli.common import FILE, Failure, cluster_options, kubectl_client, option, say
 from webhook.cli.policies import Paths, last_good_teams, open_policy, policy_in_force
 from webhook.cluster import ClusterError
 from webhook.formats import contract
@@ -19,7 +19,7 @@ from webhook.kube.names import namespace_name
 from webhook.kube.pod import Json, Pod, Toleration
 from webhook.policy import Policy
 from webhook.policy.teams import with_teams_in
-from webhook.shaping.placement.grants import granted_tiers, ungranted
+from webhook.shaping.placement.grants import granted_tiers, refused_tiers
 
 if TYPE_CHECKING:
     from webhook.cluster.install import Install
@@ -42,8 +42,7 @@ _MOST_NAMED = 20
     metavar="NS",
     help="Where that is installed, if the webhook's configuration is gone and it is not podshaper-system.",
 )
-@kubeconfig_option
-@context_option
+@cluster_options
 def release_gates(
     namespace: str | None,
     policy: Paths,
@@ -98,16 +97,10 @@ class _Tiers:
                 cause = found
             else:
                 granted = list(granted_tiers(pod, record, *found))
-                is_refused = any(
-                    each.lacking(pod.spec.tolerations) for each in ungranted(record.tiers, granted)
-                )
-                cause = "the policy does not give it that" if is_refused else ""
+                cause = "the policy does not give it that" if refused_tiers(pod, record, granted) else ""
         except Exception as error:  # One tenant's pod must not keep the others' waiting.
-            cause = (
-                str(error)
-                if isinstance(error, ClusterError)
-                else f"it cannot be judged: {type(error).__name__}"
-            )
+            is_expected = isinstance(error, ClusterError)
+            cause = str(error) if is_expected else f"it cannot be judged: {type(error).__name__}"
         if cause:
             self.closed.setdefault(cause, []).append(f"{metadata['namespace']}/{metadata['name']}")
         return list(dict.fromkeys(each for tier in granted for each in tier.lacking(pod.spec.tolerations)))
@@ -115,9 +108,8 @@ class _Tiers:
     def _read_namespace(self, name: str) -> tuple[Policy, dict[str, str] | None] | str:
         """Returns the policy and the labels of a namespace, or why its pods get nothing."""
         if isinstance(central := self._central(), str):
-            return (
-                f"no policy says what it grants ({central}); run this again with --policy or --own-namespace"
-            )
+            advice = "run this again with --policy or --own-namespace"
+            return f"no policy says what it grants ({central}); {advice}"
         install = self._install()
         labels = install.client.get(paths.NAMESPACES.path(name=name))["metadata"].get("labels", {})
         if name != self._named and not NamespaceFacts(labels).is_enabled:

@@ -4,22 +4,14 @@ from typing import Any
 
 import click
 
-from webhook.cli.common import (
-    PATH,
-    Failure,
-    log_level_option,
-    option,
-    own_namespace_option,
-    policy_configmap_option,
-    policy_option,
-    read_configmaps_option,
-)
+from webhook.cli import common
+from webhook.cli.common import PATH, Failure, option
 from webhook.documents.values import parse_duration
 from webhook.formats import contract
 
 
 @click.command()
-@policy_option
+@common.policy_option
 @option("--host", default="127.0.0.1", help="The address to listen on.")
 @option("--port", default=10250, type=click.IntRange(0, 65535), metavar="PORT", help="The HTTPS port.")
 @option("--workers", default=1, type=click.IntRange(1, 64), metavar="N", help="Processes, a core each.")
@@ -37,9 +29,9 @@ from webhook.formats import contract
     help="Holds tls.crt and tls.key; they are made, with ca.crt, if absent. Without it, a temporary folder.",
 )
 @option("--kubeconfig", type=PATH, metavar="FILE", help="Outside a pod and without this, no cluster is used.")
-@own_namespace_option
-@policy_configmap_option
-@read_configmaps_option
+@common.own_namespace_option
+@common.policy_configmap_option
+@common.read_configmaps_option
 @option(
     "--cert-secret", metavar="NAME", help="Keep a CA and certificate in this Secret, and inject the caBundle."
 )
@@ -61,11 +53,9 @@ from webhook.formats import contract
     metavar="SECONDS",
     help="How long to go on answering after SIGTERM.",
 )
-@log_level_option
+@common.log_level_option
 def serve(**options: Any) -> None:
     """Run the admission webhook."""
-    from webhook.cluster import ClusterError
-    from webhook.policy import PolicyError
     from webhook.process.settings import StartError
     from webhook.server.serve import serve
     from webhook.server.settings import ServerSettings
@@ -73,5 +63,5 @@ def serve(**options: Any) -> None:
 
     try:
         serve(ServerSettings(**options))
-    except (PolicyError, CertificateError, ClusterError, StartError) as error:
+    except (CertificateError, StartError) as error:
         raise Failure(str(error)) from None

@@ -7,16 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from webhook.cli.common import (
-    Failure,
-    context_option,
-    kubeconfig_option,
-    kubectl_client,
-    output_option,
-    print_json,
-    print_table,
-    say,
-)
+from webhook.cli import common
+from webhook.cli.common import Failure, kubectl_client, print_json, print_table, say
 from webhook.cluster import Forbidden
 from webhook.formats import contract
 from webhook.formats.usage import AppUsage, Usage, UsageReport, read_usage, report_of
@@ -31,9 +23,8 @@ if TYPE_CHECKING:
 @click.option(
     "--namespace", "-n", type=namespace_name, metavar="NS", help="Without it, all that you may see."
 )
-@output_option("table", "json")
-@kubeconfig_option
-@context_option
+@common.output_option("table", "json")
+@common.cluster_options
 def usage(namespace: str | None, output: str, kubeconfig: Path | None, context: str | None) -> None:
     """Show requested memory and CPU, and pods, by queue and by app. Needs the controller."""
     from webhook.cluster.teamstatus import status_instead
@@ -51,9 +42,8 @@ def usage(namespace: str | None, output: str, kubeconfig: Path | None, context: 
     elif report.queues:
         print_table(("QUEUE / APP", "MEMORY", "CPU", "RUNNING", "PENDING", "HELD"), _rows(report))
         if report.queues_left_out or report.apps_left_out:
-            say(
-                f"Left out, as the smallest: {report.queues_left_out} queues and {report.apps_left_out} apps."
-            )
+            left_out = f"{report.queues_left_out} queues and {report.apps_left_out} apps"
+            say(f"Left out, as the smallest: {left_out}.")
     else:
         say("No pod is running or waiting in a namespace that has opted in.")
 
@@ -65,9 +55,8 @@ def _published_usage(client: "Client", namespace: str | None, notes: list[str]) 
     install = Install.find_or_assume(client)
     found = install.config_map(contract.USAGE)
     if found is None:
-        raise Failure(
-            f"no usage has been published in {install.namespace}; is `podshaper controller` running?"
-        )
+        hint = "is `podshaper controller` running?"
+        raise Failure(f"no usage has been published in {install.namespace}; {hint}")
     if not install.live_leader():
         notes.append("no controller is running, so this is the last usage that it published")
     try:

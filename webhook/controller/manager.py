@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, TypeVar
 
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from webhook.cluster import ClusterError
 from webhook.cluster.digest import DigestEditor
@@ -25,6 +25,7 @@ from webhook.evidence import PrometheusSettings
 from webhook.formats.digest import EMPTY, Digest
 from webhook.kube.facts import Facts
 from webhook.policy import Policy
+from webhook.process.metrics import counters
 from webhook.process.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -143,13 +144,10 @@ class Manager:
         return 0
 
     def metrics(self) -> Iterator[Metric]:
-        errors = CounterMetricFamily(
-            "podshaper_controller_duty_errors", "Passes that failed.", labels=["duty"]
-        )
         for duty in self._duties:
-            errors.add_metric([duty.name], self._errors[duty.name])
             yield from duty.metrics()
-        yield errors
+        errors = {duty.name: self._errors[duty.name] for duty in self._duties}
+        yield counters("podshaper_controller_duty_errors", "Passes that failed.", "duty", errors)
 
     def _loop(self, duty: Duty) -> None:
         while True:

@@ -65,10 +65,6 @@ class ManifestPod:
     replicas: int = 1
     made: MadePod | None = None  # An operator would make this pod, so no manifest has it to be patched.
 
-    @property
-    def knows_namespace_labels(self) -> bool:
-        return self.facts.namespace(self.pod.metadata.namespace).labels is not None
-
     def decide(self, policy: Policy) -> Decision:
         """Returns what the webhook would decide for this pod."""
         decision = decide(self.pod, policy, self.facts, uid=self.uid)

@@ -23,6 +23,7 @@ from webhook.policy.schema import PolicyDocument, PolicyPart, TeamPolicies
 
 DEFAULT_POLICY = Path(__file__).with_name("default.yaml")
 
+LAST_GOOD = "-last-good"  # ends the name of the ConfigMap that holds a policy's last good copy
 _MOST_WARNINGS = 20
 
 

@@ -25,7 +25,7 @@ from webhook.kube import paths
 from webhook.kube.objects import ConfigMap
 from webhook.kube.paths import Key
 from webhook.policy import DEFAULT_POLICY, Policy, PolicyError, parse_policy
-from webhook.policy.load import PolicyFile, files_in, parse_files, read_files, unread_entries
+from webhook.policy.load import LAST_GOOD, PolicyFile, files_in, parse_files, read_files, unread_entries
 from webhook.policy.teams import TeamPolicy
 from webhook.process.settings import ProcessSettings
 from webhook.process.supervisor import Supervisor
@@ -187,7 +187,7 @@ class _PolicyConfigMap:
         self.policy = policy
         self._install = install
         self._name = name
-        self._copy = f"{name}-last-good"
+        self._copy = name + LAST_GOOD
         self._keeps_copy = keeps_copy
         self._saved: Files | None = None
         self._save_error = ""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom import OomDuty
@@ -29,6 +29,7 @@ from webhook.kube.owners import reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB
+from webhook.process.metrics import counters, gauges
 from webhook.sizing.history import History
 from webhook.sizing.next_size import next_size
 from webhook.sizing.stepping import SizeStep, StepKind, take_step
@@ -110,13 +111,10 @@ class MeasureDuty(Duty):
     def metrics(self) -> Iterator[Metric]:
         """Only the leader reports sizes, so that a sum over the replicas is right."""
         states, name = self._states, "podshaper_controller_measured"
-        steps = CounterMetricFamily(f"{name}_steps", "Steps of measured sizes.", labels=["reason"])
-        for kind in StepKind:
-            steps.add_metric([kind], self._steps[kind])
-        holds = GaugeMetricFamily(f"{name}_containers", "Measured workloads' containers.", labels=["hold"])
-        for hold in Hold:
-            holds.add_metric([hold or "none"], sum(each.holds[hold] for each in states.values()))
-        yield from (steps, holds)
+        steps = {kind: self._steps[kind] for kind in StepKind}
+        yield counters(f"{name}_steps", "Steps of measured sizes.", "reason", steps)
+        holds = {hold or "none": sum(each.holds[hold] for each in states.values()) for hold in Hold}
+        yield gauges(f"{name}_containers", "Measured workloads' containers.", "hold", holds)
         texts = {
             "saved": "What running pods have less than they would have unmeasured.",
             "added": "What running pods have more than they would have unmeasured.",
@@ -125,10 +123,8 @@ class MeasureDuty(Duty):
         sums = self._sums(states)
         largest = heapq.nlargest(MOST_NAMESPACE_SERIES, sums, key=lambda each: sums[each].total())
         for what, text in texts.items():
-            family = GaugeMetricFamily(f"{name}_{what}_bytes", text, labels=["app_namespace"])
-            for namespace in largest:
-                family.add_metric([namespace], sums[namespace][what] * MIB)
-            yield family
+            sizes = {namespace: sums[namespace][what] * MIB for namespace in largest}
+            yield gauges(f"{name}_{what}_bytes", text, "app_namespace", sizes)
 
     def _sums(self, states: Mapping[str, _NamespaceState]) -> dict[str, Counter[str]]:
         sums: dict[str, Counter[str]] = {name: Counter() for name in states}

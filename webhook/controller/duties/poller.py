@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from webhook.cluster import ClusterError
 from webhook.cluster.store import Change
@@ -20,6 +20,7 @@ from webhook.evidence import EvidenceRefused
 from webhook.evidence.source import Source, SourceContext
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
+from webhook.process.metrics import counters
 from webhook.process.timeshare import TimeShare
 
 log = logging.getLogger(__name__)
@@ -97,10 +98,8 @@ class Poller(Duty):
 
     def metrics(self) -> Iterator[Metric]:
         text = f"Reads of figures from {self.name.title()}."
-        reads = CounterMetricFamily(f"podshaper_controller_{self.name}_reads", text, labels=["result"])
-        for result in ("done", "failed"):
-            reads.add_metric([result], self._reads[result])
-        yield reads
+        reads = {result: self._reads[result] for result in ("done", "failed")}
+        yield counters(f"podshaper_controller_{self.name}_reads", text, "result", reads)
 
     def _work(self) -> None:
         while target := self._take():

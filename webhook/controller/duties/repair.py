@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from webhook.cluster.pods import EvictionRefused, ResizeRefused, evict_pod, resize_pod
 from webhook.cluster.store import Change
@@ -30,6 +30,7 @@ from webhook.kube.paths import Key
 from webhook.kube.quantity import format_bytes
 from webhook.kube.quota import ResourceQuota
 from webhook.kube.resources import Amounts, PodRequests
+from webhook.process.metrics import counters
 from webhook.shaping.placement.affinity import with_volumes
 
 SETTLE_SECONDS = 2  # The webhook's replicas get this long to hear of a record before a pod is evicted for it.
@@ -131,12 +132,8 @@ class RepairDuty(Duty):
         context.writes.want("repair", due)
 
     def metrics(self) -> Iterator[Metric]:
-        events = CounterMetricFamily(
-            "podshaper_controller_repairs", "What repairs led to.", labels=["reason"]
-        )
-        for reason in RepairEvent:
-            events.add_metric([reason], self._announced[reason])
-        yield events
+        events = {reason: self._announced[reason] for reason in RepairEvent}
+        yield counters("podshaper_controller_repairs", "What repairs led to.", "reason", events)
 
     def _due(self, now: float) -> Iterator[tuple[Key, Send]]:
         """Yields a look at each pod that may be too small, unless nothing has changed since the last one."""

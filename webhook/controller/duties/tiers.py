@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 
 import msgspec
 from msgspec import Struct
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from webhook.cluster.pods import add_tolerations
 from webhook.cluster.store import Change
@@ -27,7 +27,8 @@ from webhook.kube.paths import Key
 from webhook.kube.pod import Json
 from webhook.kube.status import unix_time
 from webhook.policy import Policy
-from webhook.shaping.placement.grants import granted_tiers, ungranted
+from webhook.process.metrics import counters, gauges
+from webhook.shaping.placement.grants import granted_tiers, refused_tiers, ungranted
 
 OPENED, REFUSED = "TierOpened", "TierNotOpened"
 
@@ -84,7 +85,7 @@ def waiting_in_words(pod: LivePod, policy: Policy, namespace_labels: dict[str, s
     if record := read_tiers((pod.metadata.annotations or {}).get(contract.TIERS)):
         since = unschedulable_since(pod, was_gated=record.gated)
         granted = granted_tiers(pod, record, policy, namespace_labels)
-        for tier in (each for each in ungranted(record.tiers, granted) if each.lacking(pod.spec.tolerations)):
+        for tier in refused_tiers(pod, record, granted):
             yield f"it asks for tier {quoted(tier.name)}, which the policy as it is now does not give it"
         for tier in (each for each in granted if each.lacking(pod.spec.tolerations)):
             opens = datetime.fromtimestamp(min(since + tier.after, 1 << 37), UTC)
@@ -146,8 +147,7 @@ class TiersDuty(Duty):
         closed = tuple(
             PodTier(each.name, after=each.after, tolerations=tuple(some)) for each, some in lacking if some
         )
-        claims = (each for each in ungranted(record.tiers, tiers) if each.lacking(pod.spec.tolerations))
-        refused = next(((each.name, each.after) for each in claims), None)
+        refused = next(((each.name, each.after) for each in refused_tiers(pod, record, tiers)), None)
         if not (closed or refused):
             return None
         earlier = earlier if earlier and earlier.uid == pod.metadata.uid else None
@@ -217,30 +217,13 @@ class TiersDuty(Duty):
                     else _PENDING
                 )
                 pods[name], memory[name] = pods[name] + 1, memory[name] + record.memory
-        families = (
-            (
-                GaugeMetricFamily(
-                    "podshaper_tier_pods", "Unfinished pods, by their node's tier.", labels=["tier"]
-                ),
-                pods,
-            ),
-            (
-                GaugeMetricFamily(
-                    "podshaper_tier_memory_bytes", "Memory that those request.", labels=["tier"]
-                ),
-                memory,
-            ),
-            (
-                CounterMetricFamily(
-                    "podshaper_controller_tiers_opened", "Tiers opened to a pod.", labels=["tier"]
-                ),
-                self._opened,
-            ),
-        )
-        for family, counts in families:
-            for name in sorted({*self._names, *counts}):
-                family.add_metric([name], counts[name])
-            yield family
+        for family, metric, text, counts in (
+            (gauges, "podshaper_tier_pods", "Unfinished pods, by their node's tier.", pods),
+            (gauges, "podshaper_tier_memory_bytes", "Memory that those request.", memory),
+            (counters, "podshaper_controller_tiers_opened", "Tiers opened to a pod.", self._opened),
+        ):
+            names = sorted({*self._names, *counts})
+            yield family(metric, text, "tier", {name: counts[name] for name in names})
 
     def _label(self, name: str | None) -> str:
         return name if name and name in self._names else _OTHER

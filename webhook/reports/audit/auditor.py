@@ -22,6 +22,7 @@ from webhook.reports.audit.report import (
     RequestTotals,
     RiskFinding,
     WorkloadMessage,
+    plural,
 )
 from webhook.reports.inventory.gather import AuditedPod, Inventory
 from webhook.reports.jvms import NEEDS_FLAG, heap_source
@@ -219,16 +220,16 @@ def _notes(inventory: Inventory, facts: Facts, policy: Policy, resting_on_config
     """Yields what the audit could not see or left out, so that silence is not taken for safety."""
     yield from inventory.notes
     if count := resting_on_config_maps:
-        yield f"ConfigMaps give the heaps of {count:,} pod{'s' * (count > 1)}, and {NEEDS_FLAG}"
+        yield f"ConfigMaps give the heaps of {plural(count, 'pod')}, and {NEEDS_FLAG}"
     if unknown := sum(facts.namespace(name).labels is None for name in inventory.namespaces):
         yield (
-            f"the labels of {unknown:,} namespace{'s' * (unknown > 1)} are not known, so missed pods are "
+            f"the labels of {plural(unknown, 'namespace')} are not known, so missed pods are "
             "not looked for there, and rules that need those labels do not match"
         )
     if audited := [rule.name for rule in policy.all_rules() if rule.mode == "audit"]:
         yield f"rules in audit mode change nothing, so they add nothing here: {', '.join(audited)}"
     yield from islice(unread_teams(facts, policy), _MOST_NOTES)
     if count := len(inventory.not_looked_at):
-        yield f"the totals leave out the pods of {count:,} item{'s' * (count > 1)} not looked at"
+        yield f"the totals leave out the pods of {plural(count, 'item')} not looked at"
     if skipped := len(inventory.skipped):
-        yield f"the totals leave out {skipped:,} skipped item{'s' * (skipped > 1)}"
+        yield f"the totals leave out {plural(skipped, 'skipped item')}"

@@ -17,6 +17,10 @@ BARE = "(bare pods)"  # This stands for the workload of pods that have none.
 _MOST_EXAMPLES = 10
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count > 1)}"
+
+
 class WorkloadPods(Struct, kw_only=True):
     """Counts the pods of one workload that have something in common, and names the first few."""
 

@@ -22,6 +22,7 @@ from webhook.reports.audit.report import (
     SkippedObject,
     WorkloadMessage,
     WorkloadPods,
+    plural,
 )
 
 T = TypeVar("T")
@@ -131,7 +132,7 @@ def verdict(report: Report) -> str:
     else:
         found = "No risk was found in what could be judged" if left_out else "No JVM is at risk"
     if likely := report.coverage.jvms["likely"]:
-        found += f", with {likely:,} heap{'s' * (likely > 1)} only likely"
+        found += f", with {plural(likely, 'heap')} only likely"
     return f"{found}; left out: {left_out}." if left_out else f"{found}."
 
 

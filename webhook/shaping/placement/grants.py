@@ -46,6 +46,11 @@ def ungranted(claimed: Iterable[PodTier], granted: Sequence[PodTier]) -> list[Po
     return [each for each in claimed if not any(_is_same(each, other) for other in granted)]
 
 
+def refused_tiers(pod: Pod, claimed: TierRecord, granted: Sequence[PodTier]) -> list[PodTier]:
+    """Returns the claimed tiers that are not granted, and are still closed to the pod."""
+    return [each for each in ungranted(claimed.tiers, granted) if each.lacking(pod.spec.tolerations)]
+
+
 def _is_same(one: PodTier, other: PodTier) -> bool:
     """Says whether two tiers have one name or, as after a renaming, wait for the same tolerations."""
     return one.name == other.name or (bool(one.tolerations) and one.tolerations == other.tolerations)

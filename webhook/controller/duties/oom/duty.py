@@ -23,6 +23,7 @@ from webhook.kube.names import printable
 from webhook.kube.owners import reference
 from webhook.kube.status import OOM_KILLED
 from webhook.policy.schema import Rule
+from webhook.process.metrics import counters
 from webhook.sizing.history import OomHistory, grown
 
 _LONGEST_SWEEP_SECONDS = 60
@@ -121,12 +122,8 @@ class OomDuty(Duty):
         yield GaugeMetricFamily(
             "podshaper_controller_history_entries", "Entries of the OOM history.", entries
         )
-        events = CounterMetricFamily(
-            "podshaper_controller_oom_events", "What OOM kills led to.", labels=["reason"]
-        )
-        for reason in OomEvent:
-            events.add_metric([reason], self._announced[reason])
-        yield events
+        events = {reason: self._announced[reason] for reason in OomEvent}
+        yield counters("podshaper_controller_oom_events", "What OOM kills led to.", "reason", events)
         text = "Records that were dropped because the OOM history was full."
         yield CounterMetricFamily("podshaper_controller_history_dropped", text, self._dropped)
         text = "Observations that were pushed out before they were stored."
