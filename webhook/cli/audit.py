@@ -199,7 +199,7 @@ def _inventory(
 ) -> Iterator[_Found]:
     """Yields the pods and their facts, with a progress bar for the `work`.
 
-    `to_use` has the policies that will be used, or is None for the installed one. `kept` is for the inventory.
+    `to_use` has the policies to be used, or is None for the installed one. `kept` is for the inventory.
     """
     from webhook.reports.inventory.gather import Inventory
 

@@ -1,4 +1,4 @@
-"""Talks to the API server. It is the only one that imports the Kubernetes client.
+"""Talks to the API server. It is the only package that imports the Kubernetes client.
 
 The errors are defined here so that a command can catch them without loading any HTTP library.
 """
@@ -21,8 +21,8 @@ class ApiError(ClusterError):
         super().__init__(f"the API server answered {status}: {message}")
         self.status = status
         self.message = message
-        self.reason = reason  # This tells AlreadyExists from Conflict, which share a status.
-        self.retry_after = retry_after  # The server asks for this many seconds before the next attempt.
+        self.reason = reason  # tells AlreadyExists from Conflict, which share a status.
+        self.retry_after = retry_after  # the seconds that the server asks us to wait
 
     @property
     def is_refusal(self) -> bool:

@@ -40,9 +40,7 @@ READ_SECONDS = 30
 PAGE_SIZE = 500
 PAGE_BYTES = 16 << 20
 MOST_WAITS = 10  # A request that waits out an overload is sent again this many times, as in client-go.
-LONGEST_RETRY_AFTER = (
-    60  # The API server asks for 32 s at most, but a proxy or a webhook may ask for anything.
-)
+LONGEST_RETRY_AFTER = 60  # The API server asks for 32 s at most, but a proxy or a webhook may ask for more.
 
 _JSON = "application/json"
 _CONNECTIONS = 160  # Each watch holds one, and so does each write that is in flight.
@@ -55,7 +53,7 @@ class _StatusDetails(Struct, rename="camel"):
 
 
 class Status(Struct):
-    """The API server sends this in place of an object when it refuses a request or ends a watch."""
+    """What the API server sends in place of an object when it refuses a request or ends a watch."""
 
     code: int = 0
     message: str = ""
@@ -75,7 +73,7 @@ class ListMeta(Struct):
 
 
 class Page(Struct):
-    """A page's items stay undecoded, so that a caller keeps only what it needs and can skip a bad one."""
+    """A page of a list. Its items stay undecoded, so a caller keeps what it needs and can skip a bad one."""
 
     metadata: ListMeta
     items: list[Raw] | None
@@ -86,7 +84,7 @@ _decode_object = msgspec.json.Decoder(Json, float_hook=float).decode  # Without 
 
 
 class Stream:
-    """A stream yields the lines of a response that is still being sent."""
+    """The lines of a response that is still being sent."""
 
     def __init__(self, response: urllib3.BaseHTTPResponse, host: str) -> None:
         self._response = response
@@ -106,7 +104,7 @@ class Stream:
 
 
 class Client:
-    """A client sends requests to one API server, and raises ClusterError for whatever goes wrong.
+    """A client of one API server, which raises ClusterError for whatever goes wrong.
 
     Threads may share one. It may be inherited through a fork only before its first request.
 
@@ -144,7 +142,6 @@ class Client:
         return self._call("GET", path, params)
 
     def get_or_none(self, path: str) -> Json | None:
-        """Returns the object at a path, or None if there is none."""
         with suppress(NotFound):
             return self.get(path)
         return None
@@ -251,9 +248,8 @@ class Client:
             if not (waits_left and _is_overload(error)):
                 raise error
             seconds = 1 if error.retry_after is None else error.retry_after
-            log.warning(
-                "the API server is busy; waiting", extra={"fields": {"path": path, "seconds": seconds}}
-            )
+            fields = {"path": path, "seconds": seconds}
+            log.warning("the API server is busy; waiting", extra={"fields": fields})
             time.sleep(seconds)
             waits_left -= 1
 

@@ -102,9 +102,9 @@ class DigestEditor:
 
     def _get(self, name: str) -> tuple[ConfigMap | None, str]:
         found = self._client.get_or_none(paths.CONFIG_MAPS.path(self._namespace, name))
-        return (
-            (msgspec.convert(found, ConfigMap), found["metadata"]["resourceVersion"]) if found else (None, "")
-        )
+        if not found:
+            return None, ""
+        return msgspec.convert(found, ConfigMap), found["metadata"]["resourceVersion"]
 
     def _write(self, name: str, data: dict[str, str], version: str) -> str:
         body = {"metadata": {"name": name, "resourceVersion": version}, "data": data}

@@ -15,7 +15,7 @@ _LONGEST_WAIT = 15
 
 
 class Heartbeat:
-    """A heartbeat is shown each version of the Lease by one thread, and may be read by any."""
+    """The Lease's holder. One thread shows it each version of the Lease, and any may read it."""
 
     def __init__(self) -> None:
         self._seen: LeaseSpec | None = None

@@ -23,7 +23,7 @@ from webhook.kube.pod import Json
 
 @dataclass
 class Install:
-    """An install is the namespace where podshaper runs, with what its webhook configuration says of it.
+    """The namespace where podshaper runs, with what its webhook configuration says of it.
 
     The two processes are told their namespace by a flag. A command learns it from `find`.
     """
@@ -35,10 +35,7 @@ class Install:
 
     @classmethod
     def find(cls, client: Client, configuration: str = contract.WEBHOOK_CONFIGURATION) -> "Install":
-        """Returns the install that a MutatingWebhookConfiguration points at.
-
-        It raises ApiError if that configuration is missing or may not be read.
-        """
+        """Returns the install that a MutatingWebhookConfiguration points at, or raises ApiError."""
         found = client.get(paths.MUTATING_WEBHOOKS.path(name=configuration))
         webhooks = found.get("webhooks", [])
         webhook: Json = next(filter(takes_new_pods, webhooks), {})
@@ -75,10 +72,7 @@ class Install:
 
     @cached_property
     def deployment(self) -> Json:
-        """Returns the webhook's Deployment.
-
-        It is empty if hidden, or if podshaper runs outside the cluster.
-        """
+        """The webhook's Deployment, which is empty if hidden or if podshaper runs outside the cluster."""
         try:
             return self.read(paths.DEPLOYMENTS, self.service) or {}
         except Forbidden:

@@ -90,11 +90,8 @@ class Election:
         if not self._is_fit():
             return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = spec | {
-            "holderIdentity": self.identity,
-            "leaseDurationSeconds": self._duration,
-            "renewTime": now,
-        }
+        spec = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": self._duration}
+        spec["renewTime"] = now
         if holder != self.identity:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         if lease:

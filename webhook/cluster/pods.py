@@ -105,20 +105,14 @@ def resize_pod(
     """
     metadata = pod.metadata
     spec: Json = {"resources": _resources(pod_level)} if pod_level.larger else {}
-    for field, containers in (
-        ("initContainers", pod.spec.init_containers),
-        ("containers", pod.spec.containers),
-    ):
+    lists = {"initContainers": pod.spec.init_containers, "containers": pod.spec.containers}
+    for field, containers in lists.items():
         if names := [each.name for each in containers or () if each.name in sizes]:
             spec[field] = [{"name": name, "resources": _resources(sizes[name])} for name in names]
-    body = {
-        "metadata": {"uid": metadata.uid} | ({"resourceVersion": version} if version else {}),
-        "spec": spec,
-    }
+    conditions = {"uid": metadata.uid} | ({"resourceVersion": version} if version else {})
+    path = f"{paths.PODS.path(metadata.namespace, metadata.name)}/resize"
     try:
-        client.patch(
-            f"{paths.PODS.path(metadata.namespace, metadata.name)}/resize", body, kind=STRATEGIC_MERGE_PATCH
-        )
+        client.patch(path, {"metadata": conditions, "spec": spec}, kind=STRATEGIC_MERGE_PATCH)
     except ApiError as error:
         if is_webhook_denial(error):
             raise ResizeRefused(error.message) from None
@@ -170,15 +164,12 @@ def release_all(
     stopping, failures = threading.Event(), dict[Key, ClusterError]()
     by_namespace: dict[str, dict[Key, list[Callable[[], bool]]]] = defaultdict(lambda: defaultdict(list))
     for key, pod in _unbound_pods(client, namespace):
+        uid, has_some = pod["metadata"]["uid"], bool(pod["spec"].get("tolerations"))
         if tolerations := tolerations_for(pod):
-            has_some = bool(pod["spec"].get("tolerations"))
-            by_namespace[key.namespace][key].append(
-                partial(
-                    add_tolerations, client, key, tolerations, uid=pod["metadata"]["uid"], has_some=has_some
-                )
-            )
+            opening = partial(add_tolerations, client, key, tolerations, uid=uid, has_some=has_some)
+            by_namespace[key.namespace][key].append(opening)
         if _is_held(pod):
-            by_namespace[key.namespace][key].append(partial(remove_gate, client, key, pod["metadata"]["uid"]))
+            by_namespace[key.namespace][key].append(partial(remove_gate, client, key, uid))
 
     def release(key: Key) -> bool:
         done = []

@@ -1,4 +1,4 @@
-"""A store holds what a watch has delivered, and tells its owner what has changed."""
+"""Holds what a watch has delivered, and tells its owner what has changed."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -65,6 +65,5 @@ def watch_one(
     """Returns a watch of one object, which RBAC can grant by name. `changed` gets None while it is absent."""
     store: Store[T] = Store(lambda _: changed(next(iter(store.records.values()), None)))
     params = {"fieldSelector": f"metadata.name={key.name}"}
-    return Watch(
-        client, resource.path(key.namespace), view, store, params=params, name=f"{resource.plural}/{key.name}"
-    )
+    name = f"{resource.plural}/{key.name}"
+    return Watch(client, resource.path(key.namespace), view, store, params=params, name=name)

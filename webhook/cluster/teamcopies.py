@@ -29,10 +29,7 @@ def find_copy(install: Install, namespace: str) -> TeamCopy | None:
 
 
 def save_copies(
-    install: Install,
-    shard: str,
-    good: Mapping[str, TeamCopy],
-    uids: Mapping[str, str],
+    install: Install, shard: str, good: Mapping[str, TeamCopy], uids: Mapping[str, str]
 ) -> list[str]:
     """Stores a shard's part of the `good` policies, and drops copies of ConfigMaps that are not in `uids`.
 

@@ -15,7 +15,7 @@ _RENEWED_EARLY = timedelta(seconds=30)
 
 
 class TokenSource:
-    """A source is the `refresh_api_key_hook` of a client's configuration, so each request calls it."""
+    """The `refresh_api_key_hook` of a client's configuration, which each request calls."""
 
     def token(self) -> str:
         """Returns the token to send now, or raises ClusterError."""

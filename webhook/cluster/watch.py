@@ -1,4 +1,4 @@
-"""A watch lists a collection and then follows it from that version, on a thread that never gives up."""
+"""Lists a collection and then follows it from that version, on a thread that never gives up."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ _CATCH_UP_SECONDS = 5  # After an outage, this long is given to the events that 
 
 
 class Sink(Protocol[T_contra]):
-    """A sink receives a collection's changes, in order and one at a time."""
+    """Receives a collection's changes, in order and one at a time."""
 
     def replace(self, items: Mapping[Key, T_contra]) -> None: ...
 
@@ -60,7 +60,7 @@ _decode_object = msgspec.json.Decoder(_Object).decode
 
 
 class Watch(Generic[T]):
-    """A watch hands the objects at `path` to `sink`, and keeps none of them itself."""
+    """Hands the objects at `path` to `sink`, and keeps none of them itself."""
 
     def __init__(
         self,

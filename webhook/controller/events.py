@@ -17,7 +17,7 @@ from webhook.kube.pod import Json
 
 log = logging.getLogger(__name__)
 
-_LONGEST_MESSAGE = 1000
+LONGEST_MESSAGE = 1000
 
 
 class Events:
@@ -40,14 +40,13 @@ class Events:
 
     def _report_refusal(self, resource: paths.Resource, key: Key, cause: str) -> None:
         text = f"podshaper cannot write {resource.kind} {key.name}, and will seldom try again: {cause}"
-        self.warn(reference(resource, *key), "WriteRefused", printable(text[:_LONGEST_MESSAGE]))
+        self.warn(reference(resource, *key), "WriteRefused", printable(text[:LONGEST_MESSAGE]))
 
     def _record(self, kind: str, about: Json, reason: str, message: str, name: str) -> None:
         # Every attempt uses this name, so that a lost reply does not lead to a second Event.
         name = f"podshaper-{name or secrets.token_hex(8)}"
-        self._writes.send_once(
-            "event", about["namespace"], partial(self._send, name, kind, about, reason, message)
-        )
+        send = partial(self._send, name, kind, about, reason, message)
+        self._writes.send_once("event", about["namespace"], send)
 
     def _send(self, name: str, kind: str, about: Json, reason: str, message: str) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -37,7 +37,7 @@ _LONGEST_RETRY_SECONDS = 5
 
 
 class Clock:
-    """Duties read the time only through a clock that they are given, so that a test can move it by hand."""
+    """The duties' only source of time, so that a test can move it by hand."""
 
     def monotonic(self) -> float:
         """Returns seconds from an arbitrary start, for timing intervals within this process."""
@@ -73,7 +73,7 @@ class DutyContext:
 
 
 class Duty(Listener, ABC):
-    """A duty is one job of the controller.
+    """One job of the controller.
 
     On every replica it hears of pods and nodes through the methods of `Listener`, so that a standby is
     ready to take over. Only on the leader is it asked to `reconcile`.
@@ -107,7 +107,7 @@ class Duty(Listener, ABC):
 
 
 class Manager:
-    """The manager gives each duty a thread, and logs, counts and retries its errors."""
+    """Gives each duty a thread, and logs, counts and retries its errors."""
 
     def __init__(self, duties: Sequence[Duty]) -> None:
         self._duties = duties
@@ -123,10 +123,7 @@ class Manager:
             duty.wake()
 
     def run_once(self, duty: Duty) -> float:
-        """Makes one pass of a duty.
-
-        It returns the seconds to back off for, which are zero if that went well.
-        """
+        """Makes one pass of a duty, and returns the seconds to back off for: zero if it went well."""
         try:
             duty.reconcile() if duty.context.is_leader() else duty.stand_by()
         except Exception as error:

@@ -74,7 +74,6 @@ _decode = msgspec.json.Decoder(_Node).decode
 
 
 def read_node(raw: Raw) -> NodeRecord:
-    """Returns the record of a node, from its JSON."""
     node = _decode(raw)
     spec, status = node.spec, node.status
     ready = next((each.status == "True" for each in status.conditions if each.type == "Ready"), None)
@@ -88,11 +87,8 @@ def read_node(raw: Raw) -> NodeRecord:
     pods = (status.allocatable or {}).get("pods", "")
     lasting = (each for each in spec.taints if each.effect != "PreferNoSchedule")
     taints = tuple(each for each in lasting if not each.key.startswith(_PASSING_TAINTS))
-    return NodeRecord(
-        NodePool(memory, cpu, node.metadata.labels, taints),
-        trouble,
-        int(pods) if pods.isdecimal() else _ANY_PODS,
-    )
+    pool = NodePool(memory, cpu, node.metadata.labels, taints)
+    return NodeRecord(pool, trouble, int(pods) if pods.isdecimal() else _ANY_PODS)
 
 
 def summarise(
@@ -138,10 +134,8 @@ def _beside_daemons(
 ) -> dict[str, NodePool]:
     rooms = {}
     for name, record in records.items():
-        memory, cpu = daemons.get(name, (0, 0))
-        rooms[name] = replace(
-            record.pool, memory=max(0, record.pool.memory - memory), cpu=max(0, record.pool.cpu - cpu)
-        )
+        pool, (memory, cpu) = record.pool, daemons.get(name, (0, 0))
+        rooms[name] = replace(pool, memory=max(0, pool.memory - memory), cpu=max(0, pool.cpu - cpu))
     return rooms
 
 
@@ -172,9 +166,8 @@ def _pools(nodes: list[NodePool]) -> tuple[tuple[NodePool, ...], frozenset[str]]
     if len(_encode(summary := without(dropped))) <= POOL_BYTES:
         return summary
     dropped = bisect_left(range(len(keys) + 1), True, lo=dropped + 1, key=fits)
-    return (
-        without(dropped) if dropped <= len(keys) else ((), frozenset())
-    )  # The nodes are as good as unknown.
+    # Where nothing fits, the nodes are as good as unknown.
+    return without(dropped) if dropped <= len(keys) else ((), frozenset())
 
 
 def _group(nodes: list[NodePool], vague: frozenset[str]) -> tuple[NodePool, ...]:

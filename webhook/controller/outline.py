@@ -1,7 +1,9 @@
-"""An outline is what a rule can match of a pod, in a few kilobytes at most, however large the pod is.
+"""Outlines a pod: what a rule can match of it, in a few kilobytes at most, however large it is.
 
 The controller keeps one for each held executor, because the policy may change while the executor waits.
 """
+
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -13,17 +15,9 @@ from webhook.kube.resources import pod_memory
 
 LABEL_BYTES = ANNOTATION_BYTES = NAME_BYTES = 2048
 
-_SPARKS_OWN = frozenset(
-    {
-        spark.ROLE,
-        spark.APP,
-        spark.APP_NAME,
-        spark.EXECUTOR_ID,
-        spark.PROFILE,
-    }
-)
+_SPARKS_OWN = frozenset({spark.ROLE, spark.APP, spark.APP_NAME, spark.EXECUTOR_ID, spark.PROFILE})
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Pod).decode
+read_outline = msgspec.json.Decoder(Pod).decode  # The same rules match it as the pod that was outlined.
 _BYTES_AROUND_A_NAME = 12  # Each image or owner's kind is encoded as an object of its own.
 
 
@@ -55,27 +49,19 @@ def outline_of(pod: Pod) -> bytes:
     return _encode(outline)
 
 
-def read_outline(outline: bytes) -> Pod:
-    """Returns a pod that the same rules match as the one that was outlined."""
-    return _decode(outline)
-
-
 def _shortest_entries(entries: dict[str, str], room: int) -> dict[str, str]:
     """Returns the entries that fit. Spark's own come first, as they make the pod an executor."""
-    kept = {}
-    for key in sorted(entries, key=lambda key: (key not in _SPARKS_OWN, len(key) + len(entries[key]))):
-        room -= len(_encode((key, entries[key])))
-        if room < 0:
-            break
-        kept[key] = entries[key]
-    return kept
+    keys = sorted(entries, key=lambda key: (key not in _SPARKS_OWN, len(key) + len(entries[key])))
+    return {key: entries[key] for key in _fitting(keys, lambda key: len(_encode((key, entries[key]))), room)}
 
 
 def _shortest_names(names: set[str]) -> list[str]:
-    kept, room = [], NAME_BYTES
-    for name in sorted(names, key=lambda name: (len(name), name)):
-        room -= len(_encode(name)) + _BYTES_AROUND_A_NAME
-        if room < 0:
-            break
-        kept.append(name)
-    return kept
+    in_order = sorted(names, key=lambda name: (len(name), name))
+    return list(_fitting(in_order, lambda name: len(_encode(name)) + _BYTES_AROUND_A_NAME, NAME_BYTES))
+
+
+def _fitting(texts: list[str], size_of: Callable[[str], int], room: int) -> Iterator[str]:
+    for text in texts:
+        if (room := room - size_of(text)) < 0:
+            return
+        yield text

@@ -36,11 +36,11 @@ class HeldPod(Struct, frozen=True, gc=False):
 
     uid: str
     born: int
-    pod: bytes  # This is its outline, by which to ask the policy of the day for its cap.
+    pod: bytes  # its outline, by which to ask the policy of the day for its cap
 
 
 class PodRecord(Struct, frozen=True, gc=False):
-    """There is one record for each unfinished pod in the cluster, so it is small and its text is shared."""
+    """What is kept of every unfinished pod in the cluster, so it is small and its text is shared."""
 
     workload: str = ""
     daemon_node: str = ""  # the node of a DaemonSet's pod
@@ -63,9 +63,8 @@ class PodRecord(Struct, frozen=True, gc=False):
 
     def usage(self) -> Usage:
         is_held = self.held is not None
-        return Usage(
-            self.memory, self.cpu, int(self.is_running), int(not (self.is_running or is_held)), int(is_held)
-        )
+        is_pending = not (self.is_running or is_held)
+        return Usage(self.memory, self.cpu, int(self.is_running), int(is_pending), int(is_held))
 
 
 def record_of(pod: LivePod, details: tuple[object, ...]) -> PodRecord:

@@ -29,7 +29,7 @@ _BURST_SECONDS = 1
 
 
 class Listener:
-    """A listener hears of pods and nodes on the watches' threads, so it must be quick and do no I/O."""
+    """Hears of pods and nodes on the watches' threads, so it must be quick and do no I/O."""
 
     def observe(self, pod: LivePod) -> None:
         """Is shown every version of every pod, finished ones too, before it is reduced to a record."""
@@ -82,10 +82,8 @@ class ClusterRecords:
                     is_done = self._pod_watch.redeliver(paths.PODS.path(namespace))
             except Exception as error:
                 cause = str(error) if isinstance(error, ClusterError) else type(error).__name__
-                log.warning(
-                    "cannot list a namespace's pods",
-                    extra={"fields": {"namespace": namespace, "error": cause}},
-                )
+                fields = {"namespace": namespace, "error": cause}
+                log.warning("cannot list a namespace's pods", extra={"fields": fields})
                 time.sleep(max(_RETRY_SECONDS, asked_delay(error)))
                 is_done = False
             if not is_done:

@@ -16,6 +16,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from webhook import __version__
 from webhook.cluster.client import Client
 from webhook.cluster.digest import DigestEditor
+from webhook.cluster.facts import WhileWanted
 from webhook.cluster.install import Install
 from webhook.cluster.lease import Election
 from webhook.cluster.watch import Watch
@@ -68,20 +69,12 @@ class Controller:
         self._source = open_policy_source(settings, client, scratch=None)
         live = self._source.policy
         self._teams = TeamPolicySource(client, settings.namespace, live)
-        self._facts = settings.watch_facts(
-            client,
-            {
-                SizesConfigMap: lambda: live.current.measures,
-                StatusConfigMap: lambda: bool(live.current.team_namespaces),
-            },
-        )
+        while_wanted: WhileWanted = {
+            SizesConfigMap: lambda: live.current.measures,
+            StatusConfigMap: lambda: bool(live.current.team_namespaces),
+        }
+        self._facts = settings.watch_facts(client, while_wanted)
         self._records = ClusterRecords(client)
-        self._watches = [
-            *self._facts.watches,
-            *self._source.watches,
-            self._teams.watch,
-            *self._records.watches,
-        ]
         self._election = Election(
             client,
             settings.namespace,
@@ -89,16 +82,16 @@ class Controller:
             self._is_fit,
             lambda: self._manager.wake_all(),
         )
-        install, clock = Install(client, settings.namespace), Clock()
+        clock = Clock()
         self._writes = WriteQueue(clock.monotonic, self._is_leader)
         context = DutyContext(
-            install=install,
+            install=Install(client, settings.namespace),
             identity=self._election.identity,
             clock=clock,
             records=self._records,
             writes=self._writes,
             events=Events(client, self._writes),
-            digest=DigestEditor(install.client, install.namespace),
+            digest=DigestEditor(client, settings.namespace),
             policy=lambda: self._source.policy.current,
             facts=lambda: self._facts.facts,
             is_leader=self._is_leader,
@@ -154,15 +147,13 @@ class Controller:
         return why_no_policy(self._source) + self._unlisted([*self._source.watches, *self._records.watches])
 
     def _is_fit(self) -> bool:
-        """Says whether this replica may lead.
-
-        One that has lost a thread, or the cluster, must not look alive.
-        """
+        """Says whether this replica may lead. With a thread or the cluster lost, it must not look alive."""
         is_sound = not (self._unready() or self._supervisor.failures())
         return is_sound and self._records.staleness() < _STALEST_SECONDS
 
     def _metrics(self) -> Iterator[Metric]:
-        yield from shared_metrics(self._source.policy, self._watches)
+        watches = *self._facts.watches, *self._source.watches, self._teams.watch, *self._records.watches
+        yield from shared_metrics(self._source.policy, watches)
         for name, text, value in (
             ("leader", "1 on the leader.", self._election.is_leader),
             ("pods", "Unfinished pods on record.", len(self._records.pods.records)),

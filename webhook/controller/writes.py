@@ -118,10 +118,8 @@ class _Pool:
         """Takes the next write of the next lane that may send one, and forgets idle lanes."""
         flights, workers = self.in_flight.values(), self.priority.workers
         fresh = sum(now - sent < _FRESH_SECONDS for _, sent in flights)
-        is_crowded = len(flights) >= workers or (
-            self.priority is not Priority.URGENT and fresh >= _MOST_FRESH
-        )
-        if is_crowded or now < self.paused_until:
+        is_crowded = self.priority is not Priority.URGENT and fresh >= _MOST_FRESH
+        if is_crowded or len(flights) >= workers or now < self.paused_until:
             return None
         has_room_for_slow, idle, found = sum(lane.is_slow for lane, _ in flights) < workers // 2, [], None
         for key, lane in self.lanes.items():

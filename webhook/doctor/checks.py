@@ -1,7 +1,6 @@
 """Checks the links of an install, in the order in which a pod's creation depends on them.
 
-The checks that read one of the install's objects are here too: those of the webhook configuration, the
-Service, its replicas and the policy.
+Those of the webhook configuration, the Service, its replicas and the policy are here too.
 """
 
 import time
@@ -134,12 +133,8 @@ def check_replicas(install: Install) -> CheckResult:
     fix = f"see why with `kubectl -n {install.namespace} describe pods` and {logs_of(install)}"
     if install.deployment and not install.deployment["spec"].get("replicas"):
         fix = f"`kubectl -n {install.namespace} scale deploy/{install.service} --replicas=2`"
-    return broken(
-        link,
-        "every replica is down: no endpoint is ready",
-        fix,
-        *_deployment_problems(install)[:_MOST_DETAILS],
-    )
+    details = _deployment_problems(install)[:_MOST_DETAILS]
+    return broken(link, "every replica is down: no endpoint is ready", fix, *details)
 
 
 def _deployment_problems(install: Install) -> list[str]:
@@ -147,9 +142,8 @@ def _deployment_problems(install: Install) -> list[str]:
     if not install.deployment:
         return []
     spec, status = install.deployment["spec"], install.deployment.get("status", {})
-    problems = [
-        f"the Deployment has {status.get('readyReplicas', 0)} of {spec.get('replicas')} replicas ready"
-    ]
+    ready = status.get("readyReplicas", 0)
+    problems = [f"the Deployment has {ready} of {spec.get('replicas')} replicas ready"]
     for condition in status.get("conditions", ()):
         if (condition["status"] == "True") == (condition["type"] == "ReplicaFailure"):
             problems.append(f"{condition.get('reason')}: {condition.get('message')}")

@@ -1,6 +1,7 @@
 """Checks that the controller runs and has its rights, and says what is unguarded without them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -43,39 +44,28 @@ class Right(NamedTuple):
         return " ".join(filter(None, (self.verb, resource, self.name)))
 
 
-_WATCHED = (
-    paths.PODS,
-    paths.NODES,
-    *(kind.resource for kind in FACT_KINDS.values() if not kind.is_optional),
-)
+def _rights(verbs: str, resource: paths.Resource, name: str = "", is_own: bool = False) -> tuple[Right, ...]:
+    return tuple(Right(verb, resource, is_own, name) for verb in verbs.split())
+
+
+_WATCHED = (paths.PODS, paths.NODES, *(kind.resource for kind in FACT_KINDS.values() if not kind.is_optional))
 RIGHTS = (
     *(Right(verb, resource) for resource in _WATCHED for verb in ("list", "watch")),
     Right("create", paths.EVENTS),
-    *(Right(verb, paths.LEASES, True, contract.LEASE) for verb in ("get", "update")),
-    *(Right(verb, paths.CONFIG_MAPS, True, contract.DIGEST) for verb in ("get", "list", "watch", "patch")),
+    *_rights("get update", paths.LEASES, contract.LEASE, is_own=True),
+    *_rights("get list watch patch", paths.CONFIG_MAPS, contract.DIGEST, is_own=True),
     Right("update", paths.CONFIG_MAPS, True, contract.USAGE),
     Right("create", paths.LEASES, True),
     Right("create", paths.CONFIG_MAPS, True),
 )
-_CREATE_GROUPS, _DELETE_GROUPS = (Right(verb, paths.POD_GROUPS) for verb in ("create", "delete"))
+_CREATE_GROUPS, _DELETE_GROUPS = _rights("create delete", paths.POD_GROUPS)
 _PATCH = Right("patch", paths.PODS)
-_RESIZE, _EVICT = (
-    Right("patch", paths.PODS, subresource="resize"),
-    Right("create", paths.PODS, subresource="eviction"),
-)
-_MEASURE = tuple(
-    Right(verb, paths.CONFIG_MAPS, name=contract.SIZES)
-    for verb in ("get", "list", "watch", "create", "patch")
-)
-
-
-_READ_TEAMS = tuple(
-    Right(verb, paths.CONFIG_MAPS, name=contract.POLICY_CONFIG_MAP) for verb in ("list", "watch")
-)
-_STATUS = tuple(
-    Right(verb, paths.CONFIG_MAPS, name=contract.STATUS) for verb in ("list", "watch", "create", "patch")
-)
-_COPIES = tuple(Right(verb, paths.CONFIG_MAPS, True, SHARDS[0]) for verb in ("get", "patch"))
+_RESIZE = Right("patch", paths.PODS, subresource="resize")
+_EVICT = Right("create", paths.PODS, subresource="eviction")
+_MEASURE = _rights("get list watch create patch", paths.CONFIG_MAPS, contract.SIZES)
+_READ_TEAMS = _rights("list watch", paths.CONFIG_MAPS, contract.POLICY_CONFIG_MAP)
+_STATUS = _rights("list watch create patch", paths.CONFIG_MAPS, contract.STATUS)
+_COPIES = _rights("get patch", paths.CONFIG_MAPS, SHARDS[0], is_own=True)
 _TURN_ON_TEAMS = "set the chart's `teamPolicies`, or add manifests/components/team-policies"
 
 
@@ -108,9 +98,8 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
         yield _Switch(_READ_TEAMS + _STATUS, effect, _TURN_ON_TEAMS, broken)
         yield _Switch(_COPIES, _NO_LAST_GOOD, _TURN_ON_TEAMS)
     if "volcano" in policy.schedulers:
-        yield _Switch(
-            (_CREATE_GROUPS,), "Volcano's gangs cannot work", turn_on("enabled", "controller"), broken
-        )
+        fix = turn_on("enabled", "controller")
+        yield _Switch((_CREATE_GROUPS,), "Volcano's gangs cannot work", fix, broken)
     if policy.executor_caps and learning:
         effect = "a held executor may start at a size that was killed"
         yield _Switch((_RESIZE,), effect, turn_on("resizePods", "resize-pods"))
@@ -121,10 +110,9 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
 
 def check_controller(install: Install, policy: Policy | None) -> Iterator[CheckResult]:
     """Yields the result for the controller and, if one is installed, that for its rights."""
-    try:
+    deployment = None
+    with suppress(Forbidden):
         deployment = install.read(paths.DEPLOYMENTS, contract.CONTROLLER)
-    except Forbidden:
-        deployment = None
     try:
         yield _check_leader(install, policy, deployment)
     except Forbidden:
@@ -199,13 +187,8 @@ def _is_granted(install: Install, account: str, right: Right) -> bool:
 def check_team_rights(install: Install) -> CheckResult:
     """Checks that the webhook may read the teams' policies, without which it ignores them."""
     needed = _Switch(_READ_TEAMS, "teamPolicies cannot work", _TURN_ON_TEAMS, broken)
-    result = _check_webhooks_rights(install, "teams", needed, "the teams' policies")
     copies = _Switch(_COPIES, _NO_LAST_GOOD, _TURN_ON_TEAMS)
-    return (
-        _check_webhooks_rights(install, "teams", copies, "the teams' policies")
-        if result.status == "ok"
-        else result
-    )
+    return _check_webhooks_rights(install, "teams", "the teams' policies", needed, copies)
 
 
 def check_guards(install: Install) -> CheckResult:
@@ -213,21 +196,21 @@ def check_guards(install: Install) -> CheckResult:
     kinds = (kind.resource for kind in FACT_KINDS.values() if kind.is_dispensable)
     rights = tuple(Right(verb, resource) for resource in kinds for verb in ("list", "watch"))
     effect = "a raise may mislead an autoscaler, or a rule may send a pod away from its volume"
-    return _check_webhooks_rights(
-        install, "guards", _Switch(rights, effect, REAPPLY), "autoscalers and volumes"
-    )
+    needed = _Switch(rights, effect, REAPPLY)
+    return _check_webhooks_rights(install, "guards", "autoscalers and volumes", needed)
 
 
-def _check_webhooks_rights(install: Install, link: str, needed: _Switch, what: str) -> CheckResult:
+def _check_webhooks_rights(install: Install, link: str, what: str, *switches: _Switch) -> CheckResult:
     account = _account_of(install.deployment)
-    try:
-        lacking = [each for each in needed.rights if not _is_granted(install, account, each)]
-    except Forbidden:
-        return unchecked(link, "you may not create SubjectAccessReviews")
-    if lacking:
-        where = "" if lacking[0].is_own else " in all namespaces"
-        text = f"{account} may not {', '.join(map(str, lacking))}{where}, so {needed.effect}"
-        return needed.result(link, text, needed.fix)
+    for needed in switches:
+        try:
+            lacking = [each for each in needed.rights if not _is_granted(install, account, each)]
+        except Forbidden:
+            return unchecked(link, "you may not create SubjectAccessReviews")
+        if lacking:
+            where = "" if lacking[0].is_own else " in all namespaces"
+            text = f"{account} may not {', '.join(map(str, lacking))}{where}, so {needed.effect}"
+            return needed.result(link, text, needed.fix)
     return ok(link, f"{account} may read {what}")
 
 

@@ -52,20 +52,18 @@ def _check_order(install: Install, webhooks: Webhooks, uses_kueue: bool) -> Chec
     kueues = [name for name, webhook in webhooks if webhook["name"] == _KUEUE and name < ours]
     later = [(name, webhook) for name, webhook in webhooks if name > ours]
     if kueues:
-        fix = (
-            f"name podshaper's configuration so that it sorts first, as {contract.WEBHOOK_CONFIGURATION} does"
-        )
+        usual = contract.WEBHOOK_CONFIGURATION
+        fix = f"name podshaper's configuration so that it sorts first, as {usual} does"
         text = f"Kueue's {kueues[0]} runs before podshaper, and so does not see the queue or size of a pod"
         return (broken if uses_kueue else warning)(_ORDER, text, fix)
     if not later:
         return ok(_ORDER, "no webhook for new pods runs after podshaper")
+    listed = _listing(later)
     if install.webhook.get("reinvocationPolicy") != "IfNeeded":
-        text = (
-            f"podshaper is not called again after {_listing(later)}, so it cannot take back what they spoil"
-        )
+        text = f"podshaper is not called again after {listed}, so it cannot take back what they spoil"
         return broken(_ORDER, text, f"set reinvocationPolicy: IfNeeded, or {REAPPLY}")
     last_word = [each for each in later if each[1].get("reinvocationPolicy") == "IfNeeded"]
-    text = f"podshaper looks at each pod again after {_listing(later)}"
+    text = f"podshaper looks at each pod again after {listed}"
     return ok(_ORDER, text + (f"; {_listing(last_word)} may then change it once more" if last_word else ""))
 
 

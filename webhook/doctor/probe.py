@@ -55,15 +55,12 @@ def _selector(install: Install) -> Json:
 def _check_namespace(install: Install, name: str) -> tuple[list[str], CheckResult]:
     found = install.client.get_or_none(paths.NAMESPACES.path(name=name))
     if found is None:
-        return [], broken(
-            _NAMESPACE, f"{name} does not exist", "give --namespace one that does, or leave it out"
-        )
+        fix = "give --namespace one that does, or leave it out"
+        return [], broken(_NAMESPACE, f"{name} does not exist", fix)
     lacking = unmet(_selector(install), found["metadata"].get("labels", {}))
     if not install.webhook:
-        label = "lacks" if lacking else "has"
-        return [name], unchecked(
-            _NAMESPACE, f"the selector is hidden; {name} {label} {contract.ENABLED}=true"
-        )
+        text = f"the selector is hidden; {name} {'lacks' if lacking else 'has'} {contract.ENABLED}=true"
+        return [name], unchecked(_NAMESPACE, text)
     if not lacking:
         return [name], ok(_NAMESPACE, f"{name} has opted in")
     if any(key == _NAME_LABEL for key, _, _ in lacking):
@@ -84,9 +81,8 @@ def _find_namespaces(install: Install) -> tuple[list[str], CheckResult]:
         return names, ok(_NAMESPACE, f"opted in: {', '.join(names)}{', ...' if next(opted_in, None) else ''}")
     if not install.webhook:
         return [], unchecked(_NAMESPACE, f"the selector is hidden, and none has {contract.ENABLED}=true")
-    needed = [
-        each for each in expressions(selector) if each[1] in ("In", "Exists") and each[0] != _NAME_LABEL
-    ]
+    positive = (each for each in expressions(selector) if each[1] in ("In", "Exists"))
+    needed = [each for each in positive if each[0] != _NAME_LABEL]
     fix = _label_command("NAME", needed) if needed else f"widen the selector of {install.configuration}"
     return [], broken(_NAMESPACE, "no namespace has opted in", fix)
 
@@ -129,17 +125,13 @@ def send_probe(install: Install, namespaces: list[str]) -> ProbeResult:
         text = f"{namespace} refuses the dry-run pod, so podshaper's answer cannot be seen"
         return ProbeResult(broken(_PROBE, text, fix, refusal.message))
     if namespaces:
-        return ProbeResult(
-            unchecked(_PROBE, f"you may not create pods, even as a dry run, in {', '.join(namespaces)}")
-        )
+        text = f"you may not create pods, even as a dry run, in {', '.join(namespaces)}"
+        return ProbeResult(unchecked(_PROBE, text))
     return ProbeResult(unchecked(_PROBE, "there is no namespace to try"))
 
 
 def _attempt(install: Install, namespace: str, resources: dict[str, str]) -> ProbeResult:
-    """Sends one probe.
-
-    It raises ApiError if the pod is refused for anything but a failed call to podshaper.
-    """
+    """Sends one probe. Any refusal but a failed call to podshaper raises ApiError."""
     path = paths.PODS.path(namespace)
     try:
         pod = install.client.create(path, _probe_pod(install, resources), {"dryRun": "All"})
@@ -151,9 +143,8 @@ def _attempt(install: Install, namespace: str, resources: dict[str, str]) -> Pro
     answer = pod["metadata"].get("annotations", {}).get(contract.PROBE, _UNANSWERED)
     if answer == _UNANSWERED:
         return _unanswered(install, f"no answer from podshaper, so pods in {namespace} are created unshaped")
-    return ProbeResult(
-        ok(_PROBE, f"a dry-run pod in {namespace} was answered under policy {answer}"), namespace, answer
-    )
+    text = f"a dry-run pod in {namespace} was answered under policy {answer}"
+    return ProbeResult(ok(_PROBE, text), namespace, answer)
 
 
 def _unanswered(install: Install, text: str, *details: str) -> ProbeResult:
@@ -213,11 +204,6 @@ def _probe_pod(install: Install, resources: dict[str, str]) -> Json:
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
-    return {
-        "metadata": {
-            "generateName": "podshaper-doctor-",
-            "labels": labels,
-            "annotations": {contract.PROBE: _UNANSWERED},
-        },
-        "spec": {"automountServiceAccountToken": False, "containers": [container]},
-    }
+    annotations = {contract.PROBE: _UNANSWERED}
+    metadata = {"generateName": "podshaper-doctor-", "labels": labels, "annotations": annotations}
+    return {"metadata": metadata, "spec": {"automountServiceAccountToken": False, "containers": [container]}}

@@ -52,7 +52,6 @@ def unchecked(link: str, text: str) -> CheckResult:
 
 
 def logs_of(install: Install) -> str:
-    """Returns the command that shows the webhook's log."""
     return f"`kubectl -n {install.namespace} logs deploy/{install.service}`"
 
 

@@ -15,14 +15,14 @@ from webhook.formats import contract
 from webhook.kube import paths
 from webhook.tls.inspect import is_issued_by, names_of, read_certificates
 
-Address = tuple[str, int]  # An address is a host and a port.
+Address = tuple[str, int]  # a host and a port
 
 _BUNDLE = "caBundle"
 _CERTIFICATE = "certificate"
 _DIAL_SECONDS = 5
 # podshaper and cert-manager both renew with a third of the lifetime left, so this much is overdue.
 _OVERDUE_SHARE = 1 / 6
-_DATE_ERRORS = (9, 10)  # These are OpenSSL's codes for "not yet valid" and "has expired".
+_DATE_ERRORS = (9, 10)  # OpenSSL's codes for "not yet valid" and "has expired"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def check_trust(
         yield ok(_BUNDLE, f"it trusts the certificate {served.source}")
     else:
         yield broken(_BUNDLE, f"wrong CA: it did not sign the certificate {served.source}", reinject)
-    yield served if isinstance(served, CheckResult) else _check_names_and_dates(install, served, now)
+    yield served if isinstance(served, CheckResult) else _check_names_and_dates(install, served, bundle, now)
 
 
 def _dial(address: Address, bundle: bytes, is_answering: bool) -> _ServedChain | CheckResult:
@@ -105,9 +105,8 @@ def _handshake(address: Address, bundle: bytes | None) -> bytes:
 
 def _read_secret(install: Install, bundle: bytes, is_answering: bool) -> _ServedChain | CheckResult:
     """Returns the chain in the install's Secret, or a result that says why it cannot be used."""
-    mounted = (
-        each["secret"]["secretName"] for each in install.pod_spec.get("volumes", ()) if "secret" in each
-    )
+    volumes = install.pod_spec.get("volumes", ())
+    mounted = (each["secret"]["secretName"] for each in volumes if "secret" in each)
     in_use = install.flag("--cert-secret") or next(mounted, None)
     name = in_use or contract.CERTIFICATE_SECRET
     try:
@@ -119,9 +118,8 @@ def _read_secret(install: Install, bundle: bytes, is_answering: bool) -> _Served
         text = f"the Secret {name} {'holds no certificate' if secret else 'does not exist'}"
         if is_answering:
             return unchecked(_CERTIFICATE, text)
-        return broken(
-            _CERTIFICATE, text, f"a replica or cert-manager fills it on starting; read {logs_of(install)}"
-        )
+        fix = f"a replica or cert-manager fills it on starting; read {logs_of(install)}"
+        return broken(_CERTIFICATE, text, fix)
     roots = read_certificates(bundle)
     is_trusted = False
     for certificate, issuer in zip(certificates, [*certificates[1:], None], strict=True):
@@ -134,7 +132,9 @@ def _read_secret(install: Install, bundle: bytes, is_answering: bool) -> _Served
     return _ServedChain(f"in the Secret {name}", chain, is_trusted)
 
 
-def _check_names_and_dates(install: Install, served: _ServedChain, now: datetime) -> CheckResult:
+def _check_names_and_dates(
+    install: Install, served: _ServedChain, bundle: bytes, now: datetime
+) -> CheckResult:
     """Checks that the certificate names the host that the API server calls, and is in date."""
     renew = f"renew it; if podshaper keeps its own, {logs_of(install)} says why it has not"
     if not (chain := read_certificates(served.chain)):
@@ -145,8 +145,9 @@ def _check_names_and_dates(install: Install, served: _ServedChain, now: datetime
     if not names & {host, f"*.{host.partition('.')[2]}"}:
         fix = "issue one for that name; podshaper's own follow its --service and --namespace"
         return broken(_CERTIFICATE, f"it does not name {host}", fix, f"it names: {', '.join(sorted(names))}")
-    roots = read_certificates(base64.b64decode(install.client_config.get("caBundle", "")))
-    issuers = [root.not_valid_after_utc for root in roots if is_issued_by(chain[-1], root)]
+    issuers = [
+        root.not_valid_after_utc for root in read_certificates(bundle) if is_issued_by(chain[-1], root)
+    ]
     if issuers and max(issuers) <= now:
         return broken(_CERTIFICATE, f"its CA expired on {_date(max(issuers))}", renew)
     start, end = chain[0].not_valid_before_utc, chain[0].not_valid_after_utc

@@ -17,7 +17,8 @@ from webhook.documents.errors import MOST_PROBLEMS, Faults, FieldPath, Problem
 from webhook.documents.yamltree import Node
 from webhook.kube.names import quoted
 
-ONE_OR_MANY = object()  # This marks a list that may be written as its only entry.
+ONE_OR_MANY = object()  # marks a list that may be written as its only entry
+_ANY_SCALAR = ["string", "number", "boolean"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,18 +26,14 @@ class Scalar:
     """An annotation that says how a single value is read from its text, and how an editor should check it."""
 
     parse: Callable[[str], Any]  # It raises ValueError with the cause.
-    schema: dict[str, Any] = dataclasses.field(
-        default_factory=lambda: {"type": ["string", "number", "boolean"]}
-    )
+    schema: dict[str, Any] = dataclasses.field(default_factory=lambda: {"type": _ANY_SCALAR})
 
 
 class Section(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
     """The base of every mapping in a schema. Each field of a subclass is a key, in camel case."""
 
-    # This says whether `faults` stays true when fields that could not be read are left out.
-    checks_partial: ClassVar[bool] = False
-    # The value of this key may be written alone, in place of the whole mapping.
-    shorthand: ClassVar[str] = ""
+    checks_partial: ClassVar[bool] = False  # `faults` stays true when unreadable fields are left out.
+    shorthand: ClassVar[str] = ""  # the key whose value may be written in place of the whole mapping
 
     def faults(self) -> Faults:
         """Yields what is wrong between fields that are each valid alone."""
@@ -176,11 +173,8 @@ def _section(section: type[Section]) -> Reader:
                 values[known[key].name] = readers[key](item, here, problems)
             elif cause := getattr(without_none(known[key].type), "refuse_blank", lambda: None)():
                 problems.append(Problem(item.line, here, cause))
-        problems.extend(
-            Problem(node.line, (*path, key), "is required")
-            for key in required
-            if known[key].name not in values
-        )
+        missing = (key for key in required if known[key].name not in values)
+        problems.extend(Problem(node.line, (*path, key), "is required") for key in missing)
         values = {name: value for name, value in values.items() if value is not None}
         if any(known[key].name not in values for key in required):
             return None

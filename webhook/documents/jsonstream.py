@@ -73,9 +73,8 @@ class _TreeBuilder:
             return Node([self._node(*item, (*path, index)) for index, item in items], line)
         if event == "string":
             return Node(value, line)
-        return Node(
-            next(self._numbers, str(value)) if event == "number" else json.dumps(value), line, plain=True
-        )
+        text = next(self._numbers, str(value)) if event == "number" else json.dumps(value)
+        return Node(text, line, plain=True)
 
     def _mapping(self, path: FieldPath) -> dict[str, Node]:
         entries: dict[str, Node] = {}

@@ -192,9 +192,8 @@ def _check_kind(document: Document, data: Json, path: FieldPath) -> None:
     if (expected := _KINDS.get(kind.strip().lower(), kind)) != kind:
         raise document.error((*path, "kind"), f"unknown kind; did you mean {expected!r}?")
     if not _KIND.fullmatch(kind):
-        raise document.error(
-            (*path, "kind"), f"{quoted(kind)} is not a kind: it takes ASCII letters and digits"
-        )
+        cause = f"{quoted(kind)} is not a kind: it takes ASCII letters and digits"
+        raise document.error((*path, "kind"), cause)
 
 
 def _without_nulls(value: Any, key: str = "") -> Any:

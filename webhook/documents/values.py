@@ -22,10 +22,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def parse_size(text: str) -> int:
-    """Returns a size in bytes.
-
-    Units are binary in the JVM's spelling and in Kubernetes', so 4g, 4G and 4Gi are equal.
-    """
+    """Returns a size in bytes. Units are binary in either spelling, so 4g, 4G and 4Gi are equal."""
     if _NUMBER.fullmatch(text):
         raise ValueError(f"{text} has no unit; write {text}Mi or {text}Gi")
     found = _SIZE.fullmatch(text.strip())

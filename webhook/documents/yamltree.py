@@ -62,10 +62,8 @@ class ValueBudget:
         self.used += values
         self._aliased += values * is_alias
         if 0 < self._most < self.used:
-            cause = (
-                f"{self._whose} may have {self._most:,} keys and values at most, with its aliases expanded"
-            )
-            raise ParseError(line, cause)
+            most = f"{self._most:,} keys and values at most"
+            raise ParseError(line, f"{self._whose} may have {most}, with its aliases expanded")
         if self._aliased > MAX_ALIASED:
             raise ParseError(line, f"aliases expand to more than {MAX_ALIASED:,} values", path)
 
@@ -73,10 +71,7 @@ class ValueBudget:
 def parse_documents(
     text: str, duplicates: list[Problem], budget: ValueBudget | None = None, *, first_line: int = 1
 ) -> list[Node]:
-    """Returns every document that is not empty.
-
-    Duplicate keys are noted in `duplicates`, and the last one counts.
-    """
+    """Returns every document that is not empty. A repeated key's last value counts, and is noted."""
     text = text.replace("\n\ufeff", "\n")  # Files that were joined keep their byte order marks.
     try:
         builder = _Builder(yaml.parse(text, Loader=_Loader), duplicates, budget or ValueBudget(), first_line)
@@ -179,10 +174,8 @@ class _Builder:
 
     def _alias(self, anchor: str, line: int, path: FieldPath) -> Node:
         if anchor not in self._anchors:
-            cause = (
-                f"the alias {quoted(anchor)} has no finished anchor; a glob that starts with '*' needs quotes"
-            )
-            raise ParseError(line, cause, path)
+            hint = "a glob that starts with '*' needs quotes"
+            raise ParseError(line, f"the alias {quoted(anchor)} has no finished anchor; {hint}", path)
         node, size, height = self._anchors[anchor]
         self._budget.spend(size, line, path, is_alias=True)
         self._reach(len(path) + height, line)

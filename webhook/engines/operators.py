@@ -86,11 +86,8 @@ def _overlaid(below: Any, above: Any) -> Any:
     """Merges mappings by key, mounts by path and other named things by name, and joins the unnamed."""
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
-    if (
-        isinstance(below, list)
-        and isinstance(above, list)
-        and all(isinstance(e, dict) for e in below + above)
-    ):
+    are_lists = isinstance(below, list) and isinstance(above, list)
+    if are_lists and all(isinstance(each, dict) for each in below + above):
         merged: dict[object, Json] = {}
         for index, each in enumerate(below + above):
             key = str(each.get("mountPath", each["name"])) if "name" in each else index

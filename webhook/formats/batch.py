@@ -51,11 +51,13 @@ KUEUE_HELD = "executors that maxExecutors holds still take Kueue's quota; bound 
 GANG_ORDINALS = (
     "a gang is reserved as if all of its executors were the first, whatever `ordinal` gives the others"
 )
-VOLCANO_TIERS = "Volcano may call a pod unschedulable while its queue is full, and `after` counts that time"
-YUNIKORN_TIERS = (
-    "a gang's placeholders get no tier that has `after`, so the other tiers must hold the whole gang"
-)
-KUEUE_TIERS = "a flavor's node labels may rule tiers out, and `after` counts from Kueue's admission"
+TIER_LIMITS = {
+    "volcano": "Volcano may call a pod unschedulable while its queue is full, and `after` counts that time",
+    "yunikorn": (
+        "a gang's placeholders get no tier that has `after`, so the other tiers must hold the whole gang"
+    ),
+    "kueue": "a flavor's node labels may rule tiers out, and `after` counts from Kueue's admission",
+}
 
 
 class Reservation(View, frozen=True):
@@ -76,10 +78,10 @@ def queue_name(text: str, scheduler: str | None) -> str:
 def queue_of(metadata: Metadata) -> str:
     """Returns the queue that a pod names for any scheduler, or an empty string."""
     labels, annotations = metadata.labels or {}, metadata.annotations or {}
-    places = (
-        *((annotations, key) for key in (VOLCANO_QUEUE, contract.QUEUE)),
-        *((labels, key) for key in (YUNIKORN_QUEUE, KUEUE_QUEUE)),
-        (annotations, YUNIKORN_QUEUE),
-        (labels, "queue"),
+    given = (
+        *map(annotations.get, (VOLCANO_QUEUE, contract.QUEUE)),
+        *map(labels.get, (YUNIKORN_QUEUE, KUEUE_QUEUE)),
+        annotations.get(YUNIKORN_QUEUE),
+        labels.get("queue"),
     )
-    return next((marks[key][:253] for marks, key in places if marks.get(key)), "")
+    return next(filter(None, given), "")[:253]

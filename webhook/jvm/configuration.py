@@ -1,7 +1,7 @@
 """Finds the variables and files that a container gets from ConfigMaps.
 
-It sees only what `kube.configmap` has kept of each. A Secret is never read, and neither is a ConfigMap that
-has not been seen, so both are noted as places where a heap may hide.
+It sees only what `formats.configmap` has kept of each. A Secret or an unseen ConfigMap is never read, so both
+are noted as places where a heap may hide.
 """
 
 import re
@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from webhook.formats.configmap import unpack
 from webhook.jvm.model import WorkBudget
-from webhook.kube.pod import Container, EnvVar, FileSource, Projection, Volume, VolumeMount
+from webhook.kube.pod import Container, EnvFrom, EnvVar, FileSource, Projection, Volume, VolumeMount
 
 ConfigMaps = Mapping[str, bytes]
-"""The ConfigMaps of the pod's namespace by name, each as `kube.configmap` keeps it."""
+"""The ConfigMaps of the pod's namespace by name, each as `formats.configmap` keeps it."""
 
 _NO_VOLUME = Volume()
 _TOKEN_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"  # Nearly every container mounts this.
@@ -39,13 +39,10 @@ class Configuration(Struct, frozen=True, gc=False, array_like=True):
 
     def may_hide(self, globs: Iterable[str], budget: WorkBudget) -> bool:
         """Says whether a file that matches one of the globs may be in a mount that was not read."""
+        unread = self.secrets + self.unread_config_maps
         for glob in map(_anywhere, globs):
             patterns = {glob, glob.rpartition("/")[0]} - {"*"}
-            if any(
-                _matches(path, each, budget)
-                for path in self.secrets + self.unread_config_maps
-                for each in patterns
-            ):
+            if any(_matches(path, each, budget) for path in unread for each in patterns):
                 return True
             if any(map(_CONFIGURATION_FOLDER.search, self.unread_config_maps)):
                 return True
@@ -74,9 +71,7 @@ def with_variables(container: Container, config_maps: ConfigMaps, budget: WorkBu
     """Returns the container with what is kept of its `envFrom` and `valueFrom` variables written out."""
     variables = []
     for source in container.env_from:
-        settings = (
-            source.config_map_ref and _settings(source.config_map_ref.name, config_maps, budget)
-        ) or {}
+        settings = _variables(source, config_maps, budget) or {}
         budget.spend(1 + len(settings) // 4)
         variables += [EnvVar(source.prefix[:256] + name, value) for name, value in settings.items()]
     is_changed, own = bool(variables), list(container.env)
@@ -94,10 +89,7 @@ def replaceable_variables(container: Container, config_maps: ConfigMaps, budget:
     replaceable: set[str] = set()
     for source in container.env_from:
         budget.spend(1 + len(safe) // 4)
-        settings = (
-            _settings(source.config_map_ref.name, config_maps, budget) if source.config_map_ref else None
-        )
-        if settings is None:
+        if (settings := _variables(source, config_maps, budget)) is None:
             replaceable |= {name for name in safe if name.startswith(source.prefix)}
         else:
             names = {source.prefix[:256] + name for name in settings}
@@ -133,11 +125,12 @@ def configuration_of(
                     texts = (len(each.path) + len(settings.get(each.key, "")) for each in items)
                     budget.spend(0, count * (len(mount.mount_path) + len(mount.sub_path)) + sum(texts))
                     files += _mounted(part.config_map, settings, mount)
-    hides_variables = any(
-        not source.config_map_ref or _settings(source.config_map_ref.name, config_maps, budget) is None
-        for source in container.env_from
-    )
+    hides_variables = any(_variables(each, config_maps, budget) is None for each in container.env_from)
     return Configuration(tuple(sorted(files)), tuple(unread), tuple(secrets), hides_variables)
+
+
+def _variables(source: EnvFrom, config_maps: ConfigMaps, budget: WorkBudget) -> Mapping[str, str] | None:
+    return _settings(source.config_map_ref.name, config_maps, budget) if source.config_map_ref else None
 
 
 def _settings(name: str, config_maps: ConfigMaps, budget: WorkBudget) -> Mapping[str, str] | None:

@@ -52,9 +52,8 @@ def read(env: Environment, why_unknown: str, *, is_jvm: bool) -> Jvm | None:
             return Jvm("java", source=f"-Xmx in {place}", direct=direct, likely_heap=jvm.heap)
         if jvm.share:
             share = HeapShare(jvm.share.percent, is_assumed=True)
-            return Jvm(
-                "java", source=f"a percentage in {place}", follows_limit=True, direct=direct, share=share
-            )
+            source = f"a percentage in {place}"
+            return Jvm("java", source=source, follows_limit=True, direct=direct, share=share)
     return Jvm("java", source=why_unknown, direct=direct)
 
 

@@ -93,11 +93,8 @@ def behind_script(script: str, env: Environment) -> Environment:
     changes: dict[str, str | None] = {}
     for entry in (*_entries(env), JvmProduct("java", flag_variables=tuple(OWN_VARIABLES))):
         for name in named.intersection((*entry.variables, *entry.default_unless)):
-            if (
-                name not in entry.flag_variables
-                or name in entry.default_unless
-                or "-X" in (env.get(name) or "")
-            ):
+            holds_flags = name in entry.flag_variables and name not in entry.default_unless
+            if not holds_flags or "-X" in (env.get(name) or ""):
                 changes[name] = HIDDEN
     return env.changed(changes)
 
@@ -121,9 +118,7 @@ def _rests_on_convention(place: OptionPlace | None, match: ProductMatch) -> bool
         return False
     # An entry that was found by nothing but this very variable shows nothing of the image.
     shown = (
-        each
-        for each in match.entries
-        if not match.is_by_marker or each.role or place.name not in each.markers
+        one for one in match.entries if not match.is_by_marker or one.role or place.name not in one.markers
     )
     return not any(place.name in each.variables for each in shown)
 
@@ -197,12 +192,8 @@ def _judged(reading: HeapReading, env: Environment) -> Jvm:
     if cause is HeapCause.MAX_RAM:
         return Jvm("java", source="any -Xmx in the image would beat -XX:MaxRAM", direct=jvm.direct)
     if entry.calculator and cause in (HeapCause.NOTHING, HeapCause.PERCENTAGE):
-        return Jvm(
-            "java",
-            source="the image's script sizes the heap from the limit",
-            follows_limit=True,
-            direct=jvm.direct,
-        )
+        source = "the image's script sizes the heap from the limit"
+        return Jvm("java", source=source, follows_limit=True, direct=jvm.direct)
     if (cause is HeapCause.XMX and is_weak and passes_xmx) or (
         cause is HeapCause.PERCENTAGE and (passes_xmx or (is_weak and passes_share))
     ):

@@ -101,13 +101,8 @@ def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None])
     for autoscaler, target in targets.items():
         if target in named:
             return autoscaler
-        if (
-            target
-            and target.kind not in _TRACEABLE
-            and (
-                any(f"-{target.name}-" in f"-{owner.name[:LONGEST_NAME]}-" for owner in owners)
-                or (owners and target.name in values)
-            )
-        ):
-            return autoscaler
+        if owners and target and target.kind not in _TRACEABLE:
+            names = (f"-{owner.name[:LONGEST_NAME]}-" for owner in owners)
+            if target.name in values or any(f"-{target.name}-" in name for name in names):
+                return autoscaler
     return ""

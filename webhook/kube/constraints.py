@@ -123,9 +123,7 @@ def _can_hold(requirements: list[Expression]) -> bool:
     if not given["In"]:  # No label is negative, and a number that NotIn lists has other spellings.
         return below is None or max(0, -1 if above is None else above + 1) < below
     left = set.intersection(*map(set, given["In"])).difference(*given["NotIn"])
-    bounds = [
-        (operator, [str(bound)]) for operator, bound in (("Gt", above), ("Lt", below)) if bound is not None
-    ]
+    bounds = [(how, [str(bound)]) for how, bound in (("Gt", above), ("Lt", below)) if bound is not None]
     spend(2 * len(left) * len(bounds))
     return any(all(satisfies({"": value}, "", *each) for each in bounds) for value in left)
 
@@ -154,12 +152,8 @@ def _can_be_near_and_apart(spec: PodSpec) -> bool:
         return not _can_hold([*wanted.get(key, ()), (key, opposite.get(operator, ""), values)])
 
     def excludes(apart: Json, term: Json) -> bool:
-        is_narrowed = apart.get("matchLabelKeys") or apart.get("mismatchLabelKeys")
-        alike = (
-            "namespaces",
-            "namespaceSelector",
-            *(("matchLabelKeys", "mismatchLabelKeys") if is_narrowed else ()),
-        )
+        narrowing = "matchLabelKeys", "mismatchLabelKeys"
+        alike = "namespaces", "namespaceSelector", *(narrowing if any(map(apart.get, narrowing)) else ())
         return (
             "labelSelector" in apart
             and term.get("topologyKey") in (apart.get("topologyKey"), HOSTNAME)

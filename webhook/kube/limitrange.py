@@ -37,9 +37,8 @@ class MemoryRange(Struct, frozen=True):
         if self.min is not None and min(request, limit or request) < self.min:
             return f"minimum of {format_bytes(self.min)}"
         # This is the API server's own arithmetic, by which exactly 1.1 is above a ratio of 1.1.
-        if self.ratio is not None and not (
-            request and 0 < limit / request * 1000 <= round(self.ratio * 1000)
-        ):
+        per_mille = limit / request * 1000 if request else 0
+        if self.ratio is not None and not 0 < per_mille <= round(self.ratio * 1000):
             return f"limit-to-request ratio of {self.ratio:g}"
         return None
 

@@ -106,17 +106,8 @@ class LivePod(Pod, frozen=True):
     @property
     def unscheduled(self) -> PodCondition | None:
         """Returns the condition that says why the pod has no node, if it has one."""
-        return next(
-            (
-                each
-                for each in self.status.conditions
-                if (each.type, each.status) == ("PodScheduled", "False")
-            ),
-            None,
-        )
+        return self.condition("PodScheduled", "False")
 
-    def condition(self, kind: str) -> PodCondition | None:
-        """Returns the pod's condition of this type, if that holds."""
-        return next(
-            (each for each in self.status.conditions if (each.type, each.status) == (kind, "True")), None
-        )
+    def condition(self, kind: str, status: str = "True") -> PodCondition | None:
+        conditions = self.status.conditions
+        return next((each for each in conditions if (each.type, each.status) == (kind, status)), None)

@@ -53,27 +53,23 @@ class NodePool(View, frozen=True):
         A label for which `is_vague` holds may have any value, and so may the node's name if none is given.
         """
 
+        def is_met(each: Json, labels: dict[str, str], key: str) -> bool:
+            return satisfies(labels, key, each["operator"], each.get("values") or ())
+
         def meets(requirement: Json) -> bool:
-            key = requirement["key"]
-            return is_vague(key) or satisfies(
-                self.labels, key, requirement["operator"], requirement.get("values") or ()
-            )
+            return is_vague(key := requirement["key"]) or is_met(requirement, self.labels, key)
 
         def is_named(requirement: Json) -> bool:
-            return name is None or satisfies(
-                {"": name}, "", requirement["operator"], requirement.get("values") or ()
-            )
+            return name is None or is_met(requirement, {"": name}, "")
 
         def holds(term: Json) -> bool:
             labels, fields = term.get("matchExpressions") or (), term.get("matchFields") or ()
             spend(1 + len(labels) + len(fields))
             return bool(labels or fields) and all(map(meets, labels)) and all(map(is_named, fields))
 
-        spend(2 + len(spec.node_selector or ()) // 6)
-        if any(
-            self.labels.get(key) != value and not is_vague(key)
-            for key, value in (spec.node_selector or {}).items()
-        ):
+        selector = spec.node_selector or {}
+        spend(2 + len(selector) // 6)
+        if any(self.labels.get(key) != value and not is_vague(key) for key, value in selector.items()):
             return False
         terms = required_terms(spec.affinity)
         return not terms or any(map(holds, terms))

@@ -47,6 +47,5 @@ def workload_reference(pod: LivePod) -> Json:
     kind, name = object_behind(owner, pod.metadata.labels or {})
     if (behind := INDIRECT_OWNERS.get(owner.kind)) and behind.kind == kind:
         return reference(behind, namespace, name)
-    return reference(paths.Resource(owner.api_version, owner.kind, ""), namespace, owner.name) | {
-        "uid": owner.uid
-    }
+    resource = paths.Resource(owner.api_version, owner.kind, "")
+    return reference(resource, namespace, owner.name) | {"uid": owner.uid}

@@ -72,10 +72,8 @@ class Quota(Struct, frozen=True):
     @classmethod
     def of(cls, name: str, spec: QuotaSpec) -> "Quota":
         """Returns what bears on pods. Without a scope that is too large, it only covers more of them."""
-        given = (
-            *map(Scope, spec.scopes[:_MOST_SCOPES]),
-            *spec.scope_selector.match_expressions[:_MOST_SCOPES],
-        )
+        selected = spec.scope_selector.match_expressions
+        given = *map(Scope, spec.scopes[:_MOST_SCOPES]), *selected[:_MOST_SCOPES]
         scopes = tuple(each for each in given if sum(8 + len(one) for one in each.values) <= _LARGEST_SCOPE)
         limits: dict[str, int] = {}
         for key, quantity in _for_pods(spec.hard):
@@ -98,10 +96,8 @@ class Quota(Struct, frozen=True):
 def _for_pods(amounts: dict[str, str | float]) -> list[tuple[str, str | float]]:
     """Returns the entries that a pod can count against. If there are too many, the usual ones come first."""
     keys = (key for key in amounts if key in ("pods", "count/pods") or _full_name(key).startswith(_SIDES))
-    return [
-        (key, amounts[key])
-        for key in sorted(keys, key=lambda key: len(key) > len("requests.memory"))[:_MOST_RESOURCES]
-    ]
+    usual_first = sorted(keys, key=lambda key: len(key) > len("requests.memory"))
+    return [(key, amounts[key]) for key in usual_first[:_MOST_RESOURCES]]
 
 
 def _full_name(resource: str) -> str:

@@ -68,7 +68,7 @@ class PersistentVolume(FactKind[bytes | None], frozen=True):
         terms, labels = self.spec.node_affinity.required.node_selector_terms, self.metadata.labels or {}
         # The scheduler also honours these labels, by which older provisioners give a volume's zones.
         zones = [
-            _Requirement(key, "In", (*labels[key].split("__"),)) for key in _ZONE_LABELS if key in labels
+            _Requirement(key, "In", tuple(labels[key].split("__"))) for key in _ZONE_LABELS if key in labels
         ]
         if zones and not terms:
             terms = (_Term(tuple(zones)),)

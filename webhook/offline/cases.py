@@ -29,7 +29,7 @@ from webhook.kube.quantity import ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
 from webhook.offline.manifests import ManifestPod, Place, apply_decisions, read_manifests
 from webhook.policy import Policy, Problem
-from webhook.policy.schema import NodeShape
+from webhook.policy.schema import NodeShape, listed_nodes
 from webhook.policy.teams import with_teams_in
 from webhook.shaping import Decision
 from webhook.shaping.workload import workload_under
@@ -166,7 +166,7 @@ def _summary_of(nodes: Sequence[NodeShape], policy: Policy) -> NodeSummary:
     """Returns what the controller would publish of a cluster that has these nodes and no others."""
     pools = [each.as_pool() for each in nodes]
     by_name = {each.name: pool for each, pool in zip(nodes, pools, strict=True)}
-    listed = (name for rule in policy.rules if rule.placement for name in rule.placement.node_name)
+    listed = listed_nodes(policy.rules)
     named: dict[str, NodePool | str] = {name: by_name.get(name, "does not exist") for name in listed}
     return NodeSummary(repr(nodes), tuple(pools), named=named)
 

@@ -106,6 +106,7 @@ class UnseenPods(NamedTuple):
 
 
 PATCH = UnseenPods("it has no selector, and so seems to be a patch; render what it patches", True)
+_PARTIAL = UnseenPods("it lacks containers or their images, as a patch does; render what it patches", True)
 EMBEDDED = UnseenPods("it holds a pod spec, of which some other program may make pods")
 
 
@@ -127,9 +128,7 @@ def embeds_pods(found: ManifestObject) -> bool:
 def unrendered_pods(found: ManifestObject, file: Path) -> UnseenPods | None:
     """Says what has yet to render the pods of an object in this file, or returns None if nothing has to."""
     if _is_patch(found):
-        return UnseenPods(
-            "it lacks containers or their images, as a patch does; render what it patches", True
-        )
+        return _PARTIAL
     texts = dict(texts_in(found.data))
     name = _name(texts.get(("metadata", "name"), "NAME"))
     match found.group, found.kind:

@@ -140,14 +140,12 @@ def _made_site(found: ManifestObject, made: MadePod, place: Place, facts: Facts,
     namespace = read_metadata(found).namespace or place.namespace or "default"
     if made.config_map and not made.is_map_late:
         settings = msgspec.convert(made.config_map, ConfigMapSettings).fact()
-        facts = facts.with_objects(
-            ConfigMapSettings, {Key(namespace, made.config_map["metadata"]["name"]): settings}
-        )
+        key = Key(namespace, made.config_map["metadata"]["name"])
+        facts = facts.with_objects(ConfigMapSettings, {key: settings})
     document = Document(made.pod, found.document.source, Node("", found.document.line(found.path)))
     site = _site(ManifestObject(document, (), made.pod), (), Place(namespace, place.labels), facts, index)
-    return replace_fields(
-        site, title=f"{title_of(found, place)}, {made.role}", replicas=made.replicas, made=made
-    )
+    title = f"{title_of(found, place)}, {made.role}"
+    return replace_fields(site, title=title, replicas=made.replicas, made=made)
 
 
 def _site(found: ManifestObject, path: FieldPath, place: Place, facts: Facts, index: int) -> ManifestPod:

@@ -8,19 +8,13 @@ def is_stored(data: Json) -> bool:
     match data:
         case {"metadata": {"uid": str(mark)} | {"resourceVersion": str(mark)}} if mark:
             return True
-        case {"kind": "Pod", "status": {"phase": str()}} | {
-            "kind": "Pod",
-            "metadata": {"creationTimestamp": str()},
-        }:
-            return True
+        case {"status": {"phase": str()}} | {"metadata": {"creationTimestamp": str()}}:
+            return data.get("kind") == "Pod"
     return False
 
 
 def chose_its_node(data: Json) -> bool:
-    """Says whether a pod came with its nodeName.
-
-    Only managedFields tells that from one that the scheduler gave it.
-    """
+    """Says whether a pod came with its nodeName. Only managedFields tells that from the scheduler's."""
     match data:
         case {"metadata": {"managedFields": list(entries)}}:
             return any(_names_node(each) for each in entries)

@@ -33,9 +33,8 @@ def surge_of(workload: Json, replicas: int) -> Surge:
         case "Rollout":
             canary = _mapping(strategy, "canary")
             # Argo keeps the stable pods whole for as long as traffic may be sent back to them.
-            if "blueGreen" in strategy or (
-                "trafficRouting" in canary and not canary.get("dynamicStableScale")
-            ):
+            is_routed = "trafficRouting" in canary and not canary.get("dynamicStableScale")
+            if "blueGreen" in strategy or is_routed:
                 return Surge(replicas, replicas)
             return _rolling(canary, replicas)
     return Surge()

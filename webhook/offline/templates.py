@@ -37,18 +37,11 @@ class Language(NamedTuple):
 
 
 _KIND = r"""(?m:^[ \t{-]*["']?kind["']?[ \t]*:)"""
+_HELMFILE = "helmfile -f {} template"
 _LANGUAGES = (
+    Language("a helmfile", "helmfile*.y*ml helmfile*.gotmpl", r"(?m)^(releases|helmfiles):", _HELMFILE),
     Language(
-        "a helmfile",
-        "helmfile*.y*ml helmfile*.gotmpl",
-        r"(?m)^(releases|helmfiles):",
-        "helmfile -f {} template",
-    ),
-    Language(
-        "a helmfile",
-        "*.yaml *.yml *.gotmpl",
-        r"(?ms)\A(?=.*^releases:)(?!.*^kind:).*\bchart:",
-        "helmfile -f {} template",
+        "a helmfile", "*.yaml *.yml *.gotmpl", r"(?ms)\A(?=.*^releases:)(?!.*^kind:).*\bchart:", _HELMFILE
     ),
     Language("a bundle of Fleet's", "fleet.y*ml", r"(?m)^(helm|kustomize|targetCustomizations):"),
     Language("Skaffold's settings", "*.yaml *.yml", r"(?m)^apiVersion: *skaffold/", "skaffold render -f {}"),

@@ -35,6 +35,7 @@ _MOST_PLACEMENT_BYTES = 4096  # of one rule, as JSON
 _MOST_GLOB_CHARACTERS = 4096
 _LEAST_FORGET_AFTER = 600
 _CENTRAL_ONLY = "only the central policy may have this"
+_NOT_OPENED = "the controller adds only the tolerations of this namespace's central tiers with `after`"
 
 
 def excesses(document: PolicyDocument) -> Faults:
@@ -49,10 +50,8 @@ def excesses(document: PolicyDocument) -> Faults:
             if given:
                 yield ("rules", index, "placement", key), _CENTRAL_ONLY
         if len(msgspec.json.encode(each)) > _MOST_PLACEMENT_BYTES:
-            yield (
-                ("rules", index, "placement"),
-                f"may be {_MOST_PLACEMENT_BYTES >> 10} KiB at most for a team",
-            )
+            cause = f"may be {_MOST_PLACEMENT_BYTES >> 10} KiB at most for a team"
+            yield ("rules", index, "placement"), cause
     for index, rule in enumerate(rules):  # The whole history is swept ten times in the shortest of these.
         if rule.memory and rule.memory.oom and 0 < (rule.memory.oom.forget_after or 0) < _LEAST_FORGET_AFTER:
             yield ("rules", index, "memory", "oom", "forgetAfter"), "must be at least 10m for a team"
@@ -127,10 +126,7 @@ class CentralBounds:
                 yield ("metadata",), f"this rule writes the {what} {key!r}, on which a central rule matches"
         for index, tier in enumerate(rule.placement.tiers if rule.placement else ()):
             if tier.after and lacking((each.as_in_pod() for each in tier.tolerations), opened):
-                cause = (
-                    "the controller adds only the tolerations of this namespace's central tiers with `after`"
-                )
-                yield ("placement", "tiers", index, "after"), cause
+                yield ("placement", "tiers", index, "after"), _NOT_OPENED
 
 
 @lru_cache(maxsize=2)

@@ -14,11 +14,8 @@ from webhook.policy.schema import Match, PolicyDocument, TeamPolicies, TeamRule
 
 def excerpt_for(policy: Policy, namespace: str, labels: Mapping[str, str]) -> PolicyDocument:
     """Returns the rules that can match in a namespace, with their conditions on namespaces settled."""
-    target, policy, rules = (
-        Target(Pod(Metadata(), PodSpec()), namespace, labels),
-        policy.for_namespace(namespace),
-        [],
-    )
+    target = Target(Pod(Metadata(), PodSpec()), namespace, labels)
+    policy, rules = policy.for_namespace(namespace), []
 
     def holds_here(conditions: list[Condition]) -> bool:
         return all(each.holds(target) for each in conditions if each.field.startswith("namespace"))

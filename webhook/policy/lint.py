@@ -38,9 +38,7 @@ def lint(policy: Policy, central: Policy | None = None) -> Faults:
         alike = twins[frozenset(map(str, matcher.conditions))]
         earlier = sorted({*range(min(index, _MOST_COMPARED)), *alike[:_MOST_COMPARED]})
         alike.append(index)
-        covering = {
-            policy.rules[each].name: settings[each] for each in earlier if _covers(policy, each, index)
-        }
+        covering = {policy.rules[at].name: settings[at] for at in earlier if _covers(policy, at, index)}
         found = (
             *_shadowed(settings[index], covering),
             *_risky(rule, matcher),
@@ -69,12 +67,7 @@ def scheduler_limits(policy: Policy) -> Faults:
     if "gang" in first and policy.goes_by_ordinal:
         yield first["gang"], batch.GANG_ORDINALS
     if policy.has_waits:
-        limits = {
-            "volcano": batch.VOLCANO_TIERS,
-            "yunikorn": batch.YUNIKORN_TIERS,
-            "kueue": batch.KUEUE_TIERS,
-        }
-        yield from ((first[name], text) for name, text in limits.items() if name in first)
+        yield from ((first[name], text) for name, text in batch.TIER_LIMITS.items() if name in first)
 
 
 def _bad_queue(rule: Rule, schedulers: Sequence[str]) -> Faults:
@@ -151,10 +144,7 @@ def _implies(narrow: Condition, wide: Condition) -> bool:
 
 
 def _is_within(pattern: str, wider: Sequence[str]) -> bool:
-    """Says whether the wider patterns cover this one.
-
-    Only a `*` is sure to cover another pattern's wildcards.
-    """
+    """Says whether the wider patterns cover this one. Only a `*` is sure to cover its wildcards."""
     starred = (each for each in wider if "?" not in each and "[" not in each)
     return pattern in wider or any(fnmatchcase(pattern, each) for each in starred)
 
@@ -193,11 +183,8 @@ def _risky(rule: Rule, matcher: Matcher) -> Faults:
     ):
         if getattr(rule.batch, field, None) and any(role not in values for values in roles):
             yield ("batch", key), f"acts on a Spark {role}, which this rule does not match"
-    if (
-        rule.placement
-        and rule.placement.near_driver
-        and any(spark.EXECUTOR not in values for values in roles)
-    ):
+    is_near = rule.placement and rule.placement.near_driver
+    if is_near and any(spark.EXECUTOR not in values for values in roles):
         yield ("placement", "nearDriver"), "acts on a Spark executor, which this rule does not match"
     if rule.memory and rule.memory.allow_shrink and _reaches_spark(narrowing, matcher):
         cause = "this rule can match Spark pods, whose off-heap and Python memory show only in their limit"

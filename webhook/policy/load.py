@@ -173,10 +173,9 @@ def _unwrap(config_map: PolicyTree, budget: ValueBudget) -> list[PolicyTree]:
     for key in policy_keys(entries) or [contract.POLICY_KEY]:
         if key not in entries or not isinstance(text := entries[key].value, str):
             raise ParseError(data.line, f"the ConfigMap has no text under {key}", ("data",))
-        found = parse_documents(
-            text.removeprefix("\ufeff"), problems, budget, first_line=entries[key].line + 1
-        )
-        trees.append(PolicyTree(config_map.source, _only(found, entries[key].line), []))
+        line = entries[key].line
+        found = parse_documents(text.removeprefix("\ufeff"), problems, budget, first_line=line + 1)
+        trees.append(PolicyTree(config_map.source, _only(found, line), []))
     trees[0].problems, trees[0].namespace = problems, namespace if isinstance(namespace, str) else ""
     trees[0].warnings = [
         Problem(entries[key].line, ("data",), f"warning: {text}")

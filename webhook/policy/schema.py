@@ -225,10 +225,10 @@ class Tier(Section, frozen=True):
         for index in (index for index, each in enumerate(self.tolerations) if self.after and not each.key):
             yield ("tolerations", index), "needs a key, as a tier with `after` must name its taint"
         if self.after and all(each.effect == "PreferNoSchedule" for each in self.tolerations):
-            yield (
-                ("after",),
-                "needs tolerations for a NoSchedule or NoExecute taint, as only that keeps the tier closed",
+            cause = (
+                "needs tolerations for a NoSchedule or NoExecute taint, as only that keeps the tier closed"
             )
+            yield ("after",), cause
 
 
 class Placement(Section, frozen=True):
@@ -248,44 +248,36 @@ class Placement(Section, frozen=True):
 
     def faults(self) -> Faults:
         yield from self._tier_faults()
-        for index in _repeats(list(self.node_name)):
+        for index in _repeats(self.node_name):
             yield ("nodeName", index), "is listed twice"
         spread = [(each.topology_key, each.when_unsatisfiable) for each in self.topology_spread_constraints]
-        for index in _repeats([*spread]):
+        for index in _repeats(spread):
             yield ("topologySpreadConstraints", index), "repeats a topologyKey and whenUnsatisfiable"
 
     def _tier_faults(self) -> Faults:
         for key, value in (("tiers", self.tiers), ("nearDriver", self.near_driver)):
             if value and self.node_name:
-                yield (
-                    (key,),
-                    "leaves the choice of a node to the scheduler, so the rule cannot also have `nodeName`",
+                cause = (
+                    "leaves the choice of a node to the scheduler, so the rule cannot also have `nodeName`"
                 )
+                yield (key,), cause
         if len(self.tiers) > MOST_TIERS or len(msgspec.json.encode(self.tiers)) > LONGEST_RECORD // 2:
             yield ("tiers",), f"may be at most {MOST_TIERS} tiers, of {LONGEST_RECORD >> 11} KiB in all"
             return
         for index in _repeats([each.name for each in self.tiers]):
             yield ("tiers", index, "name"), "is listed twice"
         for index, tier in enumerate(self.tiers):
-            sooner = [
-                each
-                for other in self.tiers
-                if (other.after or 0) < (tier.after or 0)
-                for each in other.tolerations
-            ]
+            earlier = (other for other in self.tiers if (other.after or 0) < (tier.after or 0))
+            sooner = [each for other in earlier for each in other.tolerations]
             others = [each.node_selector for each in self.tiers if not each.after]
             if tier.after and not tier.node_selector and others and all(others):
-                yield (
-                    ("tiers", index),
-                    "needs a nodeSelector, or every node with no taint is open to pods at once",
-                )
+                cause = "needs a nodeSelector, or every node with no taint is open to pods at once"
+                yield ("tiers", index), cause
             given = [each.as_in_pod() for each in (*self.tolerations, *sooner)]
             keys = (each.as_in_pod() for each in tier.tolerations if each.effect != "PreferNoSchedule")
             if tier.after and tier.tolerations and not lacking(keys, given):
-                yield (
-                    ("tiers", index, "after"),
-                    "has no effect, as pods get all of this tier's tolerations sooner",
-                )
+                cause = "has no effect, as pods get all of this tier's tolerations sooner"
+                yield ("tiers", index, "after"), cause
 
 
 class NodeTaint(Section, frozen=True):
@@ -343,10 +335,8 @@ class Batch(Section, frozen=True):
 
     def faults(self) -> Faults:
         if self.gang and self.scheduler == "kueue":
-            yield (
-                ("gang",),
-                "Kueue admits a group only once all its pods exist, and a Spark driver creates the rest",
-            )
+            cause = "Kueue admits a group only once all its pods exist, and a Spark driver creates the rest"
+            yield ("gang",), cause
 
 
 class Rule(Section, frozen=True):
@@ -379,10 +369,8 @@ class Rule(Section, frozen=True):
         for path, block in self.blocks():
             for key in ("memory", "workload"):
                 if block.memory and getattr(self, key) is not None:
-                    yield (
-                        (*path, "memory"),
-                        f"is the size after sizing, so this rule cannot also have `{key}`",
-                    )
+                    cause = f"is the size after sizing, so this rule cannot also have `{key}`"
+                    yield (*path, "memory"), cause
 
 
 class TeamRule(Rule, frozen=True):
@@ -444,22 +432,21 @@ class RuleTraits(NamedTuple):
         )
 
 
+def listed_nodes(rules: Sequence[Rule]) -> list[str]:
+    return [name for rule in rules if rule.placement for name in rule.placement.node_name]
+
+
 def faults_between(rules: Sequence[Rule], traits: RuleTraits) -> Faults:
     """Yields what is wrong with these rules in a policy that has these traits."""
     for index in _repeats([rule.name for rule in rules]):
         yield ("rules", index, "name"), f"duplicate rule name {rules[index].name!r}"
+    has_gangs = traits.schedulers.keys() - {"kueue"}
     for index, rule in enumerate(rules):
         if rule.memory and rule.memory.oom and not traits.has_max:
             yield ("rules", index, "memory", "oom"), "needs memory.max, where learning stops"
-        if (
-            rule.batch
-            and rule.batch.gang
-            and not (rule.batch.scheduler or traits.schedulers.keys() - {"kueue"})
-        ):
-            yield (
-                ("rules", index, "batch", "gang"),
-                "needs `scheduler: volcano` or `yunikorn`; Kueue has no Spark gangs",
-            )
+        if rule.batch and rule.batch.gang and not (rule.batch.scheduler or has_gangs):
+            cause = "needs `scheduler: volcano` or `yunikorn`; Kueue has no Spark gangs"
+            yield ("rules", index, "batch", "gang"), cause
         for path, block in rule.blocks():
             for at, cause in _feedback(block, traits.labels, traits.annotations):
                 yield ("rules", index, *path, *at), f"{cause}; a policy may not match on what it writes"
@@ -479,7 +466,7 @@ def _feedback(block: Match, labels: dict[str, str], annotations: dict[str, str])
             yield ("annotations", key), "podshaper writes this annotation"
 
 
-def _repeats(items: list[object]) -> list[int]:
+def _repeats(items: Sequence[object]) -> list[int]:
     """Returns the index of each item that equals an earlier one."""
     first: dict[object, int] = {}
     return [index for index, item in enumerate(items) if first.setdefault(item, index) != index]

@@ -109,18 +109,13 @@ class NamespacePolicy(Policy):
 
     def __init__(self, central: Policy, team: TeamPolicy) -> None:
         # The centre may have taken away what it allowed when the team's rules were accepted.
-        trespasses = (
-            [] if central.is_excerpt else [*bounds_of(central).trespasses(team.rules, team.namespace)]
-        )
+        namespace = team.namespace
+        trespasses = [] if central.is_excerpt else [*bounds_of(central).trespasses(team.rules, namespace)]
         refused = {path[1] for path, _ in trespasses}
-        rules = tuple(
-            _as_teams(rule, team.namespace, central)
-            for at, rule in enumerate(team.rules)
-            if at not in refused
-        )
-        self._own = own = Policy(
-            PolicyDocument(central.document.api_version, "Policy", rules), len(central.rules)
-        )
+        allowed = (rule for at, rule in enumerate(team.rules) if at not in refused)
+        rules = tuple(_as_teams(rule, namespace, central) for rule in allowed)
+        document = PolicyDocument(central.document.api_version, "Policy", rules)
+        self._own = own = Policy(document, len(central.rules))
         vars(self).update(vars(central), _without_teams=central)
         for name in ("has_batch", "assumes_heap", "has_waits", "goes_by_ordinal", "keeps_near_driver"):
             setattr(self, name, getattr(central, name) or getattr(own, name))

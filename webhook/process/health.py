@@ -1,4 +1,4 @@
-"""Both processes answer `/healthz`, `/readyz` and `/metrics` through the routes defined here."""
+"""The routes `/healthz`, `/readyz` and `/metrics`, which both processes answer."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -22,7 +22,7 @@ def plain_text(body: str, status: int = 200) -> Response:
 def health_app(
     supervisor: Supervisor, unready: Callable[[], list[str]], registry: CollectorRegistry
 ) -> Flask:
-    """Returns a Flask application with the three routes. `unready` gives the causes that fail `/readyz`."""
+    """Returns the application. `unready` gives the causes that fail `/readyz`."""
     app = Flask(__name__, static_folder=None)
 
     def verdict(causes: list[str]) -> Response:
@@ -81,9 +81,8 @@ def shared_metrics(policy: LivePolicy, watches: Iterable[Watch[Any]]) -> Iterato
         staleness.add_metric([watch.name], watch.staleness())
         unreadable.add_metric([watch.name], watch.unreadable)
     yield from (info, staleness, unreadable)
-    yield GaugeMetricFamily(
-        "podshaper_policy_broken", "1 while the latest edit is refused.", bool(policy.error)
-    )
+    is_broken = bool(policy.error)
+    yield GaugeMetricFamily("podshaper_policy_broken", "1 while the latest edit is refused.", is_broken)
     yield CounterMetricFamily("podshaper_policy_load_errors", "Policy edits refused.", policy.load_errors)
     teams, refused = policy.teams, sum(bool(each.error) for each in policy.teams.values())
     yield GaugeMetricFamily("podshaper_team_policies", "Namespaces with a policy of their own.", len(teams))

@@ -1,4 +1,4 @@
-"""Both processes log to standard error, with one JSON object on each line."""
+"""Logs to standard error, with one JSON object on each line."""
 
 import atexit
 import contextlib
@@ -14,7 +14,7 @@ import msgspec
 from webhook.kube.names import printable_json
 from webhook.process.supervisor import Supervisor
 
-_MOST_WAITING_BYTES = 1 << 20  # This is some 4,000 lines.
+_MOST_WAITING_BYTES = 1 << 20  # some 4,000 lines
 _PIECE_BYTES = 64 * 1024
 _FLUSH_SECONDS = 0.05
 _PATIENCE_SECONDS = 0.2
@@ -44,10 +44,7 @@ class LogWriter:
             self.flush()
 
     def start(self, supervisor: Supervisor, *, is_shared: bool) -> None:
-        """Starts the thread, which must be after any fork.
-
-        `is_shared` says that other workers use our pipe.
-        """
+        """Starts the thread, after any fork. `is_shared` says that other workers use our pipe."""
         if is_shared:
             self._longest_write = select.PIPE_BUF  # Longer writes may be interleaved.
         self._started = True

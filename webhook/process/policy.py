@@ -64,10 +64,8 @@ class LivePolicy:
             teams = {name: each for name, each in self.teams.items() if policy.lets_add_rules(name)}
             self.current, self.data = policy.with_teams(teams), files
         source = ", ".join(each.name for each in files[:_MOST_ERRORS_LOGGED])
-        log.info(
-            "policy loaded",
-            extra={"fields": {"source": source, "hash": policy.hash, "rules": len(policy.rules)}},
-        )
+        fields = {"source": source, "hash": policy.hash, "rules": len(policy.rules)}
+        log.info("policy loaded", extra={"fields": fields})
         for warning in parsed.warnings():
             log.warning(warning)
         if not self._has_cluster and (rules := policy.rules_needing_namespace_labels()):
@@ -105,7 +103,7 @@ class LivePolicy:
 
 
 class PolicySource(Protocol):
-    """A source keeps `policy` current once it has been started."""
+    """Keeps `policy` current once it has been started."""
 
     policy: LivePolicy
     watches: Sequence[Watch[Any]]

@@ -1,4 +1,4 @@
-"""Every background thread of either process is started here, so that the death of one cannot go unseen.
+"""Starts every background thread of either process, so that the death of one cannot go unseen.
 
 A process whose thread has died would go on with a policy, a certificate or facts that never change again.
 It fails `/healthz` instead, and the kubelet restarts it.
@@ -13,7 +13,7 @@ from webhook.cluster.watch import Watch
 
 
 class Supervisor:
-    """A supervisor starts threads that are meant to run for as long as the process does."""
+    """Starts threads that are meant to run for as long as the process does."""
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []

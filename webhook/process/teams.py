@@ -82,12 +82,9 @@ class TeamPolicySource:
         return namespace != self._install.namespace and central.lets_add_rules(namespace)
 
     def _kept(self, found: _ListedConfigMap) -> TeamCopy | None:
-        is_team = self._is_team(found.metadata.namespace, self._policy.current)
-        return (
-            TeamCopy(1, found.metadata.uid, int(found.metadata.resource_version), found.fact())
-            if is_team
-            else None
-        )
+        if not self._is_team(found.metadata.namespace, self._policy.current):
+            return None
+        return TeamCopy(1, found.metadata.uid, int(found.metadata.resource_version), found.fact())
 
     def _changed(self, changes: list[Change[TeamCopy]]) -> None:
         self._edited.update(each.key for each in changes)
@@ -102,9 +99,8 @@ class TeamPolicySource:
             if central is not self._central:
                 self._follow(central)
             self._edited.update(key for key, at in self._unrestored.items() if at <= now)
-            due = {
-                key: self._store.records.get(key) for key in self._edited if self._time.allows(key.namespace)
-            }
+            allowed = (key for key in self._edited if self._time.allows(key.namespace))
+            due = {key: self._store.records.get(key) for key in allowed}
             self._edited -= due.keys()
         if due:
             teams = dict(self._policy.teams)
@@ -124,10 +120,8 @@ class TeamPolicySource:
 
     def _follow(self, central: Policy) -> None:
         """Has the refused policies read again, and all of them if other namespaces may now have one."""
-        teams = self._policy.teams
-        self._edited.update(
-            Key(name, TeamConfigMap.only_name) for name, each in teams.items() if not each.is_accepted
-        )
+        refused = (name for name, each in self._policy.teams.items() if not each.is_accepted)
+        self._edited.update(Key(name, TeamConfigMap.only_name) for name in refused)
         if central.team_namespaces != self._central.team_namespaces:
             self._edited.update(self._store.records)
             self.watch.relist()
@@ -180,10 +174,8 @@ class TeamPolicySource:
             return
         with self._lock:
             edited, self._unsaved = self._unsaved, set()
-            good, uids = (
-                dict(self._good),
-                {key.namespace: each.uid for key, each in self._store.records.items()},
-            )
+            good = dict(self._good)
+            uids = {key.namespace: each.uid for key, each in self._store.records.items()}
         try:
             for shard in SHARDS if is_check_due else sorted({*map(shard_of, edited)}):
                 if left_out := save_copies(self._install, shard, good, uids):
@@ -197,8 +189,7 @@ class TeamPolicySource:
             if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:  # A replica was first.
                 return
             if str(error) != self._save_error:
-                log.warning(
-                    "cannot save the teams' last good policies", extra={"fields": {"error": str(error)}}
-                )
+                extra = {"fields": {"error": str(error)}}
+                log.warning("cannot save the teams' last good policies", extra=extra)
             self._save_error = str(error)
             time.sleep(max(_RETRY_SECONDS, asked_delay(error)))

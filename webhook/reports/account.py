@@ -91,9 +91,8 @@ def _additions(stored: Pod, new: Pod) -> Iterator[Note]:
     ):
         for key, value in sorted((has or {}).items() - (own or {}).items())[:_MOST_LISTED]:
             yield Note("changed", reason, f"it got the {what} {key}={value}")
-    for each in [e for e in stored.spec.tolerations or () if e not in (new.spec.tolerations or ())][
-        :_MOST_LISTED
-    ]:
+    added = [each for each in stored.spec.tolerations or () if each not in (new.spec.tolerations or ())]
+    for each in added[:_MOST_LISTED]:
         yield Note("changed", Reason.TOLERATION, f"it got a toleration for {each.key or 'every taint'}")
     if (stored.spec.affinity or None) != (new.spec.affinity or None):
         yield Note("changed", Reason.AFFINITY, "it got terms of affinity")
@@ -101,10 +100,8 @@ def _additions(stored: Pod, new: Pod) -> Iterator[Note]:
         yield Note("changed", Reason.SPREAD, "it got spread constraints")
     if tiers := read_tiers(annotations.get(contract.TIERS)):
         yield Note("changed", Reason.TIER, f"it got the tiers {', '.join(each.name for each in tiers.tiers)}")
-    for reason, what, key in (
-        (Reason.NODE, "nodeName", contract.NODE),
-        (Reason.QUEUE, "queue", contract.QUEUE),
-    ):
+    choices = (Reason.NODE, "nodeName", contract.NODE), (Reason.QUEUE, "queue", contract.QUEUE)
+    for reason, what, key in choices:
         if key in annotations:
             yield Note("changed", reason, f"it got the {what} {quoted(annotations[key], 253)}")
     if stored.spec.scheduling_gates != new.spec.scheduling_gates:
@@ -114,7 +111,6 @@ def _additions(stored: Pod, new: Pod) -> Iterator[Note]:
 def _audit(annotation: str | None) -> Iterator[Note]:
     if not (record := codec.decode_or_none(annotation, AuditRecord)):
         return
+    rules = ",".join(record.rules)
     for text in record.changes[:_MOST_LISTED]:
-        yield Note(
-            "kept", Reason.AUDIT, f"in audit mode, so only recorded: {text[:1000]}", ",".join(record.rules)
-        )
+        yield Note("kept", Reason.AUDIT, f"in audit mode, so only recorded: {text[:1000]}", rules)

@@ -61,10 +61,8 @@ class Explanation(Struct):
 def explain(title: str, pod: Pod, policy: Policy, facts: Facts, decision: Decision) -> Explanation:
     """Returns the explanation of a decision that was made for this pod, policy and facts."""
     namespace = pod.metadata.namespace
-    policy, target = (
-        policy.for_namespace(namespace),
-        Target(pod, namespace, facts.namespace(namespace).labels),
-    )
+    policy = policy.for_namespace(namespace)
+    target = Target(pod, namespace, facts.namespace(namespace).labels)
     matched = {*decision.rules, *decision.audited}
     verdicts = []
     for rule, matcher in zip(policy.rules, policy.matchers, strict=True):
@@ -106,12 +104,9 @@ def _found(condition: Condition, target: Target) -> str:
     if isinstance(condition, Globs):
         return f"the pod has {', '.join(map(quoted, NAMES[condition.field](target))) or 'none'}"
     if isinstance(condition, Position):
-        position = position_of(target.pod.metadata)
-        return (
-            f"it is number {position}"
-            if position
-            else "it is neither a Spark executor nor a StatefulSet's pod"
-        )
+        if position := position_of(target.pod.metadata):
+            return f"it is number {position}"
+        return "it is neither a Spark executor nor a StatefulSet's pod"
     entries = MAPS[condition.field](target)
     if entries is None:
         return "the namespace's labels are not known (see --namespace-labels)"

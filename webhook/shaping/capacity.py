@@ -15,13 +15,7 @@ from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.memory.limits import (
-    lacks_stated_memory,
-    pod_total,
-    quota_charges,
-    quota_objections,
-    refusal,
-)
+from webhook.shaping.memory import limits
 from webhook.shaping.memory.plan import MemoryPlan
 from webhook.shaping.placement.affinity import with_volumes
 from webhook.shaping.poolindex import index_of, pools_in
@@ -41,7 +35,7 @@ def check_capacity(
     pools = usable_pools(pod, draft, rules, nodes)
     rule = rules.rule_of("capacity", "action") or rules.rule_of("capacity")
     object_to = draft.deny if rules.capacity.action == "deny" else draft.warn
-    for objection in quota_objections(memory.pod, memory.after):
+    for objection in limits.quota_objections(memory.pod, memory.after):
         if objection.excess:
             object_to(Reason.NEVER_FITS, f"the pod can never fit: {objection.text}", rule)
     requests = pod.requests(draft.request_bytes)
@@ -68,17 +62,17 @@ def claim_of(
     if not (pod.quotas or nodes):
         return None
     came, requests = memory.came, pod.requests(draft.request_bytes)
-    unraised = {each[:2]: each.amount for each in quota_charges(memory.pod, came)}
+    unraised = {each[:2]: each.amount for each in limits.quota_charges(memory.pod, came)}
     has_failed = any(each.following and each.following.answers_fault for each in memory.needs)
     is_refused = bool(pod.quotas or pod.ranges) and (
-        refusal(memory.pod, came) is not None or lacks_stated_memory(memory.pod, came)
+        limits.refusal(memory.pod, came) is not None or limits.lacks_stated_memory(memory.pod, came)
     )
     claim = Claim(
-        pod_total(memory.pod, came),
-        pod_total(pod, memory.before),
+        limits.pod_total(memory.pod, came),
+        limits.pod_total(pod, memory.before),
         memory.total,
         requests,
-        tuple((each, unraised.get(each[:2], 0)) for each in quota_charges(memory.pod, memory.after)),
+        tuple((each, unraised.get(each[:2], 0)) for each in limits.quota_charges(memory.pod, memory.after)),
         pinned=draft.pinned,
         has_siblings=pod.has_owner,
         is_urgent=has_failed or is_refused,
@@ -124,9 +118,8 @@ def usable_pools(
         return named
 
     def admits(shape: NodePool) -> bool:
-        return (bool(names) or shape.tolerated(spec)) and shape.selected(
-            spec, partial(_may_have, shape.labels)
-        )
+        is_tolerated = bool(names) or shape.tolerated(spec)
+        return is_tolerated and shape.selected(spec, partial(_may_have, shape.labels))
 
     index = index_of(nodes)
     pools = pools_in(index.selected(spec) & (-1 if names else index.tolerated(spec)), nodes.pools)

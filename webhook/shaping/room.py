@@ -184,13 +184,11 @@ def _quota_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> 
         if not is_memory:
             yield Room(claim.came.request, claim.came.limit, Reason.QUOTA, cause)
         elif resource == "requests.memory":
-            yield Room(
-                _less(claim.after.request, amount - spare, claim.came.request), LARGEST, Reason.QUOTA, cause
-            )
+            request = _less(claim.after.request, amount - spare, claim.came.request)
+            yield Room(request, LARGEST, Reason.QUOTA, cause)
         else:
-            yield Room(
-                LARGEST, _less(claim.after.limit, amount - spare, claim.came.limit), Reason.QUOTA, cause
-            )
+            limit = _less(claim.after.limit, amount - spare, claim.came.limit)
+            yield Room(LARGEST, limit, Reason.QUOTA, cause)
 
 
 def _node_rooms(claim: Claim, free: FreeRoom | None, grants: Grants | None) -> Iterator[Room]:
@@ -209,9 +207,8 @@ def _node_rooms(claim: Claim, free: FreeRoom | None, grants: Grants | None) -> I
             most = min(most, max(vacant, claim.addable))
     if wanted > most:
         is_too_large = wanted > claim.largest
-        cause = (
-            f"no node that it may use {'is large enough' if is_too_large else 'is known to have room now'}"
-        )
+        lack = "is large enough" if is_too_large else "is known to have room now"
+        cause = f"no node that it may use {lack}"
         advice = "" if claim.is_confined else "; list any that an autoscaler would add in capacity.nodeShapes"
         request = _less(claim.after.request, wanted - most, claim.came.request)
         yield Room(request, LARGEST, Reason.NEVER_FITS if is_too_large else Reason.NO_ROOM, cause + advice)
@@ -253,9 +250,8 @@ def _has_room_on(name: str, claim: Claim, free: FreeRoom, grants: Grants) -> boo
 
 def _free_room(facts: Facts) -> FreeRoom | None:
     free, nodes = facts.free_room, facts.nodes
-    return (
-        free if facts.controller_is_live and free and nodes and len(free.pools) == len(nodes.pools) else None
-    )
+    is_current = facts.controller_is_live and free and nodes and len(free.pools) == len(nodes.pools)
+    return free if is_current else None
 
 
 def _total(claim: Claim, free: FreeRoom) -> int:

@@ -1,7 +1,4 @@
-"""Makes a CA and serving certificates.
-
-Their keys are ECDSA P-256, whose handshakes cost the server least.
-"""
+"""Makes a CA and serving certificates. Their keys are ECDSA P-256, whose handshakes cost us least."""
 
 import ipaddress
 from collections.abc import Sequence

@@ -24,10 +24,7 @@ class Identity:
         self.context.sni_callback = self._hand_on
 
     def load(self, certificate: bytes, key: bytes, client_ca: bytes = b"") -> None:
-        """Serves this pair from now on.
-
-        If it is unusable, this raises CertificateError and keeps the last.
-        """
+        """Serves this pair from now on or, if it is unusable, keeps the last and raises CertificateError."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.num_tickets = 0  # The API server never resumes a session.

@@ -61,21 +61,18 @@ class ContestedDuty(Duty):
                 if clock.now() - pod.born > _PAUSE_SECONDS:
                     return
                 self._lives.pop(pod.key, None)
-                follows = (
-                    life and life.operator == operator and clock.monotonic() < life.began + _PAUSE_SECONDS
-                )
-                strikes = life.strikes if life and follows else 0
+                is_recent = life and clock.monotonic() < life.began + _PAUSE_SECONDS
+                strikes = life.strikes if life and is_recent and life.operator == operator else 0
                 life = _Life(metadata.uid, operator, workload_reference(pod), clock.monotonic(), strikes)
                 self._lives[pod.key] = life
                 if len(self._lives) > _MOST_FOLLOWED:
                     del self._lives[next(iter(self._lives))]
+            ends = (end for each in pod.container_statuses for end in each.terminations)
             if pod.condition("DisruptionTarget"):  # It is preempted or evicted, which is no operator's doing.
                 self._end(life, is_blameless=False)
             elif metadata.deletion_timestamp:
                 self._end(life, is_blameless=True)
-            elif pod.is_finished or any(
-                end.exit_code for s in pod.container_statuses for end in s.terminations
-            ):
+            elif pod.is_finished or any(end.exit_code for end in ends):
                 self._end(life, is_blameless=False)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
@@ -102,9 +99,8 @@ class ContestedDuty(Duty):
         new = [ContestedPod(*key, life.operator, now) for key, life in found.items()]
 
         def with_found(digest: Digest) -> Digest:
-            entries = {
-                each.key: each for each in (*digest.contested, *new) if now - each.seen < FORGET_SECONDS
-            }
+            recent = (each for each in (*digest.contested, *new) if now - each.seen < FORGET_SECONDS)
+            entries = {each.key: each for each in recent}
             newest_first = sorted(entries.values(), key=lambda each: -each.seen)
             return replace(digest, contested=tuple(fair_share(newest_first, MOST_BYTES)))
 

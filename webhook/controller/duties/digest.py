@@ -19,6 +19,7 @@ from webhook.formats.digest import FreeRoom, NodeSummary
 from webhook.kube import paths
 from webhook.kube.owners import reference
 from webhook.policy import Policy
+from webhook.policy.schema import listed_nodes
 
 REREAD_SECONDS = 2  # A digest that somebody has deleted or broken is noticed this soon.
 # The nodes' free room changes with every pod. It alone rewrites the digest no more often than both allow.
@@ -36,7 +37,7 @@ class DigestDuty(Duty):
         self._daemon_cpu: Counter[str] = Counter()
         self._summary: tuple[Policy, NodeSummary] | None = None
         self._places: dict[str, int] = {}  # each node's pool in that summary
-        self._room: tuple[NodeSummary, FreeRoom] | None = None  # This is dropped when a pod or node changes.
+        self._room: tuple[NodeSummary, FreeRoom] | None = None  # dropped when a pod or node changes
         self._reread_at = self._recount_at = float("-inf")
         self._refusal = ""
 
@@ -60,10 +61,7 @@ class DigestDuty(Duty):
             if not self._summary or self._summary[0] is not policy:
                 nodes = {key.name: record for key, record in records.nodes.records.items()}
                 daemons = {name: (self._daemon_memory[name], self._daemon_cpu[name]) for name in nodes}
-                listed = (
-                    name for rule in policy.rules if rule.placement for name in rule.placement.node_name
-                )
-                self._summary = policy, summarise(nodes, daemons, listed)
+                self._summary = policy, summarise(nodes, daemons, listed_nodes(policy.rules))
                 self._places = pool_places(nodes, daemons, self._summary[1])
             return self._summary[1]
 

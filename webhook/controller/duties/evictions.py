@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
+from webhook.controller.events import LONGEST_MESSAGE
 from webhook.controller.manager import Duty, DutyContext
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
@@ -22,7 +23,6 @@ MOST_REMEMBERED = 2000
 RECENT_SECONDS = 600  # An evicted pod stays for days, and each new controller would find it again.
 
 _FOR_MEMORY = "The node was low on resource: memory."
-_LONGEST_MESSAGE = 1000
 
 
 class _Eviction(NamedTuple):
@@ -54,10 +54,9 @@ class EvictionsDuty(Duty):
             at = unix_time(disruption.last_transition_time if disruption else None)
         if context.clock.now() - at <= RECENT_SECONDS and decide(pod, context.policy(), facts).demands:
             text = f"pod {pod.metadata.name} ({pod_memory(pod)}) was evicted: {status.message}"
+            eviction = _Eviction(at, workload_reference(pod), printable(text[:LONGEST_MESSAGE].strip()))
             with self._lock:
-                self._seen[uid] = _Eviction(
-                    at, workload_reference(pod), printable(text[:_LONGEST_MESSAGE].strip())
-                )
+                self._seen[uid] = eviction
                 if len(self._seen) > MOST_REMEMBERED:
                     del self._seen[next(iter(self._seen))]
             self.wake()

@@ -257,8 +257,6 @@ def _cap_of(policy: Policy, facts: Facts, key: Key, record: PodRecord) -> int | 
         known = Facts({key.namespace: NamespaceFacts(namespace.labels)})
         return decide(read_outline(record.held.pod), policy, known).max_executors
     except Exception as error:
-        log.error(
-            "cannot examine an object",
-            extra={"fields": {"object": str(key), "listener": "GatesDuty", "error": type(error).__name__}},
-        )
+        fields = {"object": str(key), "listener": "GatesDuty", "error": type(error).__name__}
+        log.error("cannot examine an object", extra={"fields": fields})
         return None

@@ -50,13 +50,7 @@ class WantedGroup(NamedGroup, frozen=True):
     min_resources: tuple[tuple[str, str], ...]
 
     def manifest(self) -> Json:
-        owner = {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "name": self.driver.name,
-            "uid": self.driver.uid,
-            "controller": True,
-        }
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": self.driver.name, "uid": self.driver.uid}
         spec = {
             "minResources": dict(self.min_resources),
             "queue": self.queue,
@@ -65,7 +59,7 @@ class WantedGroup(NamedGroup, frozen=True):
         return {
             "apiVersion": paths.POD_GROUPS.api_version,
             "kind": paths.POD_GROUPS.kind,
-            "metadata": {"name": self.name, "ownerReferences": [owner]},
+            "metadata": {"name": self.name, "ownerReferences": [owner | {"controller": True}]},
             "spec": {"minMember": 1} | {key: value for key, value in spec.items() if value},
         }
 

@@ -16,6 +16,7 @@ from prometheus_client.core import Metric
 from webhook.cluster.pods import EvictionRefused, ResizeRefused, evict_pod, resize_pod
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom.shortfall import Shortfall, may_fall_short, shortfalls
+from webhook.controller.events import LONGEST_MESSAGE
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord, read_pod
 from webhook.controller.writes import Priority, Send
@@ -44,7 +45,6 @@ _REPLACING = frozenset(
     {"CloneSet", "DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet", "StrimziPodSet"}
 )
 _HELPER = re.compile("agent|exporter|fluent|jmx|metrics|proxy|reloader|sidecar")
-_LONGEST_MESSAGE = 1000
 
 
 class RepairEvent(StrEnum):
@@ -86,7 +86,7 @@ class _Workload:
 
 @dataclass
 class _Evictions:
-    """Says when a workload's pods were first and last evicted under its present records."""
+    """When a workload's pods were first and last evicted under its present records."""
 
     records: Mapping[str, tuple[OomRecord, ...]]
     first: int  # in Unix seconds, to compare with a pod's age
@@ -125,9 +125,7 @@ class RepairDuty(Duty):
         context, now = self.context, self.context.clock.monotonic()
         with context.records.lock:
             self._evictions = {key: e for key, e in self._evictions.items() if now < e.last + FUTILE_SECONDS}
-            self._evicted_in = {
-                name: at for name, at in self._evicted_in.items() if now < at + NAMESPACE_SECONDS
-            }
+            self._evicted_in = {ns: at for ns, at in self._evicted_in.items() if now < at + NAMESPACE_SECONDS}
             due = dict(self._due(now)) if context.records.are_current() else {}
         context.writes.want("repair", due)
 
@@ -149,10 +147,8 @@ class RepairDuty(Duty):
                     is_due = grounds != case.judged or (case.retry_at is not None and now >= case.retry_at)
                     is_due |= case.evicts_next and self._may_evict(namespace, workload, case.track)
                     if is_due and may_fall_short(case.track, records):
-                        yield (
-                            Key(namespace, pod),
-                            partial(self._look, Key(namespace, pod), workload, case, grounds),
-                        )
+                        key = Key(namespace, pod)
+                        yield key, partial(self._look, key, workload, case, grounds)
 
     def _may_evict(self, namespace: str, workload: _Workload, track: PodTrack) -> bool:
         now, earlier = self.context.clock.monotonic(), self._evictions.get(Key(namespace, track.workload))
@@ -166,11 +162,8 @@ class RepairDuty(Duty):
 
     def _look(self, key: Key, workload: _Workload, case: _Case, grounds: object) -> bool:
         """Reads the pod afresh, does what it needs, and says whether that changed it."""
-        pod, policy, facts = (
-            read_pod(self.context.install.client, key),
-            self.context.policy(),
-            self.context.facts(),
-        )
+        pod = read_pod(self.context.install.client, key)
+        policy, facts = self.context.policy(), self.context.facts()
         track = pod and track_of(pod, case.track, policy, facts)
         case.retry_at, case.evicts_next, has_changed = None, False, False
         if pod and track and track.repairs and not (pod.is_finished or pod.metadata.deletion_timestamp):
@@ -243,10 +236,8 @@ class RepairDuty(Duty):
             "limits.memory": sum(max(0, each.limit - each.asked) for each in short),
         }
         for quota, used in facts.of(ResourceQuota, namespace).values():
-            is_full = any(
-                growth.get(key, 0) > max(0, hard - used.get(key, 0)) for key, hard in quota.hard.items()
-            )
-            if is_full and quota.covers(pod.spec):
+            left = {key: max(0, hard - used.get(key, 0)) for key, hard in quota.hard.items()}
+            if any(growth.get(key, 0) > left[key] for key in left) and quota.covers(pod.spec):
                 return f"ResourceQuota {quota.name} has no"
         spec = with_volumes(pod.spec, facts.volume_terms(namespace, pod.spec.volumes))
         with records.lock:
@@ -262,7 +253,7 @@ class RepairDuty(Duty):
 
     def _tell(self, pod: LivePod, reason: RepairEvent, text: str) -> None:
         self._announced[reason] += 1
-        message = printable(f"pod {pod.metadata.name} {text}"[:_LONGEST_MESSAGE])
+        message = printable(f"pod {pod.metadata.name} {text}"[:LONGEST_MESSAGE])
         self.context.events.warn(workload_reference(pod), reason, message)
 
 

@@ -131,9 +131,8 @@ class TeamsDuty(Duty):
             pause = REFRESH_SECONDS if is_intact and apps == published.apps else _USAGE_SECONDS
             is_asked = bool(stored and stored.requests)
             if is_asked or news != published.news or now >= published.at + pause:
-                due[_FORGET if is_asked else _STATUS][key] = partial(
-                    self._publish, name, own, published, apps
-                )
+                action = _FORGET if is_asked else _STATUS
+                due[action][key] = partial(self._publish, name, own, published, apps)
         return due
 
     def _publish(self, namespace: str, policy: Policy, published: _Published, apps: list[AppUsage]) -> bool:

@@ -129,11 +129,8 @@ class TiersDuty(Duty):
             return None
         tiers = earlier.tiers if earlier else ()  # These stay, so that an edit strands no waiting pod.
         judged = hash((annotation, policy.for_namespace(pod.metadata.namespace).hash))
-        if (
-            namespace.is_enabled
-            and ungranted(record.tiers, tiers)
-            and not (earlier and earlier.judged == judged)
-        ):
+        is_judged = earlier and earlier.judged == judged
+        if namespace.is_enabled and not is_judged and ungranted(record.tiers, tiers):
             found = granted_tiers(pod, record, policy, namespace.labels)
             tiers = (*tiers, *ungranted(found, tiers))[:MOST_TIERS]
         is_waiting = not (pod.spec.node_name or pod.metadata.deletion_timestamp)
@@ -154,20 +151,10 @@ class TiersDuty(Duty):
         was_gated = record.gated or bool(pod.spec.scheduling_gates) or bool(earlier and earlier.was_gated)
         since = 0
         if (condition := pod.unscheduled) and condition.reason == "Unschedulable":
-            since = (
-                (earlier and earlier.since)
-                or unschedulable_since(pod, was_gated=was_gated)
-                or self.context.clock.now() + 1
-            )
-        return _Wait(
-            pod.metadata.uid,
-            pod.metadata.resource_version,
-            closed,
-            refused,
-            bool(pod.spec.tolerations),
-            was_gated,
-            since,
-        )
+            since = (earlier and earlier.since) or unschedulable_since(pod, was_gated=was_gated)
+            since = since or self.context.clock.now() + 1
+        uid, version = pod.metadata.uid, pod.metadata.resource_version
+        return _Wait(uid, version, closed, refused, bool(pod.spec.tolerations), was_gated, since)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
         track = change.new.detail(_TierTrack) if change.new else None
@@ -188,13 +175,10 @@ class TiersDuty(Duty):
                 writes[key] = partial(self._open, key, wait, due)
             if wait.refused and now >= wait.since + wait.refused[1] and key not in self._refused:
                 self._refused.add(key)
-                text = (
-                    f"tier {wait.refused[0]} stays closed to pod {key.name}: the policy does not give it that"
-                )
+                why = "the policy does not give it that; recreate the pod"
+                text = printable(f"tier {wait.refused[0]} stays closed to pod {key.name}: {why}")
                 about = reference(paths.PODS, *key) | {"uid": wait.uid}
-                self.context.events.warn(
-                    about, REFUSED, printable(f"{text}; recreate the pod"), f"tier-{wait.uid}"
-                )
+                self.context.events.warn(about, REFUSED, text, f"tier-{wait.uid}")
         self.context.writes.want(_ACTION, writes)
         self._announce({key.namespace for key in writes})
 
@@ -211,11 +195,8 @@ class TiersDuty(Duty):
         for record in tracked:
             if track := record.detail(_TierTrack):
                 node = nodes.get(Key("", track.node))
-                name = (
-                    self._label(tier_of(track.tiers, node.pool.labels) if node else None)
-                    if track.node
-                    else _PENDING
-                )
+                tier = tier_of(track.tiers, node.pool.labels) if node else None
+                name = self._label(tier) if track.node else _PENDING
                 pods[name], memory[name] = pods[name] + 1, memory[name] + record.memory
         for family, metric, text, counts in (
             (gauges, "podshaper_tier_pods", "Unfinished pods, by their node's tier.", pods),
@@ -242,24 +223,16 @@ class TiersDuty(Duty):
         self._judge_refused_anew()
         if (policy := self.context.policy().central) is self._policy:
             return
-        tiers = [tier for rule in policy.rules if rule.placement for tier in rule.placement.tiers]
-        self._names, self._policy = (
-            frozenset(list(dict.fromkeys(each.name for each in tiers))[:_MOST_NAMES]),
-            policy,
-        )
-        self._opened = Counter(
-            {name: count for name, count in dict(self._opened).items() if self._label(name) == name}
-        )
+        names = (tier.name for rule in policy.rules if rule.placement for tier in rule.placement.tiers)
+        self._names, self._policy = frozenset(list(dict.fromkeys(names))[:_MOST_NAMES]), policy
+        opened = dict(self._opened)
+        self._opened = Counter({name: count for name, count in opened.items() if self._label(name) == name})
 
     def _open(self, key: Key, wait: _Wait, tiers: list[PodTier]) -> bool:
         """The patch holds only for the version that we saw, so a pod that was just bound is left alone."""
-        context, tolerations = (
-            self.context,
-            dict.fromkeys(each for tier in tiers for each in tier.tolerations),
-        )
-        is_done = add_tolerations(
-            context.install.client, key, tolerations, wait.version, has_some=wait.has_tolerations
-        )
+        context, client = self.context, self.context.install.client
+        tolerations = dict.fromkeys(each for tier in tiers for each in tier.tolerations)
+        is_done = add_tolerations(client, key, tolerations, wait.version, has_some=wait.has_tolerations)
         with context.records.lock:
             if key in self._waiting:
                 self._sent[key] = wait.version

@@ -31,7 +31,7 @@ _NONE = Usage()
 
 
 class UsageTree:
-    """A tree counts pods under one set of namespaces and queues. When either changes, a new one is made."""
+    """The pods' sums under one set of namespaces and queues. When either changes, a new tree is made."""
 
     def __init__(
         self, namespaces: frozenset[str], queues: frozenset[str], records: Mapping[Key, PodRecord]
@@ -56,11 +56,8 @@ class UsageTree:
             if record is None:
                 continue
             usage = record.usage()
-            queue = (
-                record.queue
-                if record.queue and self._is_known(key.namespace, record.queue)
-                else key.namespace
-            )
+            is_known = record.queue and self._is_known(key.namespace, record.queue)
+            queue = record.queue if is_known else key.namespace
             _add(self.own, queue, usage, sign)
             _add(self.apps, app := (queue, key.namespace, record.app), usage, sign)
             if app not in self.apps:
@@ -80,18 +77,15 @@ class UsageTree:
         return AppUsage(*key, self.apps[key], self._names.get(key, ""))
 
     def _largest(self) -> UsageReport:
-        queues = heapq.nlargest(
-            MOST_QUEUES, self.totals, key=lambda name: (self.totals[name].memory, -len(name))
-        )
+        totals = self.totals
+        queues = heapq.nlargest(MOST_QUEUES, totals, key=lambda name: (totals[name].memory, -len(name)))
+        queues.sort(key=lambda name: name.split("."))
         apps = heapq.nlargest(MOST_APPS, self.apps, key=lambda key: self.apps[key].memory)
         sizes = accumulate(len(msgspec.json.encode(self.app(key))) + 1 for key in apps)
         apps = apps[: bisect_right(list(sizes), APPS_BYTES)]
         return UsageReport(
             VERSION,
-            tuple(
-                QueueUsage(name, self.totals[name], self.own.get(name, _NONE))
-                for name in sorted(queues, key=_parts)
-            ),
+            tuple(QueueUsage(name, totals[name], self.own.get(name, _NONE)) for name in queues),
             tuple(map(self.app, sorted(apps))),
             len(self.totals) - len(queues),
             len(self.apps) - len(apps),
@@ -113,10 +107,7 @@ class UsageDuty(Duty):
         self._tree.changed(*change)
 
     def report(self) -> UsageReport:
-        """Returns the usage.
-
-        It counts afresh if a namespace has opted in or out, or the queues have changed.
-        """
+        """Returns the usage, counted afresh if the queues or the namespaces that opt in have changed."""
         policy, namespaces = self.context.policy().central, self.context.facts().namespaces
         with self.context.records.lock:
             if self._counted_under[0] is not policy or self._counted_under[1] is not namespaces:
@@ -157,19 +148,14 @@ class UsageDuty(Duty):
 def _metrics(of: str, labels: list[str], rows: list[tuple[list[str], Usage]]) -> Iterator[Metric]:
     memory = GaugeMetricFamily(f"podshaper_{of}_memory_bytes", "Memory requested.", labels=labels)
     cpu = GaugeMetricFamily(f"podshaper_{of}_cpu_cores", "CPU requested.", labels=labels)
-    pods = GaugeMetricFamily(
-        f"podshaper_{of}_pods", "Pods that have not finished.", labels=[*labels, "state"]
-    )
+    by_state = [*labels, "state"]
+    pods = GaugeMetricFamily(f"podshaper_{of}_pods", "Pods that have not finished.", labels=by_state)
     for values, total in rows:
         memory.add_metric(values, total.memory)
         cpu.add_metric(values, total.cpu / 1000)
         for state in ("running", "pending", "held"):
             pods.add_metric([*values, state], getattr(total, state))
     yield from (memory, cpu, pods)
-
-
-def _parts(queue: str) -> list[str]:
-    return queue.split(".")
 
 
 def _expanded(queues: Iterable[str], namespace: str) -> Iterable[str]:

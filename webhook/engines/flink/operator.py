@@ -8,23 +8,11 @@ from msgspec import field
 
 from webhook.documents.objects import ManifestObject
 from webhook.documents.reading import read_view
+from webhook.engines import operators
 from webhook.engines.flink import heap
 from webhook.engines.flink import labels as flink
 from webhook.engines.flink import memory as flink_memory
-from webhook.engines.operators import (
-    MadePod,
-    PodTemplate,
-    Scalar,
-    Settings,
-    as_text,
-    built_on,
-    containers_in,
-    filled,
-    first_of,
-    mount_config,
-    under,
-    variables,
-)
+from webhook.engines.operators import MadePod, PodTemplate, Scalar, Settings, as_text, filled, first_of, under
 from webhook.kube.pod import Json, Resources, View
 from webhook.kube.quantity import MIB, format_bytes, parse_bytes, parse_quantity
 
@@ -103,7 +91,7 @@ def _made(name: str, cluster: _Cluster, role: str, given: _Role, conf: Settings)
         "name": heap.MAIN_CONTAINER,
         "image": image or _image_in(template) or "flink",
         "args": start["args"],
-        "env": variables(under(conf, _VARIABLES[role])) + start["env"],
+        "env": operators.variables(under(conf, _VARIABLES[role])) + start["env"],
         "resources": _resources(conf, role, given, memory.process // MIB),
     }
     own = {flink.CLUSTER: name, flink.COMPONENT: role}
@@ -121,9 +109,13 @@ def _made(name: str, cluster: _Cluster, role: str, given: _Role, conf: Settings)
         "tolerations": _tolerations(conf.get(f"kubernetes.{role}.tolerations", "")),
         "containers": [filled(main)],
     }
-    pod = built_on(template, metadata, spec)
+    pod = operators.built_on(template, metadata, spec)
     file = {"config.yaml": "\n".join(f"{key}: {value}" for key, value in settings.items())}
-    config = None if is_native_worker else mount_config(pod, heap.MAIN_CONTAINER, "/opt/flink/conf", file)
+    config = (
+        None
+        if is_native_worker
+        else operators.mount_config(pod, heap.MAIN_CONTAINER, "/opt/flink/conf", file)
+    )
     return MadePod(role, given.replicas or (_task_managers(cluster, conf) if is_worker else 1), pod, config)
 
 
@@ -152,9 +144,8 @@ def _resources(conf: Settings, role: str, given: _Role, mebibytes: int) -> Json:
         return {"cpu": f"{round(cores * 1000)}m", "memory": format_bytes(memory * MIB)}
 
     usual = conf.get(_SLOTS, "1") if role == flink.TASKMANAGER else "1"
-    cpu = float(
-        parse_quantity(first_of(conf, f"kubernetes.{role}.cpu.amount", f"kubernetes.{role}.cpu") or usual)
-    )
+    stated = first_of(conf, f"kubernetes.{role}.cpu.amount", f"kubernetes.{role}.cpu")
+    cpu = float(parse_quantity(stated or usual))
     requests, limits = given.amounts
     return {
         "requests": requests | amounts(cpu, mebibytes),
@@ -190,7 +181,9 @@ def _merged(common: Any, own: Any, *, by_name: bool) -> Any:
 
 
 def _image_in(template: Json) -> object:
-    mains = (each for each in containers_in(template["spec"]) if each.get("name") == heap.MAIN_CONTAINER)
+    mains = (
+        each for each in operators.containers_in(template["spec"]) if each.get("name") == heap.MAIN_CONTAINER
+    )
     return next(mains, {}).get("image")
 
 

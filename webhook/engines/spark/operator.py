@@ -11,20 +11,8 @@ from msgspec import field
 
 from webhook.documents.objects import ManifestObject
 from webhook.documents.reading import read_metadata, read_view
-from webhook.engines.operators import (
-    MadePod,
-    PodTemplate,
-    Scalar,
-    Settings,
-    as_text,
-    built_on,
-    containers_in,
-    filled,
-    first_of,
-    mount_config,
-    under,
-    variables,
-)
+from webhook.engines import operators
+from webhook.engines.operators import MadePod, PodTemplate, Scalar, Settings, as_text, filled, first_of, under
 from webhook.engines.spark import labels as spark
 from webhook.engines.spark.heap import EXECUTOR_MEMORY
 from webhook.formats import batch
@@ -125,12 +113,9 @@ def _settings(app: _App) -> Settings:
             f"spark.kubernetes.{role}.container.image": given.image or app.image or None,
             f"spark.kubernetes.authenticate.{role}.serviceAccountName": given.service_account,
         }
-    earlier = {
-        "spark.kubernetes.memoryOverheadFactor": app.memory_overhead_factor
-    }  # It passes this one first.
-    return as_text(
-        filled(earlier) | app.spark_conf | {k: each for k, each in fields.items() if each is not None}
-    )
+    # It passes this one first.
+    earlier = filled({"spark.kubernetes.memoryOverheadFactor": app.memory_overhead_factor})
+    return as_text(earlier | app.spark_conf | {key: each for key, each in fields.items() if each is not None})
 
 
 @dataclass(frozen=True)
@@ -149,7 +134,8 @@ class _Run:
         pod = self._pod(role, self._driver_name, owner, args, under(self.conf, "spark.kubernetes.driverEnv."))
         heap, _ = spark_memory(self.conf, role, self.app.type)
         file = {"spark.properties": f"spark.driver.memory={heap}m"}
-        return MadePod(role, 1, pod, mount_config(pod, self._container(role), folder, file), is_map_late=True)
+        config_map = operators.mount_config(pod, self._container(role), folder, file)
+        return MadePod(role, 1, pod, config_map, is_map_late=True)
 
     def executor(self) -> MadePod:
         role, owner = spark.EXECUTOR, {"kind": "Pod", "name": self._driver_name}
@@ -167,7 +153,8 @@ class _Run:
 
     def _pod(self, role: str, name: str, owner: Json, args: list[str], env: Settings) -> Json:
         app, conf, given = self.app, self.conf, self.app.roles[role]
-        annotations = under(conf, f"spark.kubernetes.{role}.annotation.") | given.annotations
+        own = f"spark.kubernetes.{role}"
+        annotations = under(conf, f"{own}.annotation.") | given.annotations
         metadata = {
             "name": name,
             "labels": self._labels(role),
@@ -176,21 +163,15 @@ class _Run:
         }
         main = {
             "name": self._container(role),
-            "image": first_of(
-                conf, *(f"spark.kubernetes.{each}container.image" for each in (f"{role}.", ""))
-            ),
+            "image": first_of(conf, f"{own}.container.image", "spark.kubernetes.container.image"),
             "args": args,
-            "env": [*variables(as_text(given.env_vars) | env), *given.env],
+            "env": [*operators.variables(as_text(given.env_vars) | env), *given.env],
             "envFrom": list(given.env_from),
             "volumeMounts": list(given.volume_mounts),
             "resources": {"requests": self._requests(role), "limits": self._limits(role)},
         }
-        accounts = (
-            f"spark.kubernetes.authenticate.{each}.serviceAccountName" for each in (role, spark.DRIVER)
-        )
-        scheduler = first_of(
-            conf, f"spark.kubernetes.{role}.scheduler.name", "spark.kubernetes.scheduler.name"
-        )
+        accounts = (f"spark.kubernetes.authenticate.{who}.serviceAccountName" for who in (role, spark.DRIVER))
+        scheduler = first_of(conf, f"{own}.scheduler.name", "spark.kubernetes.scheduler.name")
         selector = under(conf, "spark.kubernetes.node.selector.") | app.node_selector
         mounted = [each.get("name") for each in given.volume_mounts]
         spec = {
@@ -201,12 +182,10 @@ class _Run:
             "schedulerName": app.batch_scheduler or given.scheduler_name or scheduler,
             "priorityClassName": given.priority_class_name,
             "hostNetwork": given.host_network,
-            "nodeSelector": selector
-            | under(conf, f"spark.kubernetes.{role}.node.selector.")
-            | given.node_selector,
+            "nodeSelector": selector | under(conf, f"{own}.node.selector.") | given.node_selector,
             "tolerations": list(given.tolerations),
         }
-        pod = built_on(self._template(role), metadata, spec)
+        pod = operators.built_on(self._template(role), metadata, spec)
         if given.affinity is not None:  # It takes the place of the template's.
             pod["spec"]["affinity"] = given.affinity
         return pod
@@ -214,7 +193,7 @@ class _Run:
     def _template(self, role: str) -> Json:
         """Returns a role's template, in which Spark's container has been given a name if it had none."""
         pod = self.app.roles[role].template.as_pod()
-        if (containers := containers_in(pod["spec"])) and "name" not in containers[0]:
+        if (containers := operators.containers_in(pod["spec"])) and "name" not in containers[0]:
             named = {"name": self._container(role)} | containers[0]
             pod["spec"] = pod["spec"] | {"containers": [named, *containers[1:]]}
         return pod
@@ -222,7 +201,8 @@ class _Run:
     def _container(self, role: str) -> str:
         """Returns the name of Spark's container. It takes a template's first if none has the usual name."""
         usual = f"spark-kubernetes-{role}"
-        names = [str(each.get("name", usual)) for each in containers_in(self.app.roles[role].template.spec)]
+        containers = operators.containers_in(self.app.roles[role].template.spec)
+        names = [str(each.get("name", usual)) for each in containers]
         return usual if usual in names or not names else names[0]
 
     def _labels(self, role: str) -> Settings:
@@ -281,9 +261,7 @@ def spark_memory(conf: Settings, role: str, language: str) -> tuple[int, int]:
         return (int(size[1]) << 10 * "bkmgt".index(size[2] or bare)) // MIB
 
     heap, usual = mib(f"spark.{role}.memory", "1g"), "0.4" if language in ("Python", "R") else "0.1"
-    factor = conf.get(f"spark.{role}.memoryOverheadFactor") or conf.get(
-        "spark.kubernetes.memoryOverheadFactor"
-    )
+    factor = first_of(conf, f"spark.{role}.memoryOverheadFactor", "spark.kubernetes.memoryOverheadFactor")
     overhead = max(int(float(factor or usual) * heap), mib(f"spark.{role}.minMemoryOverhead", "384"))
     size = heap + mib(f"spark.{role}.memoryOverhead", str(overhead))
     if role == spark.EXECUTOR and conf.get("spark.memory.offHeap.enabled") == "true":
@@ -304,7 +282,5 @@ def _executors(conf: Settings, dynamic: _DynamicAllocation) -> int:
     counts = [int(conf.get("spark.executor.instances", 1))]
     if dynamic.enabled or conf.get("spark.dynamicAllocation.enabled") == "true":
         counts += [dynamic.initial_executors, dynamic.min_executors]
-        counts += [
-            int(conf.get(f"spark.dynamicAllocation.{each}Executors", 0)) for each in ("initial", "min")
-        ]
+        counts += [int(conf.get(f"spark.dynamicAllocation.{key}Executors", 0)) for key in ("initial", "min")]
     return max(1, *counts)

@@ -135,10 +135,8 @@ class _Expressions:
         for name, cause in _STALLS.items():
             yield "stalls", self._growth(name, cause, seconds + gc_seconds)
             # The counter appears only with the first stall.
-            now, before = (
-                self._over("last", name, cause, step),
-                self._over("last", name, cause, 2 * step, step),
-            )
+            now = self._over("last", name, cause, step)
+            before = self._over("last", name, cause, 2 * step, step)
             yield "stalls", self._highest(f"({now} unless {before}) and on (pod, container) {was_running}")
 
     def _pool_sum(self, name: str, pools: str, span: int) -> str:
@@ -179,11 +177,9 @@ class _Expressions:
         return f"max_over_time(({expression})[{seconds * 1000 - 1}ms:{min(self._step, seconds)}s])"
 
     def _over(self, function: str, name: str, more: str, seconds: int, offset: int = 0) -> str:
+        matchers = ",".join(filter(None, (self._matchers, more)))
         earlier = f" offset {offset}s" if offset else ""
-        return f"{function}_over_time({self._selector(name, more)}[{seconds}s]{earlier})"
-
-    def _selector(self, name: str, more: str) -> str:
-        return f"{name}{{{','.join(filter(None, (self._matchers, more)))}}}"
+        return f"{function}_over_time({name}{{{matchers}}}[{seconds}s]{earlier})"
 
 
 def _joined(texts: Iterable[str], separator: str, most_bytes: int, most: int) -> Iterator[str]:

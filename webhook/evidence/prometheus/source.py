@@ -38,9 +38,7 @@ class PrometheusSource(Source[int]):
     def targets(self, pods: Mapping[Key, int]) -> Iterable[tuple[str, int]]:
         with self.context.ledger.lock:
             ledgers = self.context.ledger.namespaces.items() if self._client else ()
-            groups = {
-                (name, each.newest.terms.period) for name, one in ledgers for each in one.findings.values()
-            }
+            groups = {(ns, each.newest.terms.period) for ns, one in ledgers for each in one.findings.values()}
         self._readings = {each: self._readings.get(each) or _Reading(self.context.now()) for each in groups}
         return groups
 
@@ -92,12 +90,8 @@ class PrometheusSource(Source[int]):
                 with self.context.ledger.lock:
                     for name, container, figures in batch:
                         # A period that has ended is read whole, and so from before an heir's creation.
-                        is_mixed = (
-                            name in heirs
-                            and figures.start + period <= now
-                            and figures.start <= pods[name].born
-                        )
-                        if not is_mixed:
+                        has_ended = figures.start + period <= now
+                        if not (name in heirs and has_ended and figures.start <= pods[name].born):
                             ledger.add(pods[name], container, figures)
         reading.until, ledger.has_news = now, True
 
@@ -110,11 +104,8 @@ class PrometheusSource(Source[int]):
         with self.context.ledger.lock:
             if not (ledger := self.context.ledger.namespaces.get(namespace)):
                 return
-            new = [
-                each
-                for each in ledger.findings.values()
-                if not each.has_history and each.newest.terms.period == period
-            ]
+            unread = (each for each in ledger.findings.values() if not each.has_history)
+            new = [each for each in unread if each.newest.terms.period == period]
             if not new:
                 return
             known = [each.newest for each in ledger.findings.values()]
@@ -130,20 +121,15 @@ class PrometheusSource(Source[int]):
     def _unread_since(self, namespace: str, found: Findings, now: int) -> int:
         """Returns the time from which an entry lacks figures. An owner's earlier size is not its past."""
         container, sizes = found.newest, self.context.facts().measured(namespace)
-        stored = (
-            [each for each in sizes.sizes(container.workload) if each.container == container.name]
-            if sizes
-            else []
-        )
+        entries = sizes.sizes(container.workload) if sizes else ()
+        stored = [each for each in entries if each.container == container.name]
         since = now - container.terms.window
         if any(each.key != container.key for each in stored):
             since = max(since, found.first_born)
         # Its first figures can be stored before its past is, so an entry of one period has yet to be read.
         read = (each.evidence for each in stored if each.key == container.key)
-        return min(
-            now,
-            max([since, *(each.until for each in read if each.until - each.since > container.terms.period)]),
-        )
+        ends = (each.until for each in read if each.until - each.since > container.terms.period)
+        return min(now, max([since, *ends]))
 
 
 SOURCE = PrometheusSource

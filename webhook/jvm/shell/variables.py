@@ -44,10 +44,7 @@ class ShellVariables:
         return value
 
     def set(self, name: str, value: str | None) -> None:
-        """Assigns a variable, or unsets it if `value` is None.
-
-        A new IFS would change splitting, so it is refused.
-        """
+        """Assigns a variable, or unsets it with None. A new IFS would change splitting, so it is refused."""
         if name == "IFS":
             raise Unknown(TOO_COMPLEX)
         self._values[name] = value

@@ -45,19 +45,13 @@ def audit(
 
     With `old`, the report compares the two policies. `progress` is called once for each pod.
     """
-    auditor, totals, quotas, ledger = (
-        PodAuditor(policy, old),
-        _ReportTotals(),
-        QuotaTotals(),
-        inventory.ledger,
-    )
+    auditor, ledger = PodAuditor(policy, old), inventory.ledger
+    totals, quotas = _ReportTotals(), QuotaTotals()
     for title, cause in refused_teams(policy):
         ledger.skip(title, cause)
     for pods in inventory.objects(facts):
         try:
-            results = [
-                auditor.audit(each.pod, each.facts, chose_its_node=each.chose_its_node) for each in pods
-            ]
+            results = list(map(auditor.audit, pods))
         except Exception as error:  # The webhook, too, would let this one pod go and carry on.
             is_expected = isinstance(error, UnreadablePodError)
             cause = str(error) if is_expected else f"cannot be shaped: {type(error).__name__}: {error}"
@@ -118,10 +112,7 @@ class _Messages(dict[tuple[Group, str], WorkloadMessage]):
 
     def add(self, group: Group, name: str, pods: int, texts: Iterable[str]) -> None:
         for text in texts:
-            message = WorkloadMessage(
-                namespace=group.namespace, workload=group.workload, file=group.file, text=text
-            )
-            self.setdefault((group, text), message).count(name, pods)
+            self.setdefault((group, text), WorkloadMessage(**group._asdict(), text=text)).count(name, pods)
 
     def by_pods(self) -> list[WorkloadMessage]:
         """Returns the messages, starting with the one that applies to the most pods."""
@@ -147,14 +138,12 @@ class _ReportTotals:
         """Counts a pod once for each of its replicas."""
         pod, pods = audited.pod, audited.replicas
         name = audited.template_of or pod.metadata.name or pod.metadata.generate_name
-        group = namespace, workload, file = _group(audited)
+        group = _group(audited)
         before, after = pods * result.before.request, pods * result.after.request
         own = RequestTotals(pods=pods, changed=pods * result.is_changed, before=before, after=after)
         self.total.add(own)
-        self.namespaces.setdefault(namespace, RequestTotals(namespace=namespace)).add(own)
-        self.workloads.setdefault(
-            group, RequestTotals(namespace=namespace, workload=workload, file=file)
-        ).add(own)
+        self.namespaces.setdefault(group.namespace, RequestTotals(namespace=group.namespace)).add(own)
+        self.workloads.setdefault(group, RequestTotals(**group._asdict())).add(own)
         self.rules.update(result.rules)
         for risk in result.risks:
             self.findings.setdefault((group, risk), _finding(group, risk)).count(name, pods)
@@ -191,9 +180,7 @@ class _ReportTotals:
 
 def _finding(group: Group, risk: ContainerRisk) -> RiskFinding:
     return RiskFinding(
-        namespace=group.namespace,
-        workload=group.workload,
-        file=group.file,
+        **group._asdict(),
         risk=risk.level,
         cause=risk.cause,
         container=risk.demand.container,

@@ -18,6 +18,7 @@ from webhook.kube.resources import Amounts, pod_memory
 from webhook.policy import Policy
 from webhook.reports.audit.edits import differences
 from webhook.reports.audit.report import Risk
+from webhook.reports.inventory.gather import AuditedPod
 from webhook.reports.jvms import JvmSurvey
 from webhook.shaping import Decision, Reason, decide
 from webhook.shaping.decision import MemoryNeed
@@ -95,9 +96,10 @@ class PodAuditor:
         self._old = old
         self._survey = JvmSurvey(policy, NO_FACTS)
 
-    def audit(self, pod: Pod, facts: Facts, *, chose_its_node: bool) -> PodAudit:
+    def audit(self, audited: AuditedPod) -> PodAudit:
         """Returns the audit of a stored pod, which is decided on as it was before podshaper shaped it."""
-        arrived = original_pod(pod, self._old or self._policy, facts, keeps_node=chose_its_node)
+        pod, facts = audited.pod, audited.facts
+        arrived = original_pod(pod, self._old or self._policy, facts, keeps_node=audited.chose_its_node)
         new = decide(arrived, self._policy, facts, grants=None)
         for warning in new.warnings:
             if warning.reason == Reason.UNREADABLE:
@@ -134,9 +136,8 @@ class PodAuditor:
         if reasons and _is_shaped(pod):
             # The decision may only put back what the pod has now.
             again = decide(pod, self._policy, facts, grants=None)
-            is_on_other_node = any(
-                n.reason == Reason.CONFLICT and n not in decision.notes for n in again.notes
-            )
+            conflicts = (note for note in again.notes if note.reason == Reason.CONFLICT)
+            is_on_other_node = any(note not in decision.notes for note in conflicts)
             return is_on_other_node or bool(_reasons(again))
         return bool(reasons)
 

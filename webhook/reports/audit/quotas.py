@@ -50,6 +50,11 @@ class _Budget:
     def hard(self) -> int:
         return self.quota.quota.hard[self.resource]
 
+    @property
+    def heading(self) -> tuple[str, str, str, int]:
+        """The first fields of a `QuotaUse`."""
+        return self.namespace, self.quota.quota.name, self.resource, self.hard
+
     def totals(self) -> tuple[int, int]:
         """Returns the use before and after. Of one workload in several environments, the largest counts."""
         ranked = sorted(self.uses.items(), key=lambda each: each[1].after)
@@ -84,9 +89,7 @@ class QuotaTotals:
         """Yields the quotas that would be used up. One that is full already counts only if its use grows."""
         for budget, before, after in self._grown():
             if after >= budget.hard:
-                yield QuotaUse(
-                    budget.namespace, budget.quota.quota.name, budget.resource, budget.hard, before, after
-                )
+                yield QuotaUse(*budget.heading, before, after)
 
     def rollouts(self, surges: Mapping[tuple[str, str, str], Surge]) -> Iterator[RolloutQuota]:
         """Yields the rollouts that have room in a quota now, and would lose it though their replicas fit."""
@@ -101,13 +104,8 @@ class QuotaTotals:
                     peaks = before + extra * use.before // use.pods, after + extra * use.after // use.pods
                     if peaks[0] <= budget.hard < peaks[1]:
                         yield RolloutQuota(
-                            *(
-                                budget.namespace,
-                                budget.quota.quota.name,
-                                budget.resource,
-                                budget.hard,
-                                *peaks,
-                            ),
+                            *budget.heading,
+                            *peaks,
                             workload=name,
                             file=file,
                             pods=use.pods + extra,

@@ -37,6 +37,8 @@ _Fate = Literal["read", "no_manifest", "not_looked_at", "skipped"]
 _CHART = "Chart.yaml"
 _CHART_PARTS = (_CHART, "templates", "charts", "crds")
 _VERSION_CONTROL = (".git", ".hg", ".svn")
+_LINKED = "it links to a folder outside those given; name it as an argument to have it judged"
+_UNUSED_PATCH = "it is a patch, which no kustomization here uses"
 _EMBEDDED = "it holds a pod spec within something that is no manifest"
 
 
@@ -58,11 +60,7 @@ class Checkout:
     def objects(self) -> Iterator[WrittenObject]:
         """Yields each object that is deployed as it is written. By its end, every file is in the ledger."""
         self._pass_over_charts()
-        own = [
-            path
-            for path in self._undecided()
-            if path.name in kustomize.FILE_NAMES and self._is_kustomize(path)
-        ]
+        own = [path for path in self._undecided() if _is_kustomization(path)]
         yield from self._kustomized(Kustomizations(own, self._settings))
         folders = {path.parent for path in own}
         for path in self._undecided():
@@ -80,13 +78,9 @@ class Checkout:
             if not is_folder(path):
                 yield path
             elif path != root and path.is_symlink():
-                if not any(map(real_path(path).is_relative_to, self._roots)) and self._settle(
-                    path, "not_looked_at"
-                ):
-                    cause = (
-                        "it links to a folder outside those given; name it as an argument to have it judged"
-                    )
-                    self._ledger.pass_over(str(path), cause, files=[str(path)])
+                is_inside = any(map(real_path(path).is_relative_to, self._roots))
+                if not is_inside and self._settle(path, "not_looked_at"):
+                    self._ledger.pass_over(str(path), _LINKED, files=[str(path)])
             else:
                 try:
                     inner = (each for each in path.iterdir() if each.name not in _VERSION_CONTROL)
@@ -107,9 +101,8 @@ class Checkout:
         self, path: Path, line: int, cause: str, at: FieldPath = (), *, is_template: bool = False
     ) -> None:
         if self._fates.get(real := _identity(path)) != "skipped":
-            self._ledger.skip_file(
-                f"{name_of(path)}:{line}", f"{render_path(at)}: {cause}", is_template=is_template
-            )
+            place = f"{name_of(path)}:{line}"
+            self._ledger.skip_file(place, f"{render_path(at)}: {cause}", is_template=is_template)
         self._fates[real] = "skipped"
 
     def _pass_over(self, title: str, cause: str, render: str, paths: Iterable[Path]) -> None:
@@ -138,10 +131,6 @@ class Checkout:
             else:
                 for path in files:
                     self._settle(path, "no_manifest")
-
-    def _is_kustomize(self, path: Path) -> bool:
-        """Says whether a file is kustomize's own. Flux has an object that people save under that name."""
-        return not re.search(r"(?m)^apiVersion: *[\"']?kustomize\.toolkit\.fluxcd\.io", signs.sample_of(path))
 
     def _kustomized(self, kustomizations: Kustomizations) -> Iterator[WrittenObject]:
         """Yields the objects of the plain overlays, and names each of the others."""
@@ -175,9 +164,8 @@ class Checkout:
         flag = " --enable-helm" * any(each.needs_helm for each in used)
         flag += " --load-restrictor LoadRestrictionsNone" * any(each.reaches_out for each in used)
         render = f"kubectl kustomize {shell_word(folder)}{flag}"
-        self._pass_over(
-            f"kustomization {folder}", f"it must be rendered, as {which} {first.obstacle}", render, files
-        )
+        cause = f"it must be rendered, as {which} {first.obstacle}"
+        self._pass_over(f"kustomization {folder}", cause, render, files)
 
     def _settings(self, path: Path) -> Json | None:
         """Returns the mapping in a chart's or a kustomization's own file, or skips the file."""
@@ -213,9 +201,7 @@ class Checkout:
         try:
             for document in stream_documents(path) if is_manifest else ():
                 if fate != "read" and _is_json_patch(document.data):
-                    self._pass_over(
-                        name_of(path), "it is a patch, which no kustomization here uses", "", [path]
-                    )
+                    self._pass_over(name_of(path), _UNUSED_PATCH, "", [path])
                     return
                 is_object = False
                 for each in objects_in(document, is_expected=is_named):
@@ -252,6 +238,12 @@ def _identity(path: Path) -> Path:
     if path.name == _CHART or path.name in kustomize.FILE_NAMES:
         return real_path(path.parent) / path.name
     return path if path == STDIN else real_path(path)
+
+
+def _is_kustomization(path: Path) -> bool:
+    """Says whether a file is kustomize's own. Flux has an object that people save under that name."""
+    flux = r"(?m)^apiVersion: *[\"']?kustomize\.toolkit\.fluxcd\.io"
+    return path.name in kustomize.FILE_NAMES and not re.search(flux, signs.sample_of(path))
 
 
 def _is_charts_templates(path: Path) -> bool:

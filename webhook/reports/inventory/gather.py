@@ -32,17 +32,7 @@ from webhook.kube.quantity import QuantityError
 from webhook.kube.quota import ResourceQuota
 from webhook.kube.resources import Amounts, pod_memory
 from webhook.kube.status import ContainerStatus
-from webhook.offline.kinds import (
-    EMBEDDED,
-    PATCH,
-    UnseenPods,
-    embeds_pods,
-    is_named_as_patch,
-    lacks_selector,
-    may_lead_to_pods,
-    unknown_pods,
-    unrendered_pods,
-)
+from webhook.offline import kinds
 from webhook.offline.manifests import Place, read_manifests, title_of
 from webhook.offline.stored import chose_its_node, is_stored
 from webhook.offline.surge import Surge, surge_of
@@ -191,7 +181,7 @@ class Inventory:
             if has_pods or self._exports.has_any(workload.owners):
                 self.ledger.count("left_out")
             elif workload.may_be_patch and workload.name in self._deployable:
-                self.ledger.pass_over(f"{workload.title} in {workload.source.origin}", PATCH.cause)
+                self.ledger.pass_over(f"{workload.title} in {workload.source.origin}", kinds.PATCH.cause)
                 self.ledger.count("not_looked_at")
             else:
                 yield list(self._audited_templates(workload, facts))
@@ -274,24 +264,24 @@ class Inventory:
         written.settle_in()
         data = written.document.data
         # The items of a raw PodList have neither a kind nor a version.
-        is_bare = "apiVersion" not in data and not (
-            isinstance(data.get("spec"), dict) and "template" in data["spec"]
-        )
+        has_template = isinstance(data.get("spec"), dict) and "template" in data["spec"]
+        is_bare = "apiVersion" not in data and not has_template
         if data.get("kind", "Pod" * is_bare) == "Pod":
             return self._add_pod(written)
         (found,) = find_objects(written.document)
         if not (fact := found.data if found.is_fact else autoscaler_made_for(found.data)):
-            if may_lead_to_pods(found):
+            if kinds.may_lead_to_pods(found):
                 return self._add_workload(found, written)
-            return self._pass_over(written, EMBEDDED) if embeds_pods(found) else "no_pods"
+            return self._pass_over(written, kinds.EMBEDDED) if kinds.embeds_pods(found) else "no_pods"
         if why := written.obstacle():
             return self._pass_over(written, why)
         if found.is_fact and not is_stored(data):
             check_fact(found)
         self._add_fact(fact, self._place.namespace or "default", written.source)
-        return self._pass_over(written, EMBEDDED) if not is_stored(data) and embeds_pods(found) else "facts"
+        has_pods = not is_stored(data) and kinds.embeds_pods(found)
+        return self._pass_over(written, kinds.EMBEDDED) if has_pods else "facts"
 
-    def _pass_over(self, written: WrittenObject, why: UnseenPods) -> ObjectFate:
+    def _pass_over(self, written: WrittenObject, why: kinds.UnseenPods) -> ObjectFate:
         title = written.title(self._place.namespace or "default")
         self.ledger.pass_over(title, why.cause, why.command, is_unrendered=why.is_unrendered)
         return "not_looked_at"
@@ -304,19 +294,16 @@ class Inventory:
     def _add_workload(self, found: ManifestObject, written: WrittenObject) -> ObjectFate | None:
         metadata, title = read_metadata(found), title_of(found, self._place)
         namespace = metadata.namespace or self._place.namespace or "default"
-        if (
-            self._is_left_out(namespace, title, found.data)
-            or has_none_to_run(found.data)
-            or not self._workloads
-        ):
+        is_left_out = self._is_left_out(namespace, title, found.data) or has_none_to_run(found.data)
+        if is_left_out or not self._workloads:
             return "left_out"
-        if why := unrendered_pods(found, written.file) or written.obstacle():
+        if why := kinds.unrendered_pods(found, written.file) or written.obstacle():
             return self._pass_over(written, why)
         if not (sites := read_manifests([found.document], self._place).pods):
-            return self._pass_over(written, unknown_pods(found))
-        may_be_patch = bool(written.origin) and not written.overlay and lacks_selector(found)
-        if may_be_patch and is_named_as_patch(written.origin):
-            return self._pass_over(written, PATCH)
+            return self._pass_over(written, kinds.unknown_pods(found))
+        may_be_patch = bool(written.origin) and not written.overlay and kinds.lacks_selector(found)
+        if may_be_patch and kinds.is_named_as_patch(written.origin):
+            return self._pass_over(written, kinds.PATCH)
         for site in sites:
             if site.made and site.made.config_map:
                 self._add_fact(site.made.config_map, namespace, written.source)
@@ -327,11 +314,9 @@ class Inventory:
         owners = [f"{each.kind} {namespace}/{each.name}" for each in metadata.owner_references]
         roles = [role_of(site.pod.metadata) for site in sites if site.made]
         marks = bool(metadata.uid), may_be_patch
-        _write(
-            self._workloads,
-            _Workload(title, name, namespace, written.source, owners, roles, *marks, _encode(data)),
-        )
-        if not lacks_selector(found):
+        workload = _Workload(title, name, namespace, written.source, owners, roles, *marks, _encode(data))
+        _write(self._workloads, workload)
+        if not kinds.lacks_selector(found):
             self._deployable.add(name)
         self._exports.add_workload(title, owners)
         self._surroundings.add_workload(title, namespace, written.source)
@@ -354,10 +339,10 @@ class Inventory:
         live = msgspec.convert(data, LivePod) if statuses and _may_be_resized(metadata) else None
         resized = live if live and live.resized_at else None
         listed = ListedPod(pod, chose_its_node(data), status.phase, created, statuses, resized)
-        _write(
-            self._pods,
-            _Pod(listed, Origin(), b"") if is_stored(data) else _Pod(listed, written.source, _encode(data)),
+        entry = (
+            _Pod(listed, Origin(), b"") if is_stored(data) else _Pod(listed, written.source, _encode(data))
         )
+        _write(self._pods, entry)
         if pod.metadata.uid:
             self._exports.add_pod(pod.metadata)
         elif written.origin:
@@ -393,9 +378,8 @@ def _spooled(spool: IO[bytes]) -> Iterator[bytes]:
 
 def _has_limits(document: Document) -> bool:
     """Says whether each container has its own memory limit, so that no LimitRange gives it one."""
-    sites = read_manifests(
-        [Document(document.data | {"kind": document.data.get("kind", "Pod")}, "")], Place()
-    ).pods
+    data = document.data | {"kind": document.data.get("kind", "Pod")}
+    sites = read_manifests([Document(data, "")], Place()).pods
     return all(Amounts.of(each.resources).limit for site in sites for each in site.pod.containers)
 
 

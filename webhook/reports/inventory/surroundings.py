@@ -92,9 +92,8 @@ class _NamespaceFiles:
                 self._own[each.source.overlay][each.name] = each
         self._sets = MarkSets(self._by_marks)
         deployed = MarkSets({self._marks[each.parts] for each in workloads})
-        self._unused = dict.fromkeys(
-            each for each in self._by_marks if next(deployed.around(each), None) is None
-        )
+        unused = (each for each in self._by_marks if next(deployed.around(each), None) is None)
+        self._unused = dict.fromkeys(unused)
         self._environment = cache(self._gather)
 
     def key(self, source: Origin) -> object:
@@ -117,10 +116,8 @@ class _NamespaceFiles:
             names += ((each, key) for key in islice(found.possible[each], _MOST_DOUBTS))
         for name in names:
             candidates, version = found.contested.get(name), found.possible[name[0]].get(name[1])
-            is_bound = name in self._own.get(source.overlay, ()) or (
-                candidates and candidates.nearest(source.parts)
-            )
-            if version and not is_bound:
+            is_own = name in self._own.get(source.overlay, ())
+            if version and not (is_own or (candidates and candidates.nearest(source.parts))):
                 yield version
 
     def _gather(self, marks: Marks) -> _Environment:
@@ -142,9 +139,8 @@ class _NamespaceFiles:
             for version in self._by_marks[each]:
                 settled = found.settled.get(version.name)
                 # An unused version may be meant to take the place of a more general one.
-                may_replace = (
-                    settled and each in self._unused and each > marks and settled.fact != version.fact
-                )
+                is_specific = each in self._unused and each > marks
+                may_replace = settled and is_specific and settled.fact != version.fact
                 if version.fact.value and (may_replace or not settled):
                     found.possible[version.fact.kind].setdefault(version.fact.key, version)
         return found

@@ -9,15 +9,10 @@ from webhook.documents.objects import items_of
 from webhook.kube import paths
 from webhook.kube.names import quoted
 from webhook.kube.pod import Json
+from webhook.offline import templates
 from webhook.offline.kinds import UnseenPods
 from webhook.offline.stored import is_stored
-from webhook.offline.templates import (
-    OpenShiftTemplate,
-    is_openshift_template,
-    shell_word,
-    substitution,
-    unfilled,
-)
+from webhook.offline.templates import OpenShiftTemplate, shell_word, unfilled
 from webhook.reports.inventory.surroundings import Origin
 
 
@@ -51,7 +46,7 @@ class WrittenObject(NamedTuple):
 
     def parts(self) -> list["WrittenObject"] | None:
         """Returns the objects of an OpenShift Template, which count in its place, and None for any other."""
-        if self.template or not is_openshift_template(self.document.data):
+        if self.template or not templates.is_openshift_template(self.document.data):
             return None
         template = OpenShiftTemplate(self.document)
         objects = (each for listed in template.objects for each in objects_in(listed, is_expected=True))
@@ -79,7 +74,9 @@ class WrittenObject(NamedTuple):
         if template:
             return UnseenPods(cause, True, template.command(self.file, blanks))
         is_variable = blanks[0].startswith("$") and self.file != STDIN
-        return UnseenPods(cause, True, f"{substitution(data)} < {shell_word(self.file)}" * is_variable)
+        return UnseenPods(
+            cause, True, f"{templates.substitution(data)} < {shell_word(self.file)}" * is_variable
+        )
 
     def excuse(self) -> UnseenPods | None:
         """Says why an object that cannot be read may be sound once it is rendered, or returns None."""

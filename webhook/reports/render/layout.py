@@ -10,20 +10,8 @@ from typing import TypeVar
 
 from webhook.kube.names import printable
 from webhook.kube.quantity import readable_bytes
-from webhook.reports.audit.report import (
-    BARE,
-    RISKS,
-    NotLookedAt,
-    QuotaUse,
-    Report,
-    RequestTotals,
-    RiskFinding,
-    RolloutQuota,
-    SkippedObject,
-    WorkloadMessage,
-    WorkloadPods,
-    plural,
-)
+from webhook.reports.audit import report as audit
+from webhook.reports.audit.report import BARE, RISKS, Report, RequestTotals, plural
 
 T = TypeVar("T")
 Row = dict[str, str]  # A row maps each column's name to its text.
@@ -49,7 +37,7 @@ class ReportTable:
 
     title: str
     rows: list[Row]  # Only a `detail` cell may have several lines.
-    more: int  # This counts the rows that were left out.
+    more: int  # how many rows were left out
 
     @property
     def columns(self) -> list[str]:
@@ -64,9 +52,8 @@ def signed(size: int) -> str:
 def headline(report: Report) -> str:
     """Returns the one sentence that sums a report up."""
     total = report.total
-    changes = (
-        f"This {'edit' if report.against else 'policy'} changes {total.changed:,} of {total.pods:,} pods"
-    )
+    subject = "edit" if report.against else "policy"
+    changes = f"This {subject} changes {total.changed:,} of {total.pods:,} pods"
     before, after = readable_bytes(total.before), readable_bytes(total.after)
     if not total.added:
         return f"{changes}, and memory requests stay at {before}."
@@ -117,13 +104,9 @@ def input_summary(report: Report) -> str:
 
 def verdict(report: Report) -> str:
     """Returns the sentence on what is at risk, which always says what was left out."""
-    left_out = _counted(
-        {
-            "not looked at": len(report.not_looked_at),
-            "skipped": len(report.skipped),
-            f"container{'s' * (report.coverage.not_judged > 1)} not judged": report.coverage.not_judged,
-        }
-    )
+    counts = {"not looked at": len(report.not_looked_at), "skipped": len(report.skipped)}
+    unjudged = report.coverage.not_judged
+    left_out = _counted(counts | {f"container{'s' * (unjudged > 1)} not judged": unjudged})
     if report.findings:
         risks = Counter(each.risk for each in report.findings)
         found = f"Findings: {_counted({risk: risks[risk] for risk in RISKS})}"
@@ -177,45 +160,39 @@ def size_cells(**cells: int) -> Row:
     return {column: readable_bytes(size) if size else "-" for column, size in cells.items()}
 
 
-def _workload_cells(row: WorkloadPods) -> Row:
+def _workload_cells(row: audit.WorkloadPods) -> Row:
     """Returns the cells that say which pods a row is about. Bare pods are named by an example."""
     others = f" and {row.pods - 1:,} more" if row.pods > 1 else ""
     workload = f"Pod/{row.examples[0]}{others}" if row.workload == BARE else row.workload
     return text_cells(namespace=row.namespace, workload=workload, pods=f"{row.pods:,}")
 
 
-def _quota(row: QuotaUse) -> Row:
+def _quota(row: audit.QuotaUse) -> Row:
     names = text_cells(namespace=row.namespace, quota=row.quota, resource=row.resource)
     return names | size_cells(before=row.before, after=row.after, hard=row.hard)
 
 
-def _rollout(row: RolloutQuota) -> Row:
+def _rollout(row: audit.RolloutQuota) -> Row:
     effect = "stall" if row.stalls else "be slowed"
     detail = f"a rollout needs {row.pods:,} pods at once, and would {effect}"
     detail += ", if its strategy is the default" * row.assumed
     return _quota(row) | text_cells(workload=row.workload, detail=detail, file=row.file)
 
 
-def _finding(row: RiskFinding) -> Row:
+def _finding(row: audit.RiskFinding) -> Row:
     sizes = size_cells(heap=row.heap, need=row.need, request=row.request, limit=row.limit)
     detail = row.cause + "; the heap is only likely" * (row.certainty == "likely")
-    return (
-        text_cells(risk=row.risk)
-        | _workload_cells(row)
-        | sizes
-        | text_cells(container=row.container, detail=detail, file=row.file)
-    )
+    asides = text_cells(container=row.container, detail=detail, file=row.file)
+    return text_cells(risk=row.risk) | _workload_cells(row) | sizes | asides
 
 
-def _message(row: WorkloadMessage) -> Row:
+def _message(row: audit.WorkloadMessage) -> Row:
     return _workload_cells(row) | text_cells(detail=row.text, file=row.file)
 
 
-def _edit(row: WorkloadMessage) -> Row:
-    return _workload_cells(row) | {
-        "detail": "\n".join(map(printable, row.text.split("\n"))),
-        "file": row.file,
-    }
+def _edit(row: audit.WorkloadMessage) -> Row:
+    detail = "\n".join(map(printable, row.text.split("\n")))
+    return _workload_cells(row) | {"detail": detail, "file": row.file}
 
 
 def _memory(row: RequestTotals) -> Row:
@@ -225,11 +202,11 @@ def _memory(row: RequestTotals) -> Row:
     return names | counts | sizes | text_cells(file=row.file)
 
 
-def _not_looked_at(row: NotLookedAt) -> Row:
+def _not_looked_at(row: audit.NotLookedAt) -> Row:
     return _skipped(row) | text_cells(command=row.command)
 
 
-def _skipped(row: SkippedObject) -> Row:
+def _skipped(row: audit.SkippedObject) -> Row:
     return text_cells(object=row.object, detail=row.cause)
 
 

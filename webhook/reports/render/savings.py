@@ -33,9 +33,8 @@ def savings_headline(report: Recommendations) -> str:
     cuts = len(changes) - raises
     counts = f"Of {len(rows):,} JVM containers, {cuts:,} can be smaller and {raises:,} should be larger"
     money = "" if report.monthly_saving is None else f", or {abs(report.monthly_saving):,.2f} a month"
-    return (
-        f"{counts}. That {'saves' if report.saving >= 0 else 'adds'} {_gibibytes(abs(report.saving))}{money}."
-    )
+    effect = "saves" if report.saving >= 0 else "adds"
+    return f"{counts}. That {effect} {_gibibytes(abs(report.saving))}{money}."
 
 
 def print_savings(report: Recommendations, most: int) -> None:
@@ -76,9 +75,8 @@ def _tables(report: Recommendations, most: int) -> list[ReportTable]:
 
 def _cells(row: Recommendation) -> Row:
     cells = text_cells(namespace=row.namespace, workload=row.workload, pods=f"{row.pods:,}")
-    cells |= size_cells(
-        heap=row.current.heap, limit=row.current.limit, used=row.evidence.rss or row.evidence.working_set
-    )
+    used = row.evidence.rss or row.evidence.working_set
+    cells |= size_cells(heap=row.current.heap, limit=row.current.limit, used=used)
     if row.current != row.recommended:
         cells |= size_cells(**{"new heap": row.recommended.heap, "new limit": row.recommended.limit})
         cells["saving"] = _gibibytes(row.saving)
@@ -99,11 +97,8 @@ def _chart(row: Recommendation) -> UseChart:
     step = min((later - earlier for earlier, later in pairwise(starts)), default=86400)
     slots = max(_FEWEST_SLOTS, (starts[-1] - starts[0]) // step + 1)
     lefts = [round(100 * (slots - 1 - (starts[-1] - each) / step) / slots, 2) for each in starts]
-    top = max(
-        row.current.limit,
-        row.recommended.limit,
-        *(max(each.rss, each.working_set, each.live) for each in periods),
-    )
+    peaks = (max(each.rss, each.working_set, each.live) for each in periods)
+    top = max(row.current.limit, row.recommended.limit, *peaks)
     shape = "%d %b" if step % 86400 == 0 else "%d %b %H:%M UTC"
     times = [datetime.fromtimestamp(each, UTC).strftime(shape) for each in starts]
     return UseChart(row, top, lefts, round(80 / slots, 2), times)

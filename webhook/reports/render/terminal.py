@@ -14,17 +14,8 @@ from rich.text import Text
 
 from webhook.kube.names import printable
 from webhook.reports.audit.report import Report
-from webhook.reports.render.layout import (
-    NUMERIC,
-    ReportTable,
-    Row,
-    coverage_summary,
-    headline,
-    input_summary,
-    policy_summary,
-    tables,
-    verdict,
-)
+from webhook.reports.render import layout
+from webhook.reports.render.layout import NUMERIC, ReportTable, Row
 
 _GAP = "  "
 _INDENT = "    "
@@ -50,13 +41,13 @@ def print_tables(each_table: Iterable[ReportTable], notes: Iterable[str]) -> Con
 
 def print_report(report: Report, most: int) -> None:
     """Prints up to `most` rows of each table, then the notes, and last the headline."""
-    console = print_tables(tables(report, most), report.notes)
-    console.print(policy_summary(report))
+    console = print_tables(layout.tables(report, most), report.notes)
+    console.print(layout.policy_summary(report))
     if report.files.total:
-        console.print(input_summary(report))
-    console.print(coverage_summary(report))
-    console.print(verdict(report))
-    console.print(headline(report), style="bold")
+        console.print(layout.input_summary(report))
+    console.print(layout.coverage_summary(report))
+    console.print(layout.verdict(report))
+    console.print(layout.headline(report), style="bold")
 
 
 def _table_lines(table: ReportTable, room: int) -> Iterator[Text]:

@@ -19,16 +19,10 @@ from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.policy.scheduling import malformed
 from webhook.policy.schema import Gang
+from webhook.shaping.batch import taskgroups
 from webhook.shaping.batch.job import GangMembers
 from webhook.shaping.batch.queue import set_conf
 from webhook.shaping.batch.schedulers import SCHEDULERS, BatchPod
-from webhook.shaping.batch.taskgroups import (
-    LONGEST,
-    place_task_groups,
-    placement_of,
-    raise_task_group,
-    read_task_groups,
-)
 from webhook.shaping.decision import Decision, Draft
 from webhook.shaping.input import PodInput
 
@@ -86,7 +80,7 @@ def placed_task_groups(pod: Pod, decide: Callable[[Pod], Decision]) -> dict[str,
     own = annotations.get(batch.YUNIKORN_GROUP, "")
     if own.startswith(batch.OUR_GROUPS) or malformed(pod.spec.affinity, pod.spec.topology_spread_constraints):
         return {}
-    groups = read_task_groups(annotations[batch.YUNIKORN_GROUPS])
+    groups = taskgroups.read_task_groups(annotations[batch.YUNIKORN_GROUPS])
     kept = {key: value for key, value in annotations.items() if key not in _NOT_FOR_A_GROUP}
     itself = replace(pod, metadata=replace(pod.metadata, annotations=kept))
     members = [(group, itself) for group in groups if group.name == own][:1]
@@ -108,13 +102,13 @@ def placed_task_groups(pod: Pod, decide: Callable[[Pod], Decision]) -> dict[str,
             spec = _beside(record.without(given), record.without(pod.spec))
         trial = replace(member, spec=spec)
         placed[group.name] = after = _members(1, 0, 0, trial, decide(trial))
-        is_changed |= placement_of(after.spec) != placement_of(spec)
+        is_changed |= taskgroups.placement_of(after.spec) != taskgroups.placement_of(spec)
     return placed if is_changed else {}
 
 
 def _beside(group: PodSpec, own: PodSpec) -> PodSpec:
     """Returns a group's placement with those constraints of its pod that it lacks."""
-    if len(msgspec.json.encode((own.node_selector, own.affinity))) > LONGEST:
+    if len(msgspec.json.encode((own.node_selector, own.affinity))) > taskgroups.LONGEST:
         return group
     selector = (own.node_selector or {}) | (group.node_selector or {})
     return replace(group, node_selector=selector or None, affinity=group.affinity or own.affinity)
@@ -139,14 +133,11 @@ def _first_executor(driver: Pod, gang: Gang) -> tuple[Pod, int, int]:
         resources=Resources({"memory": f"{size}Mi", "cpu": f"{cpu}m"}, {"memory": f"{size}Mi"}),
     )
     own = {spark.ROLE: spark.EXECUTOR, spark.EXECUTOR_ID: "1", spark.PROFILE: "0"}
+    workload = (driver.metadata.annotations or {}).get(contract.WORKLOAD)
     metadata = Metadata(
         namespace=driver.metadata.namespace,
         labels=(driver.metadata.labels or {}) | own,
-        annotations={
-            key: value
-            for key, value in (driver.metadata.annotations or {}).items()
-            if key == contract.WORKLOAD
-        },
+        annotations={} if workload is None else {contract.WORKLOAD: workload},
         owner_references=(Owner("Pod", driver.metadata.name),),
     )
     spec = PodSpec((container,), service_account_name=driver.spec.service_account_name)
@@ -158,13 +149,11 @@ def reserve_gang(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
     _mend_reservation(pod, draft)
     job = pod.job
     if job and job.task_groups and not pod.is_placeholder:
-        place_task_groups(pod, job.task_groups, rules.rule_of("placement"), draft)
+        taskgroups.place_task_groups(pod, job.task_groups, rules.rule_of("placement"), draft)
     if not (job and rules.batch and draft.scheduler):
         return
-    scheduler, rule = (
-        SCHEDULERS[draft.scheduler],
-        rules.rule_of("batch", "gang") or rules.rule_of("batch", "scheduler"),
-    )
+    scheduler = SCHEDULERS[draft.scheduler]
+    rule = rules.rule_of("batch", "gang") or rules.rule_of("batch", "scheduler")
     member = BatchPod(pod, job, rule, draft)
     is_member = rules.batch.gang is not None or pod.annotation(contract.GANG_MEMBER) == "true"
     if scheduler.why_no_gangs:
@@ -184,9 +173,8 @@ def reserve_gang(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
             scheduler.reserve(member, (driver, job.executors))
         # Only the driver's annotations say that there is a gang, so it tells its executors.
         if not is_member:
-            set_conf(
-                pod, job, f"spark.kubernetes.executor.annotation.{contract.GANG_MEMBER}", "true", rule, draft
-            )
+            key = f"spark.kubernetes.executor.annotation.{contract.GANG_MEMBER}"
+            set_conf(pod, job, key, "true", rule, draft)
 
 
 def _mend_reservation(pod: PodInput, draft: Draft) -> None:
@@ -197,6 +185,6 @@ def _mend_reservation(pod: PodInput, draft: Draft) -> None:
     is_ours = group.startswith(batch.OUR_GROUPS)
     if not (is_ours or draft.added_bytes > 0):
         return
-    if not raise_task_group(pod, pod.requests(draft.request_bytes), draft) and not is_ours:
+    if not taskgroups.raise_task_group(pod, pod.requests(draft.request_bytes), draft) and not is_ours:
         grew = f"the pod grew by {draft.added_bytes >> 20}Mi"
         draft.warn(Reason.GANG_MISMATCH, f"{grew}, which the reservation of its gang {quoted(group)} lacks")

@@ -14,15 +14,7 @@ from webhook.kube.quantity import format_bytes
 YUNIKORN_APP_LABELS = (batch.YUNIKORN_APP, "applicationId", spark.APP)
 
 _LABELS = frozenset(
-    {
-        spark.ROLE,
-        spark.APP,
-        flink.TYPE,
-        flink.CLUSTER,
-        batch.KUEUE_MANAGED,
-        *batch.QUEUE_LABELS,
-        *YUNIKORN_APP_LABELS,
-    }
+    {spark.ROLE, flink.TYPE, flink.CLUSTER, batch.KUEUE_MANAGED, *batch.QUEUE_LABELS, *YUNIKORN_APP_LABELS}
 )
 
 

@@ -20,12 +20,7 @@ from webhook.shaping.input import PodInput
 
 _MAX_PENDING = "spark.kubernetes.allocation.maxPendingPods"
 _MAX_PENDING_PER_PROFILE = f"{_MAX_PENDING}PerRp"
-_SWITCHES = (
-    "--verbose",
-    "-v",
-    "--supervise",
-    "--load-spark-defaults",
-)  # spark-submit's options with no value
+_SWITCHES = ("--verbose", "-v", "--supervise", "--load-spark-defaults")  # spark-submit's valueless options
 
 
 def queue_pod(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
@@ -39,9 +34,8 @@ def queue_pod(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
     if terms.max_executors:
         _hold_executor(pod, job, terms.max_executors, rules.rule_of("batch", "max_executors"), draft)
     if terms.max_pending_executors:
-        _limit_pending(
-            pod, job, terms.max_pending_executors, rules.rule_of("batch", "max_pending_executors"), draft
-        )
+        rule = rules.rule_of("batch", "max_pending_executors")
+        _limit_pending(pod, job, terms.max_pending_executors, rule, draft)
 
     scheduler_rule = rules.rule_of("batch", "scheduler")
     rule = rules.rule_of("batch", "queue") or scheduler_rule
@@ -66,9 +60,8 @@ def _drop_gate_beside_node_name(pod: PodInput, draft: Draft) -> None:
     gates, ours = pod.spec.scheduling_gates, Named(contract.GATE)
     if gates and pod.spec.node_name and ours in gates:
         text = "podshaper's scheduling gate is removed: the pod has since been given a nodeName"
-        draft.change(
-            Reason.TAKEN_BACK, text, "", [patch.remove(f"/spec/schedulingGates/{gates.index(ours)}")]
-        )
+        ops = [patch.remove(f"/spec/schedulingGates/{gates.index(ours)}")]
+        draft.change(Reason.TAKEN_BACK, text, "", ops)
         draft.spec = replace(draft.spec, scheduling_gates=tuple(each for each in gates if each != ours))
 
 
@@ -93,17 +86,15 @@ def _hold_executor(pod: PodInput, job: BatchJob, cap: int, rule: str, draft: Dra
     elif pod.spec.node_name:
         draft.warn(Reason.NOT_HELD, "not held for maxExecutors: a pod with a nodeName cannot be gated", rule)
     elif not pod.controller_is_live:
-        draft.warn(
-            Reason.NO_CONTROLLER, "not held for maxExecutors: no controller is running to release it", rule
-        )
+        text = "not held for maxExecutors: no controller is running to release it"
+        draft.warn(Reason.NO_CONTROLLER, text, rule)
     elif not pod.controller_can_release:
         text = "not held for maxExecutors: the controller may not patch pods, and so could not release it"
         draft.warn(Reason.NO_CONTROLLER, text, rule)
     else:
         ops = patch.append("/spec/schedulingGates", gates, [{"name": contract.GATE}])
-        draft.change(
-            Reason.GATE, f"held by a scheduling gate until its app has fewer than {cap} executors", rule, ops
-        )
+        text = f"held by a scheduling gate until its app has fewer than {cap} executors"
+        draft.change(Reason.GATE, text, rule, ops)
         draft.spec = replace(draft.spec, scheduling_gates=(*(gates or ()), Named(contract.GATE)))
 
 

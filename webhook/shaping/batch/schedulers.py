@@ -57,9 +57,8 @@ class BatchPod:
 
     def _is_free(self, key: str, value: str, own: str | None) -> bool:
         if own is not None and own != value:
-            self.draft.warn(
-                Reason.CONFLICT, f"{key}={value} is not set: the pod has its own {quoted(own)}", self.rule
-            )
+            text = f"{key}={value} is not set: the pod has its own {quoted(own)}"
+            self.draft.warn(Reason.CONFLICT, text, self.rule)
         return own is None
 
 
@@ -70,10 +69,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def enqueue(self, pod: BatchPod, queue: str | None) -> bool:
-        """Hands a pod to the scheduler, and to a queue if one is given.
-
-        It says whether that could be done.
-        """
+        """Hands a pod to the scheduler, and to any queue that is given, and says whether it could."""
 
     def reserve(self, driver: BatchPod, members: Sequence[GangMembers]) -> None:
         """Has the scheduler reserve room for a gang, whose members are the driver and then its executors."""
@@ -114,9 +110,8 @@ class Volcano(Scheduler):
         """Executors count in minResources but not in minMember, because only the driver can create them."""
         if not self._name_group(driver):
             return
-        total = quantities(
-            sum(each.count * each.memory for each in members), sum(each.count * each.cpu for each in members)
-        )
+        memory = sum(each.count * each.memory for each in members)
+        total = quantities(memory, sum(each.count * each.cpu for each in members))
         text = msgspec.json.encode(batch.Reservation(1, total)).decode()
         if text != driver.input.annotation(contract.RESERVATION):
             driver.draft.annotations[contract.RESERVATION] = text
@@ -182,10 +177,8 @@ class YuniKorn(Scheduler):
         driver.draft.annotations |= {batch.YUNIKORN_GROUP: self._DRIVER, batch.YUNIKORN_GROUPS: text}
         if text == defined:
             return
-        sizes = " and ".join(
-            f"{each['minMember']} x {each['minResource'].get('memory', '0')}" for each in groups
-        )
-        driver.draft.change(Reason.GANG, f"task groups reserve {sizes}", driver.rule, [])
+        sizes = (f"{each['minMember']} x {each['minResource'].get('memory', '0')}" for each in groups)
+        driver.draft.change(Reason.GANG, f"task groups reserve {' and '.join(sizes)}", driver.rule, [])
 
     def join(self, executor: BatchPod) -> None:
         if executor.input.annotation(batch.YUNIKORN_GROUP) is None:

@@ -72,10 +72,7 @@ def define_task_groups(gang: Mapping[str, GangMembers]) -> list[Json]:
 
 
 def raise_task_group(pod: PodInput, requests: PodRequests, draft: Draft) -> bool:
-    """Raises a pod's own task group to its size.
-
-    It returns False if the pod does not carry a readable definition of its group.
-    """
+    """Raises a pod's own task group to its size, or returns False if its definition cannot be read."""
     name = pod.annotation(batch.YUNIKORN_GROUP)
     try:
         groups = _definition(pod, draft)
@@ -169,13 +166,11 @@ def _deciding_keys(term: Json, labels: Mapping[str, str]) -> list[str]:
 def _without_role_terms(spec: PodSpec, executor: Mapping[str, str]) -> PodSpec:
     """Returns a spec without the terms that go by an executor's role. The real pods keep them."""
 
+    def goes_by_role(term: Json) -> bool:
+        return spark.ROLE in (*_deciding_keys(term, executor), *_label_keys(term))
+
     def kept(terms: list[Json] | tuple[Json, ...] | None) -> list[Json]:
-        inner = ((each, each.get("podAffinityTerm") or each) for each in terms or ())
-        return [
-            each
-            for each, term in inner
-            if spark.ROLE not in (*_deciding_keys(term, executor), *_label_keys(term))
-        ]
+        return [each for each in terms or () if not goes_by_role(each.get("podAffinityTerm") or each)]
 
     affinity = dict(spec.affinity or {})
     for kind in ("podAffinity", "podAntiAffinity"):

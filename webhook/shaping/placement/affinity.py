@@ -58,6 +58,10 @@ def combine(own: Json | None, affinity: Affinity, nodes: Sequence[str] = ()) -> 
     return Combined(merged, ops, parents, pod_terms)
 
 
+def with_affinity(spec: PodSpec, affinity: Affinity) -> PodSpec:
+    return replace(spec, affinity=combine(spec.affinity, affinity).affinity)
+
+
 def with_volumes(spec: PodSpec, volume_terms: Sequence[list[Json]]) -> PodSpec:
     """Returns a spec that also requires what the pod's bound volumes do, to judge it by and not to write."""
     if not volume_terms:
@@ -65,9 +69,8 @@ def with_volumes(spec: PodSpec, volume_terms: Sequence[list[Json]]) -> PodSpec:
     terms = required_terms(spec.affinity)
     for each in volume_terms:
         terms = [term for _, term in _both(terms, each)]
-    return replace(
-        spec, affinity=(spec.affinity or {}) | {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
-    )
+    required = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+    return replace(spec, affinity=(spec.affinity or {}) | required)
 
 
 def _to_json(value: object) -> Any:

@@ -136,9 +136,8 @@ def usable_nodes(
     usable = tuple(name for name, cause in causes.items() if not cause)
     skipped = "; ".join([f"{name} {cause}" for name, cause in causes.items() if cause][:3])
     if not usable:
-        draft.warn(
-            Reason.NO_NODE, f"no listed node can take the pod, so it goes to the scheduler: {skipped}", rule
-        )
+        text = f"no listed node can take the pod, so it goes to the scheduler: {skipped}"
+        draft.warn(Reason.NO_NODE, text, rule)
     elif skipped:
         draft.keep(Reason.NO_NODE, f"passed over: {skipped}", rule)
     return usable

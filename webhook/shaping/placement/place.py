@@ -31,7 +31,7 @@ from webhook.shaping import patch
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
 from webhook.shaping.placement import pinning, tiers, zone
-from webhook.shaping.placement.affinity import combine, with_volumes
+from webhook.shaping.placement.affinity import combine, with_affinity, with_volumes
 from webhook.shaping.placement.second_pass import quota_objection, rules_by_size, take_back
 from webhook.shaping.placement.stranding import why_stranded
 from webhook.shaping.placement.tolerations import add_tolerations
@@ -70,9 +70,8 @@ class _Placer:
 
     def place(self) -> None:
         pod, placement, draft = self.pod, self.placement, self.draft
-        has_outgrown = bool(pod.annotation(contract.PLACEMENT)) and self.record.by_size != rules_by_size(
-            self.rules
-        )
+        was_placed = bool(pod.annotation(contract.PLACEMENT))
+        has_outgrown = was_placed and self.record.by_size != rules_by_size(self.rules)
         if not pod.is_stored:
             self._judge_earlier_pass()
         # Whoever ruled out our nodeName may also have changed the pod so that our rule no longer matches it.
@@ -80,8 +79,9 @@ class _Placer:
         nodes = placement.node_name or ((pod.spec.node_name,) if was_unpinned else ())
 
         conflicts = self._selector_conflicts()
+        can_pin = not conflicts
         if draft.spec.node_name and pinning.keeps_own_node(
-            pod, placement, self.rules, draft, can_pin=not conflicts
+            pod, placement, self.rules, draft, can_pin=can_pin
         ):
             return
         self._add_selector(conflicts)
@@ -91,9 +91,8 @@ class _Placer:
             nodes = self._nodes_to_pin_to(nodes, spec, is_contradicted)
         by_affinity = bool(nodes) and self._pins_by_affinity()
         pinned = f", which requires node {pinning.listing(nodes)}" if by_affinity else ""
-        self._add_affinity(
-            affinity, pinned, self._rule("affinity") or self._rule("node_name"), nodes if by_affinity else ()
-        )
+        rule = self._rule("affinity") or self._rule("node_name")
+        self._add_affinity(affinity, pinned, rule, nodes if by_affinity else ())
         self._add_spread()
         usable = self._add_tiers(is_pinned=bool(nodes))
         if placement.near_driver and pod.worker_of and not nodes:
@@ -116,14 +115,15 @@ class _Placer:
         pod, draft, earlier = self.pod, self.draft, self.record
         if pod.annotation(contract.PLACEMENT):
             self.record = take_back(pod, earlier, self.rules, draft, self.known)
-        if pod.is_pinned and self.record is not earlier:
-            pinning.unpin(pod, "the placement is taken back", self._rule("node_name"), draft)
-        elif pod.is_pinned and self._goes_by_other_pods():
-            pinning.unpin(
-                pod, "the pod has been given terms about other pods", self._rule("node_name"), draft
-            )
-        elif pod.is_pinned:
-            pinning.unpin_if_unsuited(pod, self._rule("node_name"), draft, self.known)
+        if not pod.is_pinned:
+            return
+        rule = self._rule("node_name")
+        if self.record is not earlier:
+            pinning.unpin(pod, "the placement is taken back", rule, draft)
+        elif self._goes_by_other_pods():
+            pinning.unpin(pod, "the pod has been given terms about other pods", rule, draft)
+        else:
+            pinning.unpin_if_unsuited(pod, rule, draft, self.known)
 
     def _goes_by_other_pods(self) -> bool:
         """Says whether the pod's own constraints depend on other pods, which only the scheduler can judge."""
@@ -162,9 +162,8 @@ class _Placer:
                 text, allowing = f"nodeSelector set: {key}={value}", self._rule("override")
                 if own is not None and allowing != rule:
                     text += f", over the pod's own as rule {allowing} allows"
-                draft.change(
-                    Reason.SELECTOR, text, rule, patch.set_keys("/spec/nodeSelector", so_far, {key: value})
-                )
+                ops = patch.set_keys("/spec/nodeSelector", so_far, {key: value})
+                draft.change(Reason.SELECTOR, text, rule, ops)
                 draft.spec = replace(draft.spec, node_selector=(so_far or {}) | {key: value})
                 if own is not None and own != self.record.selector.get(key):
                     self.record.replaced[key] = own
@@ -176,14 +175,13 @@ class _Placer:
         for kind, name in zip(Affinity.__struct_fields__, Affinity.__struct_encode_fields__, strict=True):
             if (part := getattr(affinity, kind)) is None:
                 continue
-            wider = replace(spec, affinity=combine(spec.affinity, Affinity(**{kind: part})).affinity)
+            wider = with_affinity(spec, Affinity(**{kind: part}))
             rule = self._rule("affinity", kind)
             if cause := self._why_stranded(spec, wider):
                 self.draft.warn(Reason.CONFLICT, f"{name} is not added: {cause}", rule)
             elif cause := quota_objection(self.pod, spec, wider, self.draft):
-                self.draft.warn(
-                    Reason.QUOTA, f"{name} is not added, as the pod would then be refused: {cause}", rule
-                )
+                text = f"{name} is not added, as the pod would then be refused: {cause}"
+                self.draft.warn(Reason.QUOTA, text, rule)
             else:
                 spec = wider
                 continue
@@ -201,9 +199,8 @@ class _Placer:
         elif skips_scheduler and self._goes_by_other_pods():
             why = "a nodeName would ignore the pod's own terms about other pods; use pinBy: affinity"
         else:
-            spec = with_volumes(
-                replace(spec, topology_spread_constraints=self._spread(spec, Notes())), pod.volume_terms
-            )
+            spec = replace(spec, topology_spread_constraints=self._spread(spec, Notes()))
+            spec = with_volumes(spec, pod.volume_terms)
             in_doubt = self.record.in_doubt or bool(pod.volume_terms and not sole_node(spec))
             return pinning.usable_nodes(pod, spec, nodes, self.rules, draft, self.known, in_doubt=in_doubt)
         draft.warn(Reason.CONFLICT, f"not pinned to {pinning.listing(nodes)}: {why}", self._rule("node_name"))
@@ -227,13 +224,11 @@ class _Placer:
         if is_pinned:
             draft.keep(Reason.TIER, "no tier is applied: the pod is pinned to a node", rule)
         elif self.placement.tiers:
-            usable = tiers.usable_tiers(
-                self.placement.tiers, draft.spec, self.record.without(draft.spec), rule, draft
-            )
+            own = self.record.without(draft.spec)
+            usable = tiers.usable_tiers(self.placement.tiers, draft.spec, own, rule, draft)
             if usable := tiers.as_recorded(usable, self.placement.tiers, pod):
                 affinity = tiers.affinity_for(usable, draft.spec)
-                wider = replace(draft.spec, affinity=combine(draft.spec.affinity, affinity).affinity)
-                if cause := self._why_stranded(draft.spec, wider):
+                if cause := self._why_stranded(draft.spec, with_affinity(draft.spec, affinity)):
                     draft.warn(Reason.CONFLICT, f"the affinity for its tiers is not added: {cause}", rule)
                 else:
                     self._add_affinity(affinity, ", for its tiers", rule)
@@ -247,17 +242,13 @@ class _Placer:
             return
         is_required = self.placement.near_driver == "required"
         if is_required:
-            wider = replace(
-                draft.spec,
-                affinity=combine(draft.spec.affinity, zone.near_driver(app, is_required=True)).affinity,
-            )
+            wider = with_affinity(draft.spec, zone.near_driver(app, is_required=True))
             risk = zone.risk_of_requiring(self.pod, draft.with_all_tiers(draft.spec), usable, self.known)
             if wider == draft.spec:
                 return
             if risk := risk or self._why_stranded(draft.spec, wider):
-                draft.keep(
-                    Reason.NEAR_DRIVER, f"its driver's zone is preferred and not required: {risk}", rule
-                )
+                text = f"its driver's zone is preferred and not required: {risk}"
+                draft.keep(Reason.NEAR_DRIVER, text, rule)
                 is_required = False
         self.record.in_zone = is_required
         purpose = f", which {'requires' if is_required else 'prefers'} its driver's zone"
@@ -273,10 +264,8 @@ class _Placer:
             return
         draft.change(Reason.AFFINITY, f"affinity added{purpose}", rule, new.ops)
         draft.spec = replace(draft.spec, affinity=new.affinity)
-        owners = [
-            requirements(term).difference(added)
-            for term, added in zip(own, record.added_to(own), strict=True)
-        ]
+        ours = zip(own, record.added_to(own), strict=True)
+        owners = [requirements(term).difference(added) for term, added in ours]
         terms = [
             sorted(requirements(term).difference(owners[parent] if own else ()))
             for parent, term in zip(new.parents, required_terms(new.affinity), strict=True)

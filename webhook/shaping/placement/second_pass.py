@@ -33,9 +33,8 @@ def quota_objection(pod: PodInput, before: PodSpec, after: PodSpec, draft: Draft
     """Says why a quota would refuse the pod for the change from one affinity to another, if one would."""
     if not (pod.quotas and draft.memory):
         return None
-    return new_objection(
-        *(quota_objections(replace(pod, spec=each), draft.memory) for each in (before, after))
-    )
+    old, new = (quota_objections(replace(pod, spec=each), draft.memory) for each in (before, after))
+    return new_objection(old, new)
 
 
 def rules_by_size(rules: MergedRules) -> list[str]:
@@ -75,12 +74,8 @@ def take_back(
         return record
     draft.warn(Reason.TAKEN_BACK, f"an earlier placement is taken back: {cause}", rule)
     if own != spec:
-        draft.change(
-            Reason.TAKEN_BACK,
-            "the selector, affinity and spread that podshaper added are removed",
-            rule,
-            _ops(spec, own),
-        )
+        text = "the selector, affinity and spread that podshaper added are removed"
+        draft.change(Reason.TAKEN_BACK, text, rule, _ops(spec, own))
         draft.spec = own
     return PlacementRecord(1, in_doubt=record.in_doubt or is_in_doubt)
 
@@ -102,6 +97,4 @@ def _ops(spec: PodSpec, own: PodSpec) -> list[patch.Op]:
         changes["/spec/affinity"] = own.affinity
     if own.topology_spread_constraints != spec.topology_spread_constraints:
         changes["/spec/topologySpreadConstraints"] = own.topology_spread_constraints
-    return [
-        patch.remove(path) if value is None else patch.add(path, value) for path, value in changes.items()
-    ]
+    return [patch.remove(at) if value is None else patch.add(at, value) for at, value in changes.items()]

@@ -28,7 +28,7 @@ from webhook.policy.schema import Tier
 from webhook.shaping import patch
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
-from webhook.shaping.placement.affinity import combine
+from webhook.shaping.placement.affinity import with_affinity
 from webhook.shaping.placement.tolerations import add_tolerations
 from webhook.shaping.poolindex import index_of
 
@@ -45,30 +45,24 @@ def usable_tiers(tiers: Sequence[Tier], spec: PodSpec, own: PodSpec, rule: str, 
     """Returns the tiers that go with a spec. `own` has only the constraints that the pod's owner chose."""
     usable = []
     for tier in tiers:
-        if not tier.node_selector or is_satisfiable(
-            replace(spec, affinity=combine(spec.affinity, _requiring([tier])).affinity)
-        ):
+        if not tier.node_selector or is_satisfiable(with_affinity(spec, _requiring([tier]))):
             usable.append(tier)
         else:
-            notes.keep(
-                Reason.TIER, f"tier {tier.name} is left out: the pod's other constraints rule it out", rule
-            )
+            text = f"tier {tier.name} is left out: the pod's other constraints rule it out"
+            notes.keep(Reason.TIER, text, rule)
     if any(not each.after for each in tiers) and all(each.after for each in usable):
         # A pod that has asked for some other pool must not be left with the overflow as its only choice.
         usable = [each for each in usable if _is_asked_for(each, own)]
     if not usable:
-        notes.warn(
-            Reason.CONFLICT, "no tier is applied: the pod's other constraints ask for other nodes", rule
-        )
+        text = "no tier is applied: the pod's other constraints ask for other nodes"
+        notes.warn(Reason.CONFLICT, text, rule)
     return usable
 
 
 def _is_asked_for(tier: Tier, spec: PodSpec) -> bool:
     """Says whether a spec already allows no node outside a tier."""
     outside = (Affinity(NodeAffinity(NodeTerms((term,)))) for term in _outside([tier]))
-    return not any(
-        is_satisfiable(replace(spec, affinity=combine(spec.affinity, each).affinity)) for each in outside
-    )
+    return not any(is_satisfiable(with_affinity(spec, each)) for each in outside)
 
 
 def _outside(tiers: Sequence[Tier]) -> list[NodeTerm]:
@@ -117,41 +111,28 @@ def open_tiers(
     """Adds the tolerations of the tiers that need no wait, or of all if no controller could add the rest."""
     add_tolerations([(rule, each) for tier in tiers if not tier.after for each in tier.tolerations], draft)
     for tier in (each for each in tiers if each.after):
+        title = f"tier {tier.name}"
         if not (lacking := recorded(tier).lacking(draft.spec.tolerations)):
             if recorded(tier).lacking(pod.spec.tolerations):
-                draft.warn(
-                    Reason.TIER, f"tier {tier.name} is open at once: a rule gives its tolerations", rule
-                )
+                draft.warn(Reason.TIER, f"{title} is open at once: a rule gives its tolerations", rule)
             else:
-                draft.keep(
-                    Reason.TIER, f"tier {tier.name} is open: the pod has its tolerations already", rule
-                )
+                draft.keep(Reason.TIER, f"{title} is open: the pod has its tolerations already", rule)
         elif "/" in rule and any(each in pod.unopened for each in lacking):
             why = "no central tier with `after` has its tolerations in this namespace"
-            draft.warn(Reason.TEAM_POLICY, f"tier {tier.name} is opened at once: {why}", rule)
+            draft.warn(Reason.TEAM_POLICY, f"{title} is opened at once: {why}", rule)
             add_tolerations([(rule, each) for each in tier.tolerations], draft)
         elif pod.is_stored or (pod.controller_is_live and pod.controller_can_release):
             draft.later_tolerations += tuple(lacking)
-            draft.keep(
-                Reason.TIER,
-                f"tier {tier.name} opens once the pod has been unschedulable for {tier.after}s",
-                rule,
-            )
+            text = f"{title} opens once the pod has been unschedulable for {tier.after}s"
+            draft.keep(Reason.TIER, text, rule)
             if known and _has_open_nodes(tier, draft.spec, known):
-                draft.warn(
-                    Reason.TIER,
-                    f"tier {tier.name} cannot be kept closed: some of its nodes lack its taint",
-                    rule,
-                )
+                text = f"{title} cannot be kept closed: some of its nodes lack its taint"
+                draft.warn(Reason.TIER, text, rule)
         else:
-            why = (
-                "the controller may not patch pods" if pod.controller_is_live else "no controller is running"
-            )
-            draft.warn(
-                Reason.NO_CONTROLLER,
-                f"tier {tier.name} is opened at once, and not after {tier.after}s: {why}",
-                rule,
-            )
+            is_live = pod.controller_is_live
+            why = "the controller may not patch pods" if is_live else "no controller is running"
+            text = f"{title} is opened at once, and not after {tier.after}s: {why}"
+            draft.warn(Reason.NO_CONTROLLER, text, rule)
             add_tolerations([(rule, each) for each in tier.tolerations], draft)
 
 

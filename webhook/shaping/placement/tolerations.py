@@ -47,11 +47,8 @@ def add_tolerations(given: Sequence[tuple[str, RuleToleration]], draft: Draft) -
                 del kept[index]
             elif toleration.toleration_seconds is not None:
                 why = f"the pod's own toleration for {toleration.key or 'such a taint'} counts first"
-                draft.warn(
-                    Reason.CONFLICT,
-                    f"tolerationSeconds {toleration.toleration_seconds} does not apply: {why}",
-                    rule,
-                )
+                seconds = toleration.toleration_seconds
+                draft.warn(Reason.CONFLICT, f"tolerationSeconds {seconds} does not apply: {why}", rule)
         text += ", in place of the API server's default" if ops else ""
         draft.change(Reason.TOLERATION, text, rule, ops + patch.append(_PATH, so_far, [value]))
         draft.spec = replace(draft.spec, tolerations=(*kept, toleration))
@@ -76,10 +73,8 @@ def _beating(earlier: list[Toleration], new: Toleration) -> list[int]:
     """
     if new.effect not in ("", "NoExecute") or not (new.key or new.toleration_seconds is not None):
         return []
-    taints = [
-        Taint(key, new.value, "NoExecute")
-        for key in ([new.key] if new.key else [each.key for each in DEFAULT_TOLERATIONS])
-    ]
+    keys = [new.key] if new.key else [each.key for each in DEFAULT_TOLERATIONS]
+    taints = [Taint(key, new.value, "NoExecute") for key in keys]
     if new.value and any(new.key == each.key for each in DEFAULT_TOLERATIONS):
         return []  # These taints have no value, so `new` tolerates nothing.
     spend(len(taints) * len(earlier) // 6)

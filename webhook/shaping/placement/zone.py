@@ -42,10 +42,8 @@ def risk_of_requiring(
     """
     selector = spec.node_selector or {}
     is_virtual = any(each.key.startswith(_VIRTUAL_TAINTS) for each in spec.tolerations or ())
-    if is_virtual or "virtual-kubelet" in (
-        selector.get("type"),
-        *(each.node_selector.get("type") for each in tiers),
-    ):
+    selectors = selector, *(each.node_selector for each in tiers)
+    if is_virtual or any(each.get("type") == "virtual-kubelet" for each in selectors):
         return "it may run on a virtual node"
     if ZONE in constrained_labels(spec) | topology_keys(spec):
         return "its other constraints have a say in its zone"
