@@ -26,7 +26,7 @@ class ApiError(ClusterError):
 
     @property
     def is_refusal(self) -> bool:
-        """Says whether the request itself was turned down, and not failed by overload or a fault."""
+        """Whether the request itself was turned down, and not failed by overload or a fault."""
         return self.status < HTTPStatus.INTERNAL_SERVER_ERROR and self.status != HTTPStatus.TOO_MANY_REQUESTS
 
 

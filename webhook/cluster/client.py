@@ -62,7 +62,7 @@ class Status(Struct):
 
     @property
     def retry_after(self) -> float | None:
-        """Returns the delay that ends a watch, whose headers have gone out long before."""
+        """The delay that ends a watch, whose headers have gone out long before."""
         seconds = self.details.retry_after_seconds if self.details else None
         return None if seconds is None else max(0, min(seconds, LONGEST_RETRY_AFTER))
 

@@ -73,7 +73,7 @@ class FactsWatcher:
 
     @property
     def facts(self) -> Facts:
-        """Returns the snapshot. The controller counts as live while the digest's writer holds the Lease."""
+        """The snapshot. The controller counts as live while the digest's writer holds the Lease."""
         return self._facts_if_live if self._heartbeat.leader == self._publisher else self._facts
 
     def unlisted(self) -> list[str]:

@@ -23,7 +23,7 @@ class Heartbeat:
 
     @property
     def leader(self) -> str | None:
-        """Returns the identity of the replica that holds the Lease now, if one does."""
+        """The identity of the replica that holds the Lease now, if one does."""
         holder, until = self._lead
         return holder if holder and time.monotonic() < until else None
 

@@ -28,7 +28,6 @@ class CheckResult:
         return self.status == "BROKEN"
 
     def lines(self) -> list[str]:
-        """Returns the lines to print, with the details and the fix indented below the first."""
         below = [*self.details, *([f"fix: {self.fix}"] if self.fix else [])]
         lines = [f"{self.status:<12} {self.link:<14} {self.text}", *(f"{'':<28}{line}" for line in below)]
         return [*map(_shown, lines)]

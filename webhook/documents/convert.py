@@ -23,7 +23,7 @@ _ANY_SCALAR = ["string", "number", "boolean"]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scalar:
-    """An annotation that says how a single value is read from its text, and how an editor should check it."""
+    """An annotation: how a single value is read from its text, and how an editor should check it."""
 
     parse: Callable[[str], Any]  # It raises ValueError with the cause.
     schema: dict[str, Any] = dataclasses.field(default_factory=lambda: {"type": _ANY_SCALAR})
@@ -74,7 +74,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 @cache
 def _reader(annotation: Any) -> Reader:
-    """Returns the function that reads a value of this type. It is built once for each type."""
+    """Returns the function that reads a value of this type."""
     annotation = without_none(annotation)
     origin, args = get_origin(annotation), get_args(annotation)
     if origin is Annotated:

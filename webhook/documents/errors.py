@@ -14,7 +14,7 @@ Faults = Iterator[tuple[FieldPath, str]]
 
 
 class Problem(NamedTuple):
-    """A problem is one mistake in a file, with its line and the path of its field."""
+    """One mistake in a file, with its line and the path of its field."""
 
     line: int
     path: FieldPath
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 
 class PolicyError(Exception):
-    """An error that lists every problem that was found in a file, in the order of their lines."""
+    """Every problem that was found in a file, in the order of their lines."""
 
     def __init__(self, source: str, problems: Iterable[Problem]) -> None:
         self.problems = sorted(problems, key=lambda problem: problem.line)
@@ -44,7 +44,7 @@ class PolicyError(Exception):
 
 
 class ParseError(Exception):
-    """An error that says that a file cannot be read as YAML or JSON. The caller adds the file's name."""
+    """A file cannot be read as YAML or JSON. The caller adds the file's name."""
 
     def __init__(self, line: int, cause: str, path: FieldPath = ()) -> None:
         super().__init__(cause)

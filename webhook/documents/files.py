@@ -25,12 +25,12 @@ _MARKER = re.compile(r"---(\s|$)")
 
 
 class InputError(PolicyError):
-    """An error that is a mistake in a manifest. It prints as `file:line: path: cause`, as a policy's does."""
+    """A mistake in a manifest. It prints as `file:line: path: cause`, as a policy's does."""
 
 
 @dataclass(eq=False)
 class Document:
-    """A document is one top-level value of a file. It keeps its source, so that errors can name the place."""
+    """One top-level value of a file, with its source so that errors can name the place."""
 
     data: Any
     source: str
@@ -121,7 +121,7 @@ def name_of(path: Path) -> str:
 
 
 def is_folder(path: Path) -> bool:
-    """Says whether a path is a folder. A path that cannot be examined counts as a file."""
+    """Says whether a path is a folder. One that cannot be examined counts as a file."""
     with contextlib.suppress(OSError):  # Opening it will say why.
         return path != STDIN and path.is_dir()
     return False

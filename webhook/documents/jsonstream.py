@@ -24,8 +24,7 @@ _JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*["}/]|\])')
 _DOCUMENT_MARKER = re.compile(r"^---", re.MULTILINE)
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(?P<number>-?[0-9][-+.eE0-9]*)')
 
-# An event is one of ijson's names, such as "start_map" or "string", with the value that goes with it.
-_Event = tuple[str, Any]
+_Event = tuple[str, Any]  # one of ijson's names, such as "start_map" or "string", with its value
 
 
 def is_json(text: str) -> bool:
@@ -90,7 +89,7 @@ class JsonStream:
     def __init__(self, file: IO[str]) -> None:
         self._file = file
         self._parser = _Parser()
-        self._held = 0  # This many characters have been read since the current value began.
+        self._held = 0  # characters read since the current value began
         self._events = chain.from_iterable(self._batches())
 
     def objects(self) -> Iterator[Any]:
@@ -178,7 +177,7 @@ def _build(event: str, value: Any, events: Iterator[_Event], room: int) -> Any:
 
 
 class _SyntaxError(ParseError):
-    """An error that names the first line of the piece in which the parser stumbled."""
+    """Names the first line of the piece in which the parser stumbled."""
 
 
 class _Parser:

@@ -14,7 +14,7 @@ from webhook.kube.names import quoted
 from webhook.kube.pod import Json
 
 _TEMPLATE: FieldPath = ("spec", "template")
-# This table gives each kind that holds a pod, and where it holds it.
+# Each kind that holds a pod, and where.
 POD_HOLDERS: dict[str, tuple[paths.Resource, FieldPath]] = {
     resource.kind: (resource, path)
     for resource, path in (
@@ -44,8 +44,8 @@ class ManifestObject:
 
     document: Document
     path: FieldPath
-    data: Json  # This copy has no nulls, and always has a kind and metadata.
-    review_uid: str = ""  # This is set if the object came in an AdmissionReview.
+    data: Json  # a copy with no nulls, and always with a kind and metadata
+    review_uid: str = ""  # that of the AdmissionReview that it came in
 
     @property
     def kind(self) -> str:
@@ -60,7 +60,7 @@ class ManifestObject:
 
     @property
     def is_fact(self) -> bool:
-        """Says whether the object is of `FACT_KINDS`, and is no custom resource of the same name."""
+        """Whether the object is of `FACT_KINDS`, and is no custom resource of the same name."""
         return self.kind in FACT_KINDS and ("." not in self.group or self.group.endswith(".k8s.io"))
 
     def pod_path(self) -> FieldPath | None:
@@ -163,7 +163,6 @@ def items_of(data: Any) -> list[tuple[FieldPath, Any]] | None:
 
 
 def _walk(document: Document, data: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
-    """Yields each object with its path."""
     if isinstance(data, dict):
         document.refuse_run_together(path)
         _check_kind(document, data, path)

@@ -19,7 +19,7 @@ from webhook.kube.selectors import PREFERRED, REQUIRED
 ViewT = TypeVar("ViewT", bound=View)
 
 _RANGE_BOUNDS = ("min", "max", "default", "defaultRequest", "maxLimitRequestRatio")
-_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")  # This matches one step of a path in msgspec's errors.
+_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")  # one step of a path in msgspec's errors
 
 
 class _Requirement(View, frozen=True):
@@ -29,7 +29,7 @@ class _Requirement(View, frozen=True):
 
 
 class _Selector(View, frozen=True):
-    """A view that serves for a selector of labels and for one of nodes."""
+    """A selector of labels, or of nodes."""
 
     match_labels: dict[str, str] | None = None
     match_expressions: tuple[_Requirement, ...] = ()
@@ -37,7 +37,7 @@ class _Selector(View, frozen=True):
 
 
 class _PodTerm(View, frozen=True):
-    """A view that serves for a term of pod affinity and for a spread constraint."""
+    """A term of pod affinity, or a spread constraint."""
 
     topology_key: str = ""
     when_unsatisfiable: str = ""
@@ -75,7 +75,7 @@ class _Affinity(View, frozen=True):
 
 
 class _SchedulingFields(View, frozen=True):
-    """This view of a pod's spec gives the types of its affinity and spread constraints.
+    """The types of a pod's affinity and spread constraints.
 
     Shaping keeps these as plain JSON and trusts their types, as the API server has decoded every pod that a
     webhook sees. Nothing has decoded a manifest, so it is held against this view first.

@@ -22,11 +22,11 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
 class Node(Struct, gc=False):
-    """A node is one value of a YAML or JSON file, with its line. A scalar is kept as its text."""
+    """One value of a YAML or JSON file, with its line. A scalar is kept as its text."""
 
     value: "str | list[Node] | dict[str, Node]"
     line: int  # A value in a mapping has the line of its key.
-    plain: bool = False  # This is true for an unquoted scalar.
+    plain: bool = False  # an unquoted scalar
 
     @property
     def is_null(self) -> bool:

@@ -28,9 +28,9 @@ ANNOTATIONS = frozenset(
     }
 )
 QUEUE_LABELS = (YUNIKORN_QUEUE, KUEUE_QUEUE, "queue")
-OUR_GROUPS = "podshaper-"  # This starts the name of every group that podshaper makes.
+OUR_GROUPS = "podshaper-"  # starts the name of every group that podshaper makes
 
-# A policy may not match on what handing a pod to a scheduler adds to it, which is listed here.
+# What handing a pod to a scheduler adds to it. A policy may not match on these.
 LABELS_WRITTEN = {"volcano": (), "yunikorn": (YUNIKORN_QUEUE, YUNIKORN_APP), "kueue": (KUEUE_QUEUE,)}
 ANNOTATIONS_WRITTEN = {
     "volcano": (VOLCANO_QUEUE, VOLCANO_GROUP),
@@ -61,7 +61,7 @@ TIER_LIMITS = {
 
 
 class Reservation(View, frozen=True):
-    """With this annotation's value the webhook tells the controller what a PodGroup must hold."""
+    """The annotation by which the webhook tells the controller what a PodGroup must hold."""
 
     version: int
     min_resources: dict[str, str]

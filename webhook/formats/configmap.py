@@ -20,12 +20,12 @@ from webhook.kube import paths
 from webhook.kube.objects import FactKind
 
 MOST_KEPT = 1536
-UNREAD = "\0"  # This stands for a value that was too long to read, or that only a shell could work out.
+UNREAD = "\0"  # stands for a value that was too long to read, or that only a shell could work out
 
-_OTHER_OPTION = "-Dother"  # This stands for options that have nothing to do with memory.
-_OTHER_WORD = "other"  # This stands for text that is no option, such as a main class or a jar.
+_OTHER_OPTION = "-Dother"  # stands for options that have nothing to do with memory
+_OTHER_WORD = "other"  # stands for text that is no option, such as a main class or a jar
 _MOST_ENTRIES = 2000
-_MOST_LINES = 2000  # This many lines of one ConfigMap are looked at closely.
+_MOST_LINES = 2000  # of one ConfigMap, to look at closely
 _LONGEST_LINE = 16 << 10
 
 _SETTING_NAME = re.compile(

@@ -28,7 +28,7 @@ _CONFIGURATION_FOLDER = re.compile(r"conf|etc/|/bin|jvm|opt(?:s|ions)", re.IGNOR
 class Configuration(Struct, frozen=True, gc=False, array_like=True):
     """What a container is given beside its own spec."""
 
-    files: tuple[tuple[str, str], ...] = ()  # Each is a path and what is kept of the file's text.
+    files: tuple[tuple[str, str], ...] = ()  # each path, with what is kept of its text
     unread_config_maps: tuple[str, ...] = ()  # These two hold the paths at which they are mounted.
     secrets: tuple[str, ...] = ()
     hides_variables: bool = False  # An `envFrom` names a Secret, or a ConfigMap that was not read.

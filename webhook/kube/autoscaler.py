@@ -89,7 +89,7 @@ def _is_memory_utilization(trigger: object) -> bool:
 
 
 def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None]) -> str:
-    """Returns the name of an autoscaler that scales this pod, or an empty string.
+    """Returns the name of an autoscaler that scales this pod, if any.
 
     A pod does not name a custom resource that owns its StatefulSet or Deployment. Operators name what they
     make after that resource, so its name within the owner's, or as a label's value, is taken for a sign.

@@ -47,8 +47,6 @@ class _LiveMetadata(Metadata, frozen=True):
 
 
 class LivePod(Pod, frozen=True):
-    """A live pod is one that the API server has stored, so it has a uid, an age and a status."""
-
     metadata: _LiveMetadata
     status: _Status = _Status()
 
@@ -58,7 +56,7 @@ class LivePod(Pod, frozen=True):
 
     @property
     def born(self) -> int:
-        """Returns when the pod was created, in Unix seconds."""
+        """When the pod was created, in Unix seconds."""
         return unix_time(self.metadata.creation_timestamp)
 
     @property
@@ -67,14 +65,14 @@ class LivePod(Pod, frozen=True):
 
     @property
     def is_stopped(self) -> bool:
-        """Says whether the pod is being ended from outside, as by a deletion, an eviction or its deadline."""
+        """Whether the pod is being ended from outside, as by a deletion, an eviction or its deadline."""
         return bool(
             self.metadata.deletion_timestamp or self.status.reason or self.condition("DisruptionTarget")
         )
 
     @property
     def owners(self) -> list[Owner]:
-        """Returns the owners that could exist. The API server lets a reference to one be of any length."""
+        """The owners that could exist. The API server lets a reference to one be of any length."""
         return [
             each
             for each in self.metadata.owner_references
@@ -87,7 +85,7 @@ class LivePod(Pod, frozen=True):
 
     @property
     def resized_at(self) -> float:
-        """Returns when the pod was last resized in place, in Unix seconds, or zero if it never was.
+        """When the pod was last resized in place, in Unix seconds, or zero if it never was.
 
         Only its managed fields tell. If they are gone, a pod whose spec has changed gives infinity.
         """
@@ -98,14 +96,14 @@ class LivePod(Pod, frozen=True):
 
     @property
     def pending_resize(self) -> str:
-        """Returns `Deferred` or `Infeasible` while the kubelet has not made a resize for that reason."""
+        """`Deferred` or `Infeasible` while the kubelet has not made a resize for that reason."""
         condition = self.condition("PodResizePending")
         reason = condition.reason if condition else self.status.resize
         return reason if reason in ("Deferred", "Infeasible") else ""
 
     @property
     def unscheduled(self) -> PodCondition | None:
-        """Returns the condition that says why the pod has no node, if it has one."""
+        """The condition that says why the pod has no node, if it has one."""
         return self.condition("PodScheduled", "False")
 
     def condition(self, kind: str, status: str = "True") -> PodCondition | None:

@@ -28,7 +28,7 @@ class Taint(View, frozen=True):
 
 
 class NodePool(View, frozen=True):
-    """A pool is one node, or several that are alike, with the room that one has beside its DaemonSet pods."""
+    """One node, or several that are alike, with the room that one has beside its DaemonSet pods."""
 
     memory: int  # bytes
     cpu: int  # thousandths of a core

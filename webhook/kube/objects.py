@@ -25,7 +25,7 @@ class FactKind(View, Generic[T], frozen=True):
     is_optional: ClassVar[bool] = False  # The processes watch it only if told to, and can do without it.
     is_dispensable: ClassVar[bool] = False  # They always watch it, but go on if they may not.
     page_size: ClassVar[int] = 0  # Large objects are listed in smaller pages than usual.
-    only_name: ClassVar[str] = ""  # If this is set, only the objects of this name are of the kind.
+    only_name: ClassVar[str] = ""  # If set, only objects of this name are of the kind.
 
     def fact(self) -> T:
         """Returns the part of the object that is kept. A change to any other part costs nothing."""

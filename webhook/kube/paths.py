@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Key(NamedTuple):
-    """A key identifies one object of a kind. Its namespace is empty for a cluster-wide object."""
+    """Identifies one object of a kind. Its namespace is empty for a cluster-wide object."""
 
     namespace: str
     name: str
@@ -14,7 +14,7 @@ class Key(NamedTuple):
 
 
 class Resource(NamedTuple):
-    """A resource is a kind of object, as the API server's paths and RBAC name it."""
+    """A kind of object, as the API server's paths and RBAC name it."""
 
     api_version: str
     kind: str
@@ -23,7 +23,7 @@ class Resource(NamedTuple):
 
     @property
     def root(self) -> str:
-        """Returns the path of the resource's API group and version."""
+        """The path of the resource's API group and version."""
         return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
 
     def path(self, namespace: str | None = None, name: str = "") -> str:

@@ -25,7 +25,7 @@ MUST_SPECIFY = (*_RESOURCES, "limits.cpu")
 
 
 class Scope(View, frozen=True):
-    """A scope narrows a quota to some of its namespace's pods."""
+    """Narrows a quota to some of its namespace's pods."""
 
     scope_name: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = "Exists"
@@ -84,7 +84,7 @@ class Quota(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        """Returns about how many values it has."""
+        """About how many values it has."""
         return 4 + len(self.others) + sum(1 + len(each.values) for each in self.scopes)
 
     def covers(self, spec: PodSpec, *, is_best_effort: bool = False) -> bool:

@@ -11,8 +11,7 @@ TERM_PARTS = ("matchExpressions", "matchFields")
 
 _VALUES_A_STEP = 32
 
-Expression = tuple[str, str, list[str]]
-"""An expression is one requirement of a selector: a key, an operator and values."""
+Expression = tuple[str, str, list[str]]  # one requirement of a selector: a key, an operator and values
 
 
 def satisfies(labels: Mapping[str, str], key: str, operator: str, values: Collection[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Declares the fields of a container's status that podshaper reads."""
+"""The fields of a container's status that podshaper reads."""
 
 from datetime import datetime
 
@@ -38,10 +38,9 @@ class ContainerStatus(View, frozen=True):
 
     @property
     def terminations(self) -> list[Termination]:
-        """Returns its current and its last termination. One that has restarted shows a kill as its last."""
+        """Its current and its last termination. One that has restarted shows a kill as its last."""
         return [state.terminated for state in (self.state, self.last_state) if state.terminated]
 
 
 def unix_time(moment: datetime | None) -> int:
-    """Returns a time in Unix seconds, or zero for none."""
     return int(moment.timestamp()) if moment else 0

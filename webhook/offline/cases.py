@@ -48,10 +48,9 @@ FileNames = Annotated[tuple[FileName, ...], ONE_OR_MANY]
 
 
 class Expectation(Section, frozen=True):
-    """An expectation says what must hold for a shaped pod. A field that is left out is not checked."""
+    """What must hold for a shaped pod. A field that is left out is not checked."""
 
-    # Each container's request and limit must equal this.
-    memory: dict[str, Size] = field(default_factory=dict)
+    memory: dict[str, Size] = field(default_factory=dict)  # each container's request and limit
     rules: tuple[str, ...] | None = None
     warnings: tuple[str, ...] | None = None
     unchanged: Boolean | None = None
@@ -101,10 +100,7 @@ def _shaped(pod: Any, decision: Decision) -> Any:
 
 
 def _wrong_memory(expected: dict[str, int], pod: Pod, decision: Decision) -> Iterator[str]:
-    """Yields each container whose memory is not as expected.
-
-    It judges the pod with its defaults, so that a lone limit counts as a request too.
-    """
+    """Yields each container whose memory is not as expected. A lone limit counts as a request too."""
     shaped = msgspec.convert(_shaped(msgspec.json.decode(msgspec.json.encode(pod)), decision), Pod)
     found = {each.name: Amounts.of(each.resources) for each in shaped.containers}
     for name, size in expected.items():
@@ -172,7 +168,7 @@ def _summary_of(nodes: Sequence[NodeShape], policy: Policy) -> NodeSummary:
 
 
 class PolicyTestCase(Section, frozen=True):
-    """A case is one pod, written in place or in a file, with what is expected of it."""
+    """One pod, written in place or in a file, with what is expected of it."""
 
     name: str
     expect: Expectation
@@ -190,7 +186,7 @@ class PolicyTestCase(Section, frozen=True):
 
 
 class PolicyTest(Section, frozen=True):
-    """A whole document of the kind PolicyTest: a suite of cases, and the policy that they test."""
+    """A suite of cases, and the policy that they test."""
 
     api_version: Literal["podshaper.io/v1"]
     kind: Literal["PolicyTest"]
@@ -205,10 +201,7 @@ class PolicyTest(Section, frozen=True):
 
 
 def looks_like_suite(document: Document) -> bool:
-    """Says whether a document is meant as a PolicyTest.
-
-    It judges loosely, so that a suite with a slip in it is reported and not passed over.
-    """
+    """Says whether a document is meant as a PolicyTest: loosely, so that one with a slip is reported."""
     data = document.data
     return isinstance(data, dict) and (data.get("kind") == KIND or "cases" in data)
 

@@ -12,7 +12,7 @@ from webhook.kube.pod import DEFAULT_TOLERATIONS, Container, Json, Pod, Resource
 from webhook.kube.quantity import format_bytes
 from webhook.kube.resources import memory_of, peak, staged
 
-_GENERATED = "0000000000"  # This stands for a hash or a uid.
+_GENERATED = "0000000000"  # stands for a hash or a uid
 _SCHEDULED_MINUTE = 30_000_000  # A CronJob ends the name of each Job with its minute since the epoch.
 
 

@@ -41,7 +41,7 @@ class Kustomization:
 
     @property
     def reaches_out(self) -> bool:
-        """Says whether it names a file outside its own folder, which kustomize refuses unless told not to."""
+        """Whether it names a file outside its own folder, which kustomize refuses unless told not to."""
         folder = real_path(self.path.parent)
         return not all(each.is_relative_to(folder) for each in self.files)
 

@@ -35,10 +35,10 @@ from webhook.shaping import Decision, decide, patch
 
 @dataclass(frozen=True)
 class Place:
-    """A place says where the manifests would be applied."""
+    """Where the manifests would be applied."""
 
     namespace: str | None = None  # for objects that name none
-    labels: Mapping[str, str] | None = None  # These are added to those of every namespace.
+    labels: Mapping[str, str] | None = None  # added to those of every namespace
 
     def apply(self, facts: Facts, names: Iterable[str]) -> Facts:
         """Returns the facts of these namespaces alone, with the labels that they would have."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from webhook.documents.files import is_file
 from webhook.documents.text import as_text
 
-_SAMPLE = 1 << 20  # This many characters of a file tell what it is.
+_SAMPLE = 1 << 20  # the characters that tell what a file is
 _DOCUMENTATION = (".md", ".markdown", ".mdx", ".rst", ".adoc", ".asciidoc", ".html", ".htm")
 _COMMENT = re.compile(r"(?m)^[ \t]*+#.*")
 _CONTAINERS = re.compile(r"""\bcontainers\\?["']?[ \t]*+[:=]\s*+(?:-\s|\[\s*+\{|\{[{%])""")

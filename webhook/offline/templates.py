@@ -67,7 +67,6 @@ _LANGUAGES = (
 
 
 def languages_for(name: str) -> list[Language]:
-    """Returns the languages that a file of this name may be in."""
     return [each for each in _LANGUAGES if any(fnmatch(name.lower(), glob) for glob in each.names.split())]
 
 

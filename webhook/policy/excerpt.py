@@ -1,4 +1,4 @@
-"""An excerpt is the policy as one namespace may see it, with nothing that names another."""
+"""Excerpts: the policy as one namespace may see it, with nothing that names another."""
 
 from collections.abc import Mapping
 

@@ -10,7 +10,6 @@ from webhook.policy.schema import PolicyDocument
 
 
 def json_schema() -> Json:
-    """Returns the schema of a policy file."""
     definitions: Json = {}
     root = _schema(PolicyDocument, definitions)
     return {

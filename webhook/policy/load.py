@@ -35,7 +35,7 @@ class PolicyFile(NamedTuple):
 
 
 def load_policy(path: Path, *more: Path) -> Policy:
-    """Reads and parses the policy in a file, or in several."""
+    """Reads and parses the policy in one or more files."""
     return Policy(parse_files(read_files((path, *more))).document)
 
 

@@ -21,8 +21,6 @@ TaintKey = Annotated[str, Scalar(lambda text: text and names.label_key(text))]
 
 
 class RuleToleration(Section, frozen=True):
-    """A toleration that a rule adds to a pod."""
-
     key: TaintKey = ""
     operator: Literal["", "Equal", "Exists"] = ""
     value: LabelValue = ""
@@ -51,8 +49,6 @@ def _value_faults(operator: str, values: tuple[str, ...]) -> Faults:
 
 
 class LabelRequirement(Section, frozen=True):
-    """One entry of a label selector's `matchExpressions`."""
-
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[LabelValue, ...] = ()
@@ -62,8 +58,6 @@ class LabelRequirement(Section, frozen=True):
 
 
 class LabelSelector(Section, frozen=True):
-    """A selector that picks pods or namespaces by their labels."""
-
     match_labels: dict[LabelKey, LabelValue] = field(default_factory=dict)
     match_expressions: tuple[LabelRequirement, ...] = ()
 
@@ -74,7 +68,7 @@ class LabelSelector(Section, frozen=True):
 
 
 class NodeRequirement(Section, frozen=True):
-    """This requirement is on a node's label, which unlike a pod's may be compared as a number."""
+    """A requirement on a node's label, which unlike a pod's may be compared as a number."""
 
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
@@ -85,7 +79,7 @@ class NodeRequirement(Section, frozen=True):
 
 
 class FieldRequirement(Section, frozen=True):
-    """This requirement is on a node's name, the only field that Kubernetes lets a term match."""
+    """A requirement on a node's name, the only field that Kubernetes lets a term match."""
 
     key: Literal["metadata.name"]
     operator: Literal["In", "NotIn"]
@@ -97,7 +91,7 @@ class FieldRequirement(Section, frozen=True):
 
 
 class NodeTerm(Section, frozen=True):
-    """A term matches the nodes that meet all of its requirements."""
+    """Matches the nodes that meet all of its requirements."""
 
     match_expressions: tuple[NodeRequirement, ...] = ()
     match_fields: tuple[FieldRequirement, ...] = ()
@@ -108,7 +102,7 @@ class NodeTerm(Section, frozen=True):
 
 
 class NodeTerms(Section, frozen=True):
-    """These terms are alternatives: a node must match at least one."""
+    """Alternatives, of which a node must match one."""
 
     node_selector_terms: tuple[NodeTerm, ...]
 
@@ -118,15 +112,11 @@ class NodeTerms(Section, frozen=True):
 
 
 class PreferredNodeTerm(Section, frozen=True):
-    """The scheduler favours the nodes that match this term, by its weight."""
-
     weight: Weight
     preference: NodeTerm
 
 
 class NodeAffinity(Section, frozen=True):
-    """An affinity that says which nodes a pod requires and which it prefers."""
-
     required: NodeTerms | None = field(default=None, name=REQUIRED)
     preferred: tuple[PreferredNodeTerm, ...] = field(default=(), name=PREFERRED)
 
@@ -142,7 +132,7 @@ def _label_key_faults(name: str, keys: tuple[str, ...], selector: LabelSelector 
 
 
 class PodTerm(Section, frozen=True):
-    """A term that picks other pods, and names the node label that says what counts as near them."""
+    """Picks other pods, and names the node label that says what counts as near them."""
 
     topology_key: LabelKey
     label_selector: LabelSelector | None = None
@@ -160,14 +150,12 @@ class PodTerm(Section, frozen=True):
 
 
 class PreferredPodTerm(Section, frozen=True):
-    """The scheduler tries to satisfy this term, by its weight, but does not have to."""
-
     weight: Weight
     pod_affinity_term: PodTerm
 
 
 class PodAffinity(Section, frozen=True):
-    """These terms serve both for affinity to other pods and for anti-affinity."""
+    """Affinity to other pods, or anti-affinity."""
 
     required: tuple[PodTerm, ...] = field(default=(), name=REQUIRED)
     preferred: tuple[PreferredPodTerm, ...] = field(default=(), name=PREFERRED)
@@ -182,8 +170,6 @@ class Affinity(Section, frozen=True):
 
 
 class SpreadConstraint(Section, frozen=True):
-    """A constraint that spreads matching pods evenly over zones, nodes or another topology."""
-
     max_skew: Count
     topology_key: LabelKey
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]

@@ -63,7 +63,7 @@ _RECOGNISED_LABELS = {key: values for each in ENGINES for key, values in each.ma
 
 
 class SizeRange(Section, frozen=True):
-    """This range of memory includes `atLeast` and excludes `below`. It is false when it has no bound."""
+    """A range of memory that includes `atLeast` and excludes `below`. Without a bound it is false."""
 
     at_least: Size | None = None
     below: PositiveSize | None = None
@@ -214,7 +214,7 @@ class Memory(Section, frozen=True):
 
 
 class Tier(Section, frozen=True):
-    """A tier is some nodes. With `after`, a pod gets them only once it has been unschedulable that long."""
+    """Some nodes. With `after`, a pod gets them only once it has been unschedulable that long."""
 
     name: Name
     node_selector: dict[LabelKey, LabelValue] = field(default_factory=dict)
@@ -281,15 +281,13 @@ class Placement(Section, frozen=True):
 
 
 class NodeTaint(Section, frozen=True):
-    """A taint that the nodes of a `NodeShape` carry."""
-
     key: LabelKey
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: LabelValue = ""
 
 
 class NodeShape(Section, frozen=True):
-    """A shape says what a node has room for, in a pool that grows from zero and so may have none yet."""
+    """What a node has room for, in a pool that grows from zero and so may have none yet."""
 
     shorthand = "memory"
 
@@ -316,16 +314,16 @@ class Capacity(Section, frozen=True):
 
 
 class Gang(Section, frozen=True):
-    """A gang is the executors for which a batch scheduler reserves room together with a Spark driver."""
+    """The executors for which a batch scheduler reserves room together with a Spark driver."""
 
     executors: Executors | None = None
-    executor_memory: PositiveSize | None = None  # This is the heap, as in spark.executor.memory.
+    executor_memory: PositiveSize | None = None  # the heap, as in spark.executor.memory
     executor_overhead: Size | None = None
     executor_cpu: Cpu | None = None
 
 
 class Batch(Section, frozen=True):
-    """This section caps a Spark app's executors, and hands pods to a batch scheduler's queue."""
+    """Caps a Spark app's executors, and hands pods to a batch scheduler's queue."""
 
     max_executors: Count | None = None
     max_pending_executors: Count | None = None
@@ -340,7 +338,7 @@ class Batch(Section, frozen=True):
 
 
 class Rule(Section, frozen=True):
-    """A rule says which pods it applies to and what is done to them. The first rule to give a field wins."""
+    """Which pods a rule applies to, and what is done to them. The first rule to give a field wins."""
 
     name: Name
     mode: Literal["enforce", "audit"] = "enforce"

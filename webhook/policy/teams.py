@@ -1,4 +1,4 @@
-"""A team's policy adds rules for one namespace, after the central ones.
+"""Teams' policies, each of which adds rules for one namespace after the central ones.
 
 Each is compiled apart from the central policy and from the other teams', so an edit costs only its own size.
 """

@@ -24,7 +24,7 @@ from webhook.shaping.workload import enforcing_rules, workload_under
 
 
 class RuleResult(Struct, omit_defaults=True):
-    """A result that says whether one rule applied to the pod and, if it did not, why."""
+    """Whether one rule applied to the pod and, if it did not, why."""
 
     rule: str
     result: Literal["matched", "audited", "no match"]
@@ -47,7 +47,7 @@ class JvmSummary(Struct):
 
 
 class Explanation(Struct):
-    """An explanation is all that `podshaper explain` prints about one pod."""
+    """All that `podshaper explain` prints about one pod."""
 
     subject: str
     outcome: str

@@ -31,7 +31,7 @@ def heap_source(need: MemoryNeed) -> str:
 
 
 class JvmSurvey:
-    """A survey finds the JVMs of pods with one policy's catalogue and one snapshot of the facts."""
+    """Finds the JVMs of pods with one policy's catalogue and one snapshot of the facts."""
 
     def __init__(self, policy: Policy, facts: Facts, otherwise: tuple[Rule, ...] = ()) -> None:
         """`otherwise` has the rules for what the policy does not size, in place of the packaged ones."""

@@ -71,7 +71,7 @@ class App:
 
 
 class _Threads:
-    """These run Flask off the event loop. What waits for them is bounded, even if its clients have gone."""
+    """Threads that run Flask off the event loop. Their queue is bounded, even if its clients have gone."""
 
     def __init__(self, routes: flask.Flask) -> None:
         self._routes = routes

@@ -43,7 +43,7 @@ def _head(status: int, headers: bytes, length: int, is_last: bool) -> bytes:
 
 
 class Refusal(Struct, frozen=True, gc=False):
-    """A refusal stands for a request that is not read to its end, so its connection ends with the reply."""
+    """A request that is not read to its end, so its connection ends with the reply."""
 
     status: int
     cause: str
@@ -55,7 +55,7 @@ _LONG_HEAD = Refusal(431, f"the headers or the trailers are over {LARGEST_HEAD >
 
 
 class ConnectionStage(StrEnum):
-    """A stage is what a connection is waiting for. Each has a time limit."""
+    """What a connection is waiting for. Each has a time limit."""
 
     HANDSHAKE = "handshake"
     IDLE = "idle"
@@ -70,7 +70,7 @@ IDLE, _HEAD, _BODY = ConnectionStage.IDLE, ConnectionStage.HEAD, ConnectionStage
 
 
 class RequestReader:
-    """A reader parses one connection. httptools calls its `on_` members, from within `feed`."""
+    """Parses one connection. httptools calls its `on_` members, from within `feed`."""
 
     def __init__(self, refusal_of_posts: Refusal | None = None) -> None:
         self.waiting: deque[HttpRequest | Refusal | bytes | None] = deque()
@@ -80,7 +80,7 @@ class RequestReader:
         """Counts the bytes of the request that is not complete yet, short by one `feed` at most."""
         self._refusal_of_posts = refusal_of_posts
         self._url, self._body = bytearray(), bytearray()
-        self._parts: list[bytes] = []  # These have been added to the body by the present `feed`.
+        self._parts: list[bytes] = []  # what the present `feed` has added to the body
         self._headers: dict[bytes, bytes] = {}
         self._has_read_headers = False  # Whatever looks like a header after that is a trailer.
         self._size_at_body = 0  # what `size` was when the last of the body so far had come

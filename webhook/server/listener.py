@@ -43,10 +43,10 @@ _REFUSALS: dict[Limit, Refusal] = {
 
 @dataclass(frozen=True)
 class Limits:
-    """These hold for each worker."""
+    """The limits of each worker."""
 
     connections: int = 1000
-    buffered_bytes: int = 64 << 20  # This is room for three of the largest reviews.
+    buffered_bytes: int = 64 << 20  # room for three of the largest reviews
     seconds: Mapping[ConnectionStage, float] = field(default_factory=SECONDS.copy)
 
 
@@ -65,7 +65,7 @@ class Application(Protocol):
 
 
 class HttpListener:
-    """A listener serves one socket, from the running event loop, until `stop`."""
+    """Serves one socket, from the running event loop, until `stop`."""
 
     def __init__(
         self, listening: socket.socket, tls: ssl.SSLContext, app: Application, limits: Limits
@@ -75,7 +75,7 @@ class HttpListener:
         self.connections: set[Connection] = set()
         self.buffered_bytes = 0
         self.is_draining = False  # Every reply then ends its connection.
-        self._turn: list[Connection] = []  # These have received bytes in this turn of the loop.
+        self._turn: list[Connection] = []  # those that have received bytes in this turn of the loop
         self._listening = listening
         self._tls = tls
         self._limits = limits
@@ -86,7 +86,7 @@ class HttpListener:
 
     @property
     def is_busy(self) -> bool:
-        """Says whether any request has begun and is not yet answered."""
+        """Whether any request has begun and is not yet answered."""
         return any(
             each.stage in (ConnectionStage.HEAD, ConnectionStage.BODY, ConnectionStage.REPLY)
             for each in self.connections
@@ -174,7 +174,7 @@ class HttpListener:
 
 
 class Connection:
-    """A connection reads only while it has nothing to answer, so a client that sends ahead waits."""
+    """Reads only while it has nothing to answer, so a client that sends ahead waits."""
 
     def __init__(self, listener: HttpListener, tls: ssl.SSLSocket) -> None:
         self.stage = ConnectionStage.HANDSHAKE

@@ -180,7 +180,7 @@ class _Line(Struct, gc=False, omit_defaults=True, rename="camel"):
 
 
 class Reporter:
-    """A reporter counts and logs the requests of one worker."""
+    """Counts and logs the requests of one worker."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.metrics = metrics

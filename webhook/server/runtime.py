@@ -25,7 +25,7 @@ _FIRST_SYNC_SECONDS = 3
 
 
 class Runtime:
-    """A runtime holds the policy, the certificate and the cluster's facts.
+    """The policy, the certificate and the cluster's facts.
 
     It is built before gunicorn forks, so that a mistake stops the start with one clear message. It is
     started in each worker, because neither threads nor connections survive a fork.

@@ -20,7 +20,7 @@ _RECORD = memoryview(bytearray(RECORD_BYTES))  # All streams read into this, as 
 
 
 class Receiver(Protocol):
-    """A stream tells its receiver what happens to it."""
+    """Is told what happens to a stream."""
 
     def connected(self, certificate: Certificate | None) -> None:
         """The handshake is done. The client's certificate, if it has shown one, is verified."""
@@ -35,7 +35,7 @@ class Receiver(Protocol):
 
 
 class TlsStream:
-    """A stream waits for one thing at a time: to read, to write, or for `resume`."""
+    """A socket that waits for one thing at a time: to read, to write, or for `resume`."""
 
     def __init__(self, loop: AbstractEventLoop, tls: ssl.SSLSocket, receiver: Receiver) -> None:
         """`tls` is a non-blocking socket whose handshake is still to come."""

@@ -237,7 +237,6 @@ def _vacant(claim: Claim, free: FreeRoom, grants: Grants | None = None, unraised
 
 
 def _free_on(name: str, free: FreeRoom, grants: Grants | None) -> int:
-    """Returns the bytes that are free on one of the policy's nodes."""
     memory = free.named[name][0]
     return (memory - (grants.pending(name, -memory) if grants else 0)) * MIB
 

@@ -15,8 +15,6 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class KeyPair:
-    """A key pair is a certificate with its private key."""
-
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 

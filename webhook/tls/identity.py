@@ -13,7 +13,7 @@ class CertificateError(Exception):
 
 
 class Identity:
-    """An identity lets a server change its certificate without listening anew.
+    """Lets a server change its certificate without listening anew.
 
     The server listens with `context`, which hands each handshake on to the context of the latest good pair.
     """

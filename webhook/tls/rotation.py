@@ -22,23 +22,23 @@ _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 @dataclass(frozen=True)
 class Lifetimes:
-    """These say how long a serving certificate and a CA last. Each is renewed when a third is left."""
+    """How long a serving certificate and a CA last. Each is renewed when a third is left."""
 
     leaf: timedelta
     authority: timedelta
 
     @property
     def overlap(self) -> timedelta:
-        """Returns how long each step of replacing a CA is given to reach every replica and API server."""
+        """How long each step of replacing a CA is given to reach every replica and API server."""
         return min(_LONGEST_OVERLAP, self.authority / 10)
 
 
 @dataclass(frozen=True)
 class Keyring:
-    """A keyring is the content of the certificate Secret, with the time of the last step of rotation."""
+    """The content of the certificate Secret, with the time of the last step of rotation."""
 
-    trusted: tuple[x509.Certificate, ...] = ()  # These make up the caBundle, newest first.
-    authority: KeyPair | None = None  # This is the newest CA. Older ones sign no more, so their keys go.
+    trusted: tuple[x509.Certificate, ...] = ()  # the caBundle, newest first
+    authority: KeyPair | None = None  # The newest CA. Older ones sign no more, so their keys go.
     leaf: KeyPair | None = None
     stepped_at: datetime = _LONG_AGO
 

@@ -65,7 +65,7 @@ class WantedGroup(NamedGroup, frozen=True):
 
 
 class PodGroupsDuty(Duty):
-    """All its state is kept under the lock of the records."""
+    """Keeps all its state under the lock of the records."""
 
     name = "podgroups"
     interval = 1

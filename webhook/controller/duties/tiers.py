@@ -108,7 +108,7 @@ class TiersDuty(Duty):
     def __init__(self, context: DutyContext) -> None:
         super().__init__(context)
         self._waiting: dict[Key, _Wait] = {}
-        self._sent: dict[Key, str] = {}  # These versions have been patched, and the watch has yet to show it.
+        self._sent: dict[Key, str] = {}  # the patched versions that the watch has yet to show changed
         self._refused: set[Key] = set()
         self._opened: Counter[str] = Counter()
         self._unannounced: deque[tuple[int, Json, str]] = deque(maxlen=MOST_ONE_OFFS)

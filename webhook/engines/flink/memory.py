@@ -18,7 +18,7 @@ _FRACTION = re.compile(r"0(?:\.[0-9]{1,9})?")
 
 
 class FlinkMemory(NamedTuple):
-    """These sizes are in bytes. `direct` is zero where Flink passes no cap on direct memory."""
+    """A process's sizes, in bytes. `direct` is zero where Flink passes no cap on direct memory."""
 
     heap: int
     direct: int
@@ -64,7 +64,7 @@ def job_manager(settings: Mapping[str, str]) -> FlinkMemory:
 
 
 class _Range(NamedTuple):
-    """This part of the memory is a fraction of a whole, within bounds."""
+    """A part of the memory that is a fraction of a whole, within bounds."""
 
     fraction: float
     least: int

@@ -39,12 +39,12 @@ class _Role(View, frozen=True):
 
     @property
     def has_resources(self) -> bool:
-        """Says whether `resources` has anything at all, as the operator then ignores all of `resource`."""
+        """Whether `resources` has anything at all, as the operator then ignores all of `resource`."""
         return bool(self.resources.requests or self.resources.limits)
 
     @property
     def amounts(self) -> tuple[Settings, Settings]:
-        """Returns the requests and the limits that the role states, in either field."""
+        """The requests and the limits that the role states, in either field."""
         if self.has_resources:
             return as_text(self.resources.requests or {}), as_text(self.resources.limits or {})
         storage = as_text(filled({"ephemeral-storage": self.resource.ephemeral_storage}))
@@ -67,7 +67,6 @@ class _Cluster(View, frozen=True):
 
 
 def flink_pods(found: ManifestObject, name: str) -> list[MadePod]:
-    """Returns a cluster's JobManager and its TaskManager."""
     _, cluster = read_view(found, ("spec",), _Cluster)
     conf = dict(_flattened(cluster.flink_configuration))
     roles = {flink.JOBMANAGER: cluster.job_manager, flink.TASKMANAGER: cluster.task_manager}

@@ -58,9 +58,8 @@ class _Shell:
         self._blocks: list[_Block] = []
         # In a chain of && and ||, this is the first assignment that depends on an earlier command's outcome.
         self._chain: int | None = None
-        self._tested = False  # This is True if the chain is a condition, not steps that should all succeed.
-        # This counts the assignments made before a loop first started a program.
-        self._started_in_loop: int | None = None
+        self._tested = False  # The chain is a condition, not steps that should all succeed.
+        self._started_in_loop: int | None = None  # the assignments made before a loop first started a program
 
     def run(self, commands: tuple[SimpleCommand, ...], ignored: frozenset[str]) -> Iterator[StartedProgram]:
         """Yields each program in turn, until the script ends or surely exits."""

@@ -23,11 +23,10 @@ class ShellVariables:
 
     def __init__(self, env: Environment, arguments: list[str]) -> None:
         self._env = env
-        self._arguments = arguments  # These start at $0.
+        self._arguments = arguments  # from $0 on
         self._values: dict[str, str | None] = {}
         self._exported: dict[str, bool] = {}
-        self.assigned: list[str] = []
-        """Lists every name that was changed, in order."""
+        self.assigned: list[str] = []  # every name that was changed, in order
 
     def get(self, name: str) -> str | None:
         """Returns the value of a variable or positional parameter, or None if it is surely unset."""

@@ -108,14 +108,13 @@ def _group(audited: AuditedPod) -> Group:
 
 
 class _Messages(dict[tuple[Group, str], WorkloadMessage]):
-    """This counts, for each workload and text, the pods that the text applies to."""
+    """For each workload and text, the pods that the text applies to."""
 
     def add(self, group: Group, name: str, pods: int, texts: Iterable[str]) -> None:
         for text in texts:
             self.setdefault((group, text), WorkloadMessage(**group._asdict(), text=text)).count(name, pods)
 
     def by_pods(self) -> list[WorkloadMessage]:
-        """Returns the messages, starting with the one that applies to the most pods."""
         return sorted(self.values(), key=lambda row: (-row.pods, row.namespace, row.workload))
 
 
@@ -199,7 +198,6 @@ def _rank(finding: RiskFinding) -> tuple[int, int, str, str]:
 
 
 def _by_change(rows: Iterable[RequestTotals]) -> list[RequestTotals]:
-    """Returns the rows, starting with the one whose requests change the most."""
     return sorted(rows, key=lambda row: (-abs(row.added), -row.after, row.namespace, row.workload))
 
 

@@ -33,7 +33,7 @@ class UnreadablePodError(Exception):
 
 
 class ContainerRisk(NamedTuple):
-    """Says how likely one JVM is to be killed or evicted, given what it needs and what it has."""
+    """How likely one JVM is to be killed or evicted, given what it needs and what it has."""
 
     level: Risk
     cause: str
@@ -42,7 +42,6 @@ class ContainerRisk(NamedTuple):
 
 
 def _container_risks(pod: Pod, needs: Mapping[str, MemoryNeed]) -> Iterator[ContainerRisk]:
-    """Yields the pod's containers that are at risk."""
     for container in pod.containers:
         if need := needs.get(container.name):
             has, shared = Amounts.of(container.resources), Amounts.of(pod.spec.resources)
@@ -78,7 +77,7 @@ class PodAudit(Struct, gc=False, kw_only=True):
     after: Amounts
     is_changed: bool
     jvms: list[MemoryNeed]
-    unrecognised: list[str]  # These containers show no JVM, and are not known to be something else.
+    unrecognised: list[str]  # containers that show no JVM, and are not known to be something else
     rests_on_config_maps: bool
     risks: list[ContainerRisk]
     first_limits: list[str]

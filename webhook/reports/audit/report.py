@@ -1,7 +1,4 @@
-"""An audit's result.
-
-`-o json` prints them as they are, with every size in bytes, so the names of their fields are public.
-"""
+"""An audit's result. `-o json` prints it as it is, with sizes in bytes, so the fields' names are public."""
 
 from typing import Literal, get_args
 
@@ -12,7 +9,7 @@ from webhook.jvm.model import Certainty
 Risk = Literal["critical", "high", "medium", "low"]
 RISKS: tuple[Risk, ...] = ("critical", "high", "medium", "low")
 
-BARE = "(bare pods)"  # This stands for the workload of pods that have none.
+BARE = "(bare pods)"  # stands for the workload of pods that have none
 
 _MOST_EXAMPLES = 10
 
@@ -37,7 +34,7 @@ class WorkloadPods(Struct, kw_only=True):
 
 
 class RiskFinding(WorkloadPods, kw_only=True):
-    """A finding is a JVM container that is at the same risk in one or more pods of a workload."""
+    """A JVM container that is at the same risk in one or more pods of a workload."""
 
     risk: Risk
     cause: str
@@ -47,11 +44,11 @@ class RiskFinding(WorkloadPods, kw_only=True):
     request: int
     limit: int
     product: str = ""
-    certainty: Certainty = "unknown"  # This says how far `heap` can be trusted.
+    certainty: Certainty = "unknown"  # how far `heap` can be trusted
 
     @property
     def gap(self) -> int:
-        """Returns the bytes by which what the container may or must use exceeds what it requests."""
+        """The bytes by which what the container may or must use exceeds what it requests."""
         return max(self.need, self.limit) - self.request
 
 
@@ -67,7 +64,7 @@ class RequestTotals(Struct, kw_only=True):
     namespace: str = ""
     workload: str = ""
     pods: int = 0
-    changed: int = 0  # This counts the pods that would differ in any way.
+    changed: int = 0  # the pods that would differ in any way
     before: int = 0
     after: int = 0
     file: str = ""
@@ -121,7 +118,7 @@ class ObjectCounts(Struct, rename="camel", kw_only=True):
     judged: int = 0
     facts: int = 0
     no_pods: int = 0
-    left_out: int = 0  # These have finished, are in another namespace, or are counted by another object.
+    left_out: int = 0  # finished, in another namespace, or counted by another object
     not_looked_at: int = 0
     skipped: int = 0
 
@@ -137,7 +134,7 @@ class Coverage(Struct, rename="camel", kw_only=True):
 
 
 class SkippedObject(Struct):
-    """Names an object that the audit could not read or shape, and says why."""
+    """An object that the audit could not read or shape, and why."""
 
     object: str
     cause: str
@@ -158,7 +155,7 @@ class NotLookedAt(SkippedObject):
 
 
 class Report(Struct, rename="camel", kw_only=True):
-    """A report is the whole result of one audit. It names each policy by its hash."""
+    """The whole result of one audit. It names each policy by its hash."""
 
     version: int = 1
     source: str

@@ -24,7 +24,6 @@ class AuditLedger:
     not_looked_at: list[NotLookedAt] = field(default_factory=list)
 
     def count(self, fate: ObjectFate) -> None:
-        """Counts one object."""
         self.objects.total += 1
         setattr(self.objects, fate, getattr(self.objects, fate) + 1)
 

@@ -14,7 +14,7 @@ from webhook.reports.audit import report as audit
 from webhook.reports.audit.report import BARE, RISKS, Report, RequestTotals, plural
 
 T = TypeVar("T")
-Row = dict[str, str]  # A row maps each column's name to its text.
+Row = dict[str, str]  # by column
 
 NUMERIC = frozenset(
     {"pods", "changed", "heap", "need", "request", "limit", "before", "after", "change", "hard"}
@@ -62,7 +62,6 @@ def headline(report: Report) -> str:
 
 
 def policy_summary(report: Report) -> str:
-    """Returns the sentence that names the policy which was used."""
     is_installed = ", which is the one installed" if report.installed == report.policy else ""
     return f"Policy: {printable(report.policy_source)}, hash {report.policy}{is_installed}."
 
@@ -226,7 +225,6 @@ def render_template(name: str, **values: object) -> str:
 
 
 def render_page(report: Report) -> str:
-    """Returns the report as one HTML page."""
     at_risk = Counter(dict.fromkeys(RISKS, 0))
     for finding in report.findings:
         at_risk[finding.risk] += finding.pods

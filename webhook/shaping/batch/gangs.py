@@ -32,8 +32,7 @@ _ANNOTATIONS: dict[str, tuple[str, Callable[[str], int]]] = {
     contract.GANG_OVERHEAD: ("executor_overhead", parse_size),
     contract.GANG_CPU: ("executor_cpu", parse_cpu),
 }
-# These are Spark's own defaults.
-_HEAP, _CPU, _LEAST_OVERHEAD = 1 << 30, 1000, 384
+_HEAP, _CPU, _LEAST_OVERHEAD = 1 << 30, 1000, 384  # Spark's own defaults
 _EXECUTOR = "spark-kubernetes-executor"
 _PYTHON_OR_R = ("org.apache.spark.deploy.PythonRunner", "org.apache.spark.deploy.RRunner")
 _NOT_FOR_A_GROUP = (

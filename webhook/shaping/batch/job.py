@@ -37,7 +37,7 @@ class BatchJob(Struct, frozen=True, gc=False):
     has_driver: bool  # It is owned by a pod.
     driver_args: tuple[tuple[str, ...], ...]  # of each container, for a Spark driver only
     executors: GangMembers | str | None = None  # of a driver's gang, or why they cannot be reserved
-    # These are the task groups that the pod came with, by name, placed as their pods will be.
+    # The task groups that the pod came with, by name, placed as their pods will be.
     task_groups: dict[str, GangMembers] = field(default_factory=dict)
 
     @property

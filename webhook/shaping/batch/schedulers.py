@@ -27,7 +27,7 @@ class BatchPod:
 
     input: PodInput
     job: BatchJob
-    rule: str  # This rule gave the queue or the gang.
+    rule: str  # the one that gave the queue or the gang
     draft: Draft
     scheduler_rule: str = ""
 

@@ -22,7 +22,7 @@ from webhook.shaping.batch.job import GangMembers, quantities
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
 
-LONGEST = 32 * 1024  # This bounds a gang's placement in bytes, as each term is held against each group.
+LONGEST = 32 * 1024  # bytes of a gang's placement, as each term is held against each group
 _PLACEMENT = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 
 

@@ -21,8 +21,8 @@ class Combined(NamedTuple):
 
     affinity: Json | None
     ops: list[patch.Op]
-    parents: list[int]  # For each required node term, this is the index of the pod's own that it grew from.
-    pod_terms: dict[tuple[str, str], list[Json]]  # These were added about other pods, by kind and list.
+    parents: list[int]  # for each required node term, the index of the pod's own that it grew from
+    pod_terms: dict[tuple[str, str], list[Json]]  # those added about other pods, by kind and list
 
 
 def combine(own: Json | None, affinity: Affinity, nodes: Sequence[str] = ()) -> Combined:

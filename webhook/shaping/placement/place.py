@@ -59,7 +59,7 @@ def place_pod(pod: PodInput, rules: MergedRules, draft: Draft, known: NodeSummar
 
 @dataclass
 class _Placer:
-    """A placer adds one pod's constraints to its draft, and keeps the record of them."""
+    """Adds one pod's constraints to its draft, and keeps the record of them."""
 
     pod: PodInput
     rules: MergedRules
