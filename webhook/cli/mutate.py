@@ -65,7 +65,7 @@ def mutate(
 
 
 def _decide(sites: list[ManifestPod], policy: Policy) -> dict[Document, list[tuple[FieldPath, Decision]]]:
-    """Returns the decisions for each document's pods, and prints their warnings.
+    """Returns each document's decisions, and prints their warnings.
 
     A denial fails the whole run, so that a pipe to kubectl applies nothing.
     """

@@ -38,6 +38,10 @@ class NotFound(ApiError):
     """A 404."""
 
 
+class Conflict(ApiError):
+    """A 409."""
+
+
 def asked_delay(error: Exception) -> float:
     """Returns the seconds for which an error asks us to stay away, which is zero for most."""
     return (error.retry_after or 0) if isinstance(error, ApiError) else 0

@@ -20,7 +20,7 @@ import urllib3
 from msgspec import Raw, Struct, field
 
 from webhook import __version__
-from webhook.cluster import ApiError, ClusterError, Forbidden, NotFound
+from webhook.cluster import ApiError, ClusterError, Conflict, Forbidden, NotFound
 from webhook.cluster.kubeconfig import load_credentials
 from webhook.cluster.tokens import TokenSource
 from webhook.documents.jsonrepair import decode_leniently
@@ -149,8 +149,8 @@ class Client:
     def create(self, path: str, body: Json, params: Params | None = None) -> Json:
         return self._call("POST", path, params, body)
 
-    def replace(self, path: str, body: Json, params: Params | None = None) -> Json:
-        return self._call("PUT", path, params, body)
+    def replace(self, path: str, body: Json) -> Json:
+        return self._call("PUT", path, None, body)
 
     def put(self, collection: str, body: Json) -> Json:
         """Replaces the object of this name whatever it holds now, or creates it."""
@@ -167,8 +167,8 @@ class Client:
         """Creates or updates an object by a server-side apply. Only that lets RBAC limit creation by name."""
         return self.patch(path, body, {"fieldManager": "podshaper", "force": "true"}, kind=APPLY_PATCH)
 
-    def delete(self, path: str, options: Json | None = None) -> Json:
-        return self._call("DELETE", path, None, options)
+    def delete(self, path: str) -> Json:
+        return self._call("DELETE", path, None)
 
     def pages(self, path: str, params: Params | None = None, *, size: int = PAGE_SIZE) -> Iterator[Page]:
         """Yields one consistent listing, a page at a time. It raises a 410 if it is read too slowly.
@@ -274,7 +274,7 @@ def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
         status = msgspec.json.decode(response.data, type=Status)
     except (msgspec.DecodeError, UnicodeDecodeError):  # A proxy on the way has answered.
         status = Status(message=response.data[:200].decode(errors="replace").strip())
-    kind = {403: Forbidden, 404: NotFound}.get(response.status, ApiError)
+    kind = {403: Forbidden, 404: NotFound, 409: Conflict}.get(response.status, ApiError)
     return kind(
         response.status, status.message or response.reason or "", status.reason, _retry_after(response)
     )

@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from http import HTTPStatus
 from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cluster import ApiError
+from webhook.cluster import Conflict, NotFound
 from webhook.cluster.client import Client
 from webhook.formats import contract
 from webhook.formats.digest import EMPTY, Digest, read_digest, write_digest
@@ -54,8 +53,8 @@ class DigestEditor:
                 try:
                     self.last_good = self._edit(change, rereads_all=rereads_all)
                     break
-                except ApiError as error:
-                    if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) or not attempts_left:
+                except (Conflict, NotFound):
+                    if not attempts_left:
                         raise
                     rereads_all = True
             return self.last_good

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from webhook.cluster import ApiError, ClusterError, asked_delay
+from webhook.cluster import ClusterError, Conflict, asked_delay
 from webhook.cluster.client import Client
 from webhook.formats import contract
 from webhook.kube import paths
@@ -68,8 +68,7 @@ class Election:
                 self._stand()
                 self._error = ""
             except ClusterError as error:
-                is_race = isinstance(error, ApiError) and error.status == 409
-                if not is_race and str(error) != self._error:
+                if not isinstance(error, Conflict) and str(error) != self._error:
                     log.warning("cannot take or renew the Lease", extra={"fields": {"error": str(error)}})
                 self._error = str(error)
                 self._stopping.wait(asked_delay(error))

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http import HTTPStatus
 
-from webhook.cluster import ApiError, ClusterError
+from webhook.cluster import ApiError, ClusterError, Conflict, NotFound
 from webhook.cluster.client import JSON_PATCH, STRATEGIC_MERGE_PATCH, Client
 from webhook.formats import contract
 from webhook.kube import paths
@@ -34,7 +33,7 @@ def is_webhook_denial(error: Exception) -> bool:
 
 
 def _is_gone_or_changed(error: ApiError) -> bool:
-    return error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT) and not is_webhook_denial(error)
+    return isinstance(error, NotFound | Conflict) and not is_webhook_denial(error)
 
 
 def held_pods(client: Client, namespace: str | None) -> dict[Key, str]:
@@ -116,7 +115,7 @@ def resize_pod(
     except ApiError as error:
         if is_webhook_denial(error):
             raise ResizeRefused(error.message) from None
-        if error.status == HTTPStatus.NOT_FOUND and f'"{metadata.name}"' not in error.message:
+        if isinstance(error, NotFound) and f'"{metadata.name}"' not in error.message:
             raise ResizeRefused("this cluster has no in-place resize, which Kubernetes 1.33 brings") from None
         if _is_gone_or_changed(error):
             return False

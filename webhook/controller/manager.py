@@ -1,7 +1,4 @@
-"""Says what a duty is, and runs each one on a thread of its own.
-
-A duty that is slow, or that keeps failing, therefore holds up no other.
-"""
+"""Says what a duty is, and runs each on its own thread, so a slow or failing one holds up no other."""
 
 import logging
 import threading

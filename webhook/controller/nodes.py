@@ -183,10 +183,7 @@ def _group(nodes: list[NodePool], vague: frozenset[str]) -> tuple[NodePool, ...]
 
 
 def _unbeaten(sizes: set[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Returns the node sizes that no other size exceeds in both memory and CPU.
-
-    If there are too many, it returns one size that is as large as any of them.
-    """
+    """Returns the sizes that no other beats in both memory and CPU or, if too many, one as large as any."""
     best: list[tuple[int, int]] = []
     for memory, cpu in sorted(sizes, reverse=True):
         if not best or cpu > best[-1][1]:

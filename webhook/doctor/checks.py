@@ -95,10 +95,7 @@ def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult
 
 
 def check_service(install: Install) -> tuple[Address | None, CheckResult]:
-    """Checks the Service that the API server calls.
-
-    For a webhook that runs outside the cluster, it also returns the address to dial.
-    """
+    """Checks the Service, and also returns the address of a webhook that runs outside the cluster."""
     link, name = "service", f"{install.namespace}/{install.service}"
     if url := install.client_config.get("url"):
         parts = urlsplit(url)

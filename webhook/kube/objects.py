@@ -1,7 +1,4 @@
-"""Views of the small objects that podshaper reads beside pods.
-
-LimitRanges, ResourceQuotas and nodes have sums of their own, and so each has its own module.
-"""
+"""Views of the small objects that podshaper reads beside pods. Those with sums have their own modules."""
 
 from datetime import datetime
 from typing import ClassVar, Generic, NamedTuple, TypeVar

@@ -1,7 +1,4 @@
-"""Runs users' own tests of a policy, for `podshaper test`.
-
-Each case gives a pod, and says what must hold once that pod is shaped.
-"""
+"""Runs users' own cases for `podshaper test`. Each gives a pod, and what must hold once it is shaped."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,4 @@
-"""Does to a pod what controllers and the API server would do before a webhook sees it.
-
-Only the defaults that bear on shaping are applied.
-"""
+"""Gives a pod the defaults that bear on shaping, as controllers and the API server do before a webhook."""
 
 import msgspec
 

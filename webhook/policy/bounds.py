@@ -13,20 +13,9 @@ from webhook.documents.errors import Faults
 from webhook.formats.tiers import lacking
 from webhook.kube.names import quoted
 from webhook.kube.pod import Toleration
+from webhook.policy import schema
 from webhook.policy.matching import Policy, waited_for
-from webhook.policy.schema import (
-    DEFAULT_MARGIN,
-    DEFAULT_MAX_CUT,
-    DEFAULT_WINDOW,
-    ORDINAL_LABELS,
-    Measure,
-    Memory,
-    PolicyDocument,
-    Rule,
-    RuleTraits,
-    TeamRule,
-    faults_between,
-)
+from webhook.policy.schema import Measure, Memory, PolicyDocument, Rule, RuleTraits, TeamRule
 
 MOST_RULES = 100
 _MOST_TOLERATIONS = 100
@@ -87,7 +76,7 @@ class CentralBounds:
         self._matched_annotations = {key for block in blocks for key in block.annotations}
         self._matched_labels = {
             each.key for block in blocks if block.selector for each in block.selector.requirements()
-        }.union(ORDINAL_LABELS if central.goes_by_ordinal else ())
+        }.union(schema.ORDINAL_LABELS if central.goes_by_ordinal else ())
         self._used = {path for rule in rules for path in _powers(rule)}
         self._waiting = [
             (rule.placement.tiers, matcher)
@@ -107,7 +96,7 @@ class CentralBounds:
 
     def trespasses(self, rules: Sequence[Rule], namespace: str) -> Faults:
         """Yields what is wrong with a team's rules under this central policy. Each path is in a rule."""
-        yield from faults_between(rules, self._traits.plus(RuleTraits.of(rules)))
+        yield from schema.faults_between(rules, self._traits.plus(RuleTraits.of(rules)))
         waits = any(tier.after for rule in rules if rule.placement for tier in rule.placement.tiers)
         opened = self.opened_in(namespace) if waits else set()
         for index, rule in enumerate(rules):
@@ -139,9 +128,9 @@ _POWERS = {
     ("memory", "oom", "repair"): "repair",
     ("memory", "measure"): "measuring",
     ("memory", "measure", "apply"): "cutting to measured use",
-    ("memory", "measure", "maxCut"): f"a cut of over {DEFAULT_MAX_CUT}",
-    ("memory", "measure", "margin"): f"a margin under {DEFAULT_MARGIN}",
-    ("memory", "measure", "window"): f"a window under {DEFAULT_WINDOW // 86400}d",
+    ("memory", "measure", "maxCut"): f"a cut of over {schema.DEFAULT_MAX_CUT}",
+    ("memory", "measure", "margin"): f"a margin under {schema.DEFAULT_MARGIN}",
+    ("memory", "measure", "window"): f"a window under {schema.DEFAULT_WINDOW // 86400}d",
     ("batch", "maxExecutors"): "holding executors",
     ("batch", "gang"): "reserving room for gangs",
 }
@@ -179,9 +168,9 @@ def without_cuts(rule: Rule) -> Rule:
     if given := memory.measure:
         careful = Measure(
             "up" if given.apply == "both" else given.apply,
-            given.margin if (given.margin or 0) >= DEFAULT_MARGIN else None,
-            given.window if (given.window or 0) >= DEFAULT_WINDOW else None,
-            given.max_cut if (given.max_cut or 0) <= DEFAULT_MAX_CUT else None,
+            given.margin if (given.margin or 0) >= schema.DEFAULT_MARGIN else None,
+            given.window if (given.window or 0) >= schema.DEFAULT_WINDOW else None,
+            given.max_cut if (given.max_cut or 0) <= schema.DEFAULT_MAX_CUT else None,
         )
         memory = replace(memory, measure=careful)
     return replace(rule, memory=memory)

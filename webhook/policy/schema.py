@@ -1,7 +1,4 @@
-"""Defines the policy file as types.
-
-A field that is None or empty was not given, so a later rule may give it.
-"""
+"""The policy file as types. A field that is None or empty was not given, so a later rule may give it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from webhook.cluster import ApiError, ClusterError, asked_delay
+from webhook.cluster import ClusterError, Conflict, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.cluster.store import watch_one
@@ -250,7 +250,7 @@ class _PolicyConfigMap:
             self._install.client.put(collection, {"metadata": metadata, **entries})
             self._saved, self._save_error = data, ""
         except ClusterError as error:
-            is_race = isinstance(error, ApiError) and error.status == 409  # Another replica was first.
+            is_race = isinstance(error, Conflict)  # Another replica was first.
             if not is_race and str(error) != self._save_error:
                 log.warning("cannot save the last good policy", extra={"fields": {"error": str(error)}})
             self._save_error = str(error)

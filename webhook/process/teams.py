@@ -4,9 +4,8 @@ import logging
 import threading
 import time
 from functools import partial
-from http import HTTPStatus
 
-from webhook.cluster import ApiError, ClusterError, asked_delay
+from webhook.cluster import ApiError, ClusterError, Conflict, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.cluster.store import Change, Store
@@ -186,7 +185,7 @@ class TeamPolicySource:
         except ClusterError as error:
             with self._lock:
                 self._unsaved |= edited
-            if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:  # A replica was first.
+            if isinstance(error, Conflict):  # A replica was first.
                 return
             if str(error) != self._save_error:
                 extra = {"fields": {"error": str(error)}}

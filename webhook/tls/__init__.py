@@ -1,4 +1,1 @@
-"""Makes, reads and rotates the webhook's certificates, and serves with the current ones.
-
-It is the only package that imports `cryptography`.
-"""
+"""Makes, reads, rotates and serves the webhook's certificates. No other package imports `cryptography`."""

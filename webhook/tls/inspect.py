@@ -1,7 +1,4 @@
-"""Reads certificates that someone else may have written, blanked or mangled.
-
-Bad input therefore gives an empty result instead of an exception.
-"""
+"""Reads certificates that someone else may have blanked or mangled, so bad input gives an empty result."""
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm

@@ -128,10 +128,7 @@ class ShellVariables:
 
 
 def _evaluate(expression: str, lookup: Callable[[str], str]) -> str:
-    """Works out `$(( ))` for whole numbers, the four operations and the remainder.
-
-    If an operand exists only at run time, the result is its marker.
-    """
+    """Works out `$(( ))` for whole numbers and `+ - * / %`. A run-time operand gives its marker."""
     if len(expression) > _MAX_LENGTH:
         raise Unknown(TOO_COMPLEX)
     tokens = [

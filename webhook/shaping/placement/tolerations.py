@@ -22,10 +22,7 @@ _PATH = "/spec/tolerations"
 
 
 def add_tolerations(given: Sequence[tuple[str, RuleToleration]], draft: Draft) -> None:
-    """Adds each toleration that the pod lacks, in place of a default that would beat it.
-
-    Each comes with the name of the rule that gave it.
-    """
+    """Adds each named rule's toleration that the pod lacks, in place of a default that would beat it."""
     if not given:
         return
     spend(4 * len(given) + len(draft.spec.tolerations or ()) // 3)
