@@ -20,7 +20,7 @@ import urllib3
 from msgspec import Raw, Struct, field
 
 from webhook import __version__
-from webhook.cluster import ApiError, ClusterError
+from webhook.cluster import ApiError, ClusterError, Conflict, Forbidden, NotFound
 from webhook.cluster.kubeconfig import load_credentials
 from webhook.cluster.tokens import TokenSource
 from webhook.documents.jsonrepair import decode_leniently
@@ -40,9 +40,7 @@ READ_SECONDS = 30
 PAGE_SIZE = 500
 PAGE_BYTES = 16 << 20
 MOST_WAITS = 10  # A request that waits out an overload is sent again this many times, as in client-go.
-LONGEST_RETRY_AFTER = (
-    60  # The API server asks for 32 s at most, but a proxy or a webhook may ask for anything.
-)
+LONGEST_RETRY_AFTER = 60  # The API server asks for 32 s at most, but a proxy or a webhook may ask for more.
 
 _JSON = "application/json"
 _CONNECTIONS = 160  # Each watch holds one, and so does each write that is in flight.
@@ -55,7 +53,7 @@ class _StatusDetails(Struct, rename="camel"):
 
 
 class Status(Struct):
-    """The API server sends this in place of an object when it refuses a request or ends a watch."""
+    """What the API server sends in place of an object when it refuses a request or ends a watch."""
 
     code: int = 0
     message: str = ""
@@ -64,7 +62,7 @@ class Status(Struct):
 
     @property
     def retry_after(self) -> float | None:
-        """Returns the delay that ends a watch, whose headers have gone out long before."""
+        """The delay that ends a watch, whose headers have gone out long before."""
         seconds = self.details.retry_after_seconds if self.details else None
         return None if seconds is None else max(0, min(seconds, LONGEST_RETRY_AFTER))
 
@@ -75,7 +73,7 @@ class ListMeta(Struct):
 
 
 class Page(Struct):
-    """A page's items stay undecoded, so that a caller keeps only what it needs and can skip a bad one."""
+    """A page of a list. Its items stay undecoded, so a caller keeps what it needs and can skip a bad one."""
 
     metadata: ListMeta
     items: list[Raw] | None
@@ -86,7 +84,7 @@ _decode_object = msgspec.json.Decoder(Json, float_hook=float).decode  # Without 
 
 
 class Stream:
-    """A stream yields the lines of a response that is still being sent."""
+    """The lines of a response that is still being sent."""
 
     def __init__(self, response: urllib3.BaseHTTPResponse, host: str) -> None:
         self._response = response
@@ -106,7 +104,7 @@ class Stream:
 
 
 class Client:
-    """A client sends requests to one API server, and raises ClusterError for whatever goes wrong.
+    """A client of one API server, which raises ClusterError for whatever goes wrong.
 
     Threads may share one. It may be inherited through a fork only before its first request.
 
@@ -144,27 +142,20 @@ class Client:
         return self._call("GET", path, params)
 
     def get_or_none(self, path: str) -> Json | None:
-        """Returns the object at a path, or None if there is none."""
-        try:
+        with suppress(NotFound):
             return self.get(path)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
     def create(self, path: str, body: Json, params: Params | None = None) -> Json:
         return self._call("POST", path, params, body)
 
-    def replace(self, path: str, body: Json, params: Params | None = None) -> Json:
-        return self._call("PUT", path, params, body)
+    def replace(self, path: str, body: Json) -> Json:
+        return self._call("PUT", path, None, body)
 
     def put(self, collection: str, body: Json) -> Json:
         """Replaces the object of this name whatever it holds now, or creates it."""
-        try:
+        with suppress(NotFound):
             return self.replace(f"{collection}/{body['metadata']['name']}", body)
-        except ApiError as error:
-            if error.status != 404:
-                raise
         return self.create(collection, body)
 
     def patch(
@@ -176,8 +167,8 @@ class Client:
         """Creates or updates an object by a server-side apply. Only that lets RBAC limit creation by name."""
         return self.patch(path, body, {"fieldManager": "podshaper", "force": "true"}, kind=APPLY_PATCH)
 
-    def delete(self, path: str, options: Json | None = None) -> Json:
-        return self._call("DELETE", path, None, options)
+    def delete(self, path: str) -> Json:
+        return self._call("DELETE", path, None)
 
     def pages(self, path: str, params: Params | None = None, *, size: int = PAGE_SIZE) -> Iterator[Page]:
         """Yields one consistent listing, a page at a time. It raises a 410 if it is read too slowly.
@@ -257,9 +248,8 @@ class Client:
             if not (waits_left and _is_overload(error)):
                 raise error
             seconds = 1 if error.retry_after is None else error.retry_after
-            log.warning(
-                "the API server is busy; waiting", extra={"fields": {"path": path, "seconds": seconds}}
-            )
+            fields = {"path": path, "seconds": seconds}
+            log.warning("the API server is busy; waiting", extra={"fields": fields})
             time.sleep(seconds)
             waits_left -= 1
 
@@ -284,8 +274,10 @@ def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
         status = msgspec.json.decode(response.data, type=Status)
     except (msgspec.DecodeError, UnicodeDecodeError):  # A proxy on the way has answered.
         status = Status(message=response.data[:200].decode(errors="replace").strip())
-    delay = _retry_after(response)
-    return ApiError(response.status, status.message or response.reason or "", status.reason, delay)
+    kind = {403: Forbidden, 404: NotFound, 409: Conflict}.get(response.status, ApiError)
+    return kind(
+        response.status, status.message or response.reason or "", status.reason, _retry_after(response)
+    )
 
 
 def _is_overload(error: ApiError) -> bool:

@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from http import HTTPStatus
 from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from webhook.cluster import ApiError
+from webhook.cluster import Conflict, NotFound
 from webhook.cluster.client import Client
 from webhook.formats import contract
 from webhook.formats.digest import EMPTY, Digest, read_digest, write_digest
@@ -54,8 +53,8 @@ class DigestEditor:
                 try:
                     self.last_good = self._edit(change, rereads_all=rereads_all)
                     break
-                except ApiError as error:
-                    if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND) or not attempts_left:
+                except (Conflict, NotFound):
+                    if not attempts_left:
                         raise
                     rereads_all = True
             return self.last_good
@@ -102,9 +101,9 @@ class DigestEditor:
 
     def _get(self, name: str) -> tuple[ConfigMap | None, str]:
         found = self._client.get_or_none(paths.CONFIG_MAPS.path(self._namespace, name))
-        return (
-            (msgspec.convert(found, ConfigMap), found["metadata"]["resourceVersion"]) if found else (None, "")
-        )
+        if not found:
+            return None, ""
+        return msgspec.convert(found, ConfigMap), found["metadata"]["resourceVersion"]
 
     def _write(self, name: str, data: dict[str, str], version: str) -> str:
         body = {"metadata": {"name": name, "resourceVersion": version}, "data": data}

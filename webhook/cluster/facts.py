@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -10,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from webhook.cluster import ApiError
+from webhook.cluster import ApiError, Forbidden
 from webhook.cluster.client import PAGE_SIZE, Client
 from webhook.cluster.heartbeat import Heartbeat
 from webhook.cluster.store import Change, Store, watch_one
@@ -74,33 +73,14 @@ class FactsWatcher:
 
     @property
     def facts(self) -> Facts:
-        """Returns the snapshot. The controller counts as live while the digest's writer holds the Lease."""
+        """The snapshot. The controller counts as live while the digest's writer holds the Lease."""
         return self._facts_if_live if self._heartbeat.leader == self._publisher else self._facts
 
     def unlisted(self) -> list[str]:
         """Returns why the facts are not complete yet. An optional kind that fails is not waited for."""
-        awaited = (
-            *self.essential,
-            *(
-                watch
-                for watch in (*self._optional, *self.published)
-                if watch.is_wanted() and not watch.last_error
-            ),
-        )
+        optional = (*self._optional, *self.published)
+        awaited = (*self.essential, *(each for each in optional if each.is_wanted() and not each.last_error))
         return [watch.why_unlisted() for watch in awaited if not watch.synced]
-
-    def start(self) -> None:
-        for watch in self.watches:
-            watch.start()
-
-    def stop(self) -> None:
-        for watch in self.watches:
-            watch.stop()
-
-    def wait_synced(self, timeout: float) -> bool:
-        """Waits until every essential watch has its first list, and says whether that was in time."""
-        deadline = time.monotonic() + timeout
-        return all(watch.wait_synced(max(0, deadline - time.monotonic())) for watch in self.essential)
 
     def _watch(
         self, client: Client, kind: type[FactKind[Any]], is_wanted: Callable[[], bool] = lambda: True
@@ -184,9 +164,7 @@ def list_fact_objects(
             else:
                 listing = client.list(kind.resource.path(namespace), size=kind.page_size or PAGE_SIZE)
                 yield from (each | {"kind": name} for each in listing)
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        except Forbidden:
             if kind.resource == paths.RESOURCE_QUOTAS and status and status.known:
                 if status.known.namespace.quotas:
                     notes.append(f"you may not read {name} objects, so their use is not taken into account")

@@ -15,7 +15,7 @@ _LONGEST_WAIT = 15
 
 
 class Heartbeat:
-    """A heartbeat is shown each version of the Lease by one thread, and may be read by any."""
+    """The Lease's holder. One thread shows it each version of the Lease, and any may read it."""
 
     def __init__(self) -> None:
         self._seen: LeaseSpec | None = None
@@ -23,7 +23,7 @@ class Heartbeat:
 
     @property
     def leader(self) -> str | None:
-        """Returns the identity of the replica that holds the Lease now, if one does."""
+        """The identity of the replica that holds the Lease now, if one does."""
         holder, until = self._lead
         return holder if holder and time.monotonic() < until else None
 

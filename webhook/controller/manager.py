@@ -1,7 +1,4 @@
-"""Says what a duty is, and runs each one on a thread of its own.
-
-A duty that is slow, or that keeps failing, therefore holds up no other.
-"""
+"""Says what a duty is, and runs each on its own thread, so a slow or failing one holds up no other."""
 
 import logging
 import threading
@@ -13,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, TypeVar
 
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from webhook.cluster import ClusterError
 from webhook.cluster.digest import DigestEditor
@@ -25,6 +22,7 @@ from webhook.evidence import PrometheusSettings
 from webhook.formats.digest import EMPTY, Digest
 from webhook.kube.facts import Facts
 from webhook.policy import Policy
+from webhook.process.metrics import counters
 from webhook.process.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -36,7 +34,7 @@ _LONGEST_RETRY_SECONDS = 5
 
 
 class Clock:
-    """Duties read the time only through a clock that they are given, so that a test can move it by hand."""
+    """The duties' only source of time, so that a test can move it by hand."""
 
     def monotonic(self) -> float:
         """Returns seconds from an arbitrary start, for timing intervals within this process."""
@@ -72,7 +70,7 @@ class DutyContext:
 
 
 class Duty(Listener, ABC):
-    """A duty is one job of the controller.
+    """One job of the controller.
 
     On every replica it hears of pods and nodes through the methods of `Listener`, so that a standby is
     ready to take over. Only on the leader is it asked to `reconcile`.
@@ -106,7 +104,7 @@ class Duty(Listener, ABC):
 
 
 class Manager:
-    """The manager gives each duty a thread, and logs, counts and retries its errors."""
+    """Gives each duty a thread, and logs, counts and retries its errors."""
 
     def __init__(self, duties: Sequence[Duty]) -> None:
         self._duties = duties
@@ -122,10 +120,7 @@ class Manager:
             duty.wake()
 
     def run_once(self, duty: Duty) -> float:
-        """Makes one pass of a duty.
-
-        It returns the seconds to back off for, which are zero if that went well.
-        """
+        """Makes one pass of a duty, and returns the seconds to back off for: zero if it went well."""
         try:
             duty.reconcile() if duty.context.is_leader() else duty.stand_by()
         except Exception as error:
@@ -143,13 +138,10 @@ class Manager:
         return 0
 
     def metrics(self) -> Iterator[Metric]:
-        errors = CounterMetricFamily(
-            "podshaper_controller_duty_errors", "Passes that failed.", labels=["duty"]
-        )
         for duty in self._duties:
-            errors.add_metric([duty.name], self._errors[duty.name])
             yield from duty.metrics()
-        yield errors
+        errors = {duty.name: self._errors[duty.name] for duty in self._duties}
+        yield counters("podshaper_controller_duty_errors", "Passes that failed.", "duty", errors)
 
     def _loop(self, duty: Duty) -> None:
         while True:

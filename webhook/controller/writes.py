@@ -118,10 +118,8 @@ class _Pool:
         """Takes the next write of the next lane that may send one, and forgets idle lanes."""
         flights, workers = self.in_flight.values(), self.priority.workers
         fresh = sum(now - sent < _FRESH_SECONDS for _, sent in flights)
-        is_crowded = len(flights) >= workers or (
-            self.priority is not Priority.URGENT and fresh >= _MOST_FRESH
-        )
-        if is_crowded or now < self.paused_until:
+        is_crowded = self.priority is not Priority.URGENT and fresh >= _MOST_FRESH
+        if is_crowded or len(flights) >= workers or now < self.paused_until:
             return None
         has_room_for_slow, idle, found = sum(lane.is_slow for lane, _ in flights) < workers // 2, [], None
         for key, lane in self.lanes.items():
@@ -196,14 +194,6 @@ class WriteQueue:
             elif sum(len(each.waiting) for each in pool.lanes.values()) > MOST_ONE_OFFS:
                 max(pool.lanes.values(), key=lambda each: len(each.waiting)).waiting.popitem()
             self._changed.notify()
-
-    def send_next(self) -> bool:
-        """Sends one write whose turn has come, and says whether there was one."""
-        with self._changed:
-            taken = self._take()
-        if taken:
-            self._send(*taken)
-        return taken is not None
 
     def metrics(self) -> Iterator[Metric]:
         text = "Gates released, tiers opened, pods repaired, sizes stored, and PodGroups created and deleted."

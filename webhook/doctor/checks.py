@@ -1,7 +1,6 @@
 """Checks the links of an install, in the order in which a pod's creation depends on them.
 
-The checks that read one of the install's objects are here too: those of the webhook configuration, the
-Service, its replicas and the policy.
+Those of the webhook configuration, the Service, its replicas and the policy are here too.
 """
 
 import time
@@ -11,13 +10,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from webhook.cluster import ApiError, ClusterError
+from webhook.cluster import ApiError, ClusterError, Forbidden, NotFound
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.doctor.controller import check_controller, check_guards, check_team_rights
 from webhook.doctor.neighbours import check_neighbours
 from webhook.doctor.probe import ProbeResult, choose_namespaces, send_probe
-from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, logs_of, ok, unchecked, warning
+from webhook.doctor.results import REAPPLY, CheckResult, broken, logs_of, ok, unchecked, warning
 from webhook.doctor.trust import Address, check_trust
 from webhook.formats import contract
 from webhook.kube import paths
@@ -85,11 +84,9 @@ def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult
     link, assumed = "configuration", Install(client, configuration=name)
     try:
         install = Install.find(client, name)
-    except ApiError as error:
-        if is_hidden(error):
-            return assumed, unchecked(link, f"you may not read the MutatingWebhookConfiguration {name}")
-        if error.status != 404:
-            raise
+    except Forbidden:
+        return assumed, unchecked(link, f"you may not read the MutatingWebhookConfiguration {name}")
+    except NotFound:
         fix = "install it as docs/getting-started.md says, or check --context"
         return assumed, broken(link, f"not installed: there is no MutatingWebhookConfiguration {name}", fix)
     if not install.webhook:
@@ -98,10 +95,7 @@ def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult
 
 
 def check_service(install: Install) -> tuple[Address | None, CheckResult]:
-    """Checks the Service that the API server calls.
-
-    For a webhook that runs outside the cluster, it also returns the address to dial.
-    """
+    """Checks the Service, and also returns the address of a webhook that runs outside the cluster."""
     link, name = "service", f"{install.namespace}/{install.service}"
     if url := install.client_config.get("url"):
         parts = urlsplit(url)
@@ -110,9 +104,7 @@ def check_service(install: Install) -> tuple[Address | None, CheckResult]:
         return None, unchecked(link, "the configuration that names it is hidden")
     try:
         service = install.read(paths.SERVICES, install.service)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return None, unchecked(link, f"you may not read the Service {name}")
     if service is None:
         return None, broken(link, f"the Service {name} does not exist", REAPPLY)
@@ -130,9 +122,7 @@ def check_replicas(install: Install) -> CheckResult:
     selector = {"labelSelector": f"kubernetes.io/service-name={install.service}"}
     try:
         found = list(install.client.list(slices, selector))
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return unchecked(link, f"you may not list EndpointSlices in {install.namespace}")
     endpoints = [endpoint for each in found for endpoint in each.get("endpoints") or ()]
     if ready := sum(each.get("conditions", {}).get("ready", True) for each in endpoints):
@@ -140,12 +130,8 @@ def check_replicas(install: Install) -> CheckResult:
     fix = f"see why with `kubectl -n {install.namespace} describe pods` and {logs_of(install)}"
     if install.deployment and not install.deployment["spec"].get("replicas"):
         fix = f"`kubectl -n {install.namespace} scale deploy/{install.service} --replicas=2`"
-    return broken(
-        link,
-        "every replica is down: no endpoint is ready",
-        fix,
-        *_deployment_problems(install)[:_MOST_DETAILS],
-    )
+    details = _deployment_problems(install)[:_MOST_DETAILS]
+    return broken(link, "every replica is down: no endpoint is ready", fix, *details)
 
 
 def _deployment_problems(install: Install) -> list[str]:
@@ -153,9 +139,8 @@ def _deployment_problems(install: Install) -> list[str]:
     if not install.deployment:
         return []
     spec, status = install.deployment["spec"], install.deployment.get("status", {})
-    problems = [
-        f"the Deployment has {status.get('readyReplicas', 0)} of {spec.get('replicas')} replicas ready"
-    ]
+    ready = status.get("readyReplicas", 0)
+    problems = [f"the Deployment has {ready} of {spec.get('replicas')} replicas ready"]
     for condition in status.get("conditions", ()):
         if (condition["status"] == "True") == (condition["type"] == "ReplicaFailure"):
             problems.append(f"{condition.get('reason')}: {condition.get('message')}")
@@ -175,9 +160,7 @@ def check_policy(install: Install, probe: ProbeResult) -> tuple[Policy | None, C
     name = configured or contract.POLICY_CONFIG_MAP
     try:
         found = install.config_map(name)
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return None, unchecked(link, f"you may not read the ConfigMap {name}")
     if found is None:
         if configured:

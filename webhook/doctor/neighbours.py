@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from webhook.cluster import ApiError
+from webhook.cluster import Forbidden
 from webhook.cluster.install import Install, takes_new_pods
-from webhook.doctor.results import REAPPLY, CheckResult, broken, is_hidden, ok, unchecked, warning
+from webhook.doctor.results import REAPPLY, CheckResult, broken, ok, unchecked, warning
 from webhook.formats import batch, contract
 from webhook.kube import paths
 from webhook.kube.pod import Json
@@ -37,9 +37,7 @@ def _webhooks(install: Install, resource: paths.Resource) -> Webhooks | None:
     """Returns the webhooks of one kind, or None if they are hidden. Configurations run in name order."""
     try:
         found = sorted(install.client.list(resource.path()), key=lambda each: each["metadata"]["name"])
-    except ApiError as error:
-        if not is_hidden(error):
-            raise
+    except Forbidden:
         return None
     return [
         (each["metadata"]["name"], webhook)
@@ -54,20 +52,18 @@ def _check_order(install: Install, webhooks: Webhooks, uses_kueue: bool) -> Chec
     kueues = [name for name, webhook in webhooks if webhook["name"] == _KUEUE and name < ours]
     later = [(name, webhook) for name, webhook in webhooks if name > ours]
     if kueues:
-        fix = (
-            f"name podshaper's configuration so that it sorts first, as {contract.WEBHOOK_CONFIGURATION} does"
-        )
+        usual = contract.WEBHOOK_CONFIGURATION
+        fix = f"name podshaper's configuration so that it sorts first, as {usual} does"
         text = f"Kueue's {kueues[0]} runs before podshaper, and so does not see the queue or size of a pod"
         return (broken if uses_kueue else warning)(_ORDER, text, fix)
     if not later:
         return ok(_ORDER, "no webhook for new pods runs after podshaper")
+    listed = _listing(later)
     if install.webhook.get("reinvocationPolicy") != "IfNeeded":
-        text = (
-            f"podshaper is not called again after {_listing(later)}, so it cannot take back what they spoil"
-        )
+        text = f"podshaper is not called again after {listed}, so it cannot take back what they spoil"
         return broken(_ORDER, text, f"set reinvocationPolicy: IfNeeded, or {REAPPLY}")
     last_word = [each for each in later if each[1].get("reinvocationPolicy") == "IfNeeded"]
-    text = f"podshaper looks at each pod again after {_listing(later)}"
+    text = f"podshaper looks at each pod again after {listed}"
     return ok(_ORDER, text + (f"; {_listing(last_word)} may then change it once more" if last_word else ""))
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from webhook.cluster import ApiError
 from webhook.cluster.install import Install
 from webhook.kube.names import printable
 
@@ -29,7 +28,6 @@ class CheckResult:
         return self.status == "BROKEN"
 
     def lines(self) -> list[str]:
-        """Returns the lines to print, with the details and the fix indented below the first."""
         below = [*self.details, *([f"fix: {self.fix}"] if self.fix else [])]
         lines = [f"{self.status:<12} {self.link:<14} {self.text}", *(f"{'':<28}{line}" for line in below)]
         return [*map(_shown, lines)]
@@ -53,13 +51,7 @@ def unchecked(link: str, text: str) -> CheckResult:
 
 
 def logs_of(install: Install) -> str:
-    """Returns the command that shows the webhook's log."""
     return f"`kubectl -n {install.namespace} logs deploy/{install.service}`"
-
-
-def is_hidden(error: Exception) -> bool:
-    """Says whether the caller lacks permission, which tells nothing about the install."""
-    return isinstance(error, ApiError) and error.status == 403
 
 
 def _shown(text: str) -> str:

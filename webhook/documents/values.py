@@ -22,10 +22,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def parse_size(text: str) -> int:
-    """Returns a size in bytes.
-
-    Units are binary in the JVM's spelling and in Kubernetes', so 4g, 4G and 4Gi are equal.
-    """
+    """Returns a size in bytes. Units are binary in either spelling, so 4g, 4G and 4Gi are equal."""
     if _NUMBER.fullmatch(text):
         raise ValueError(f"{text} has no unit; write {text}Mi or {text}Gi")
     found = _SIZE.fullmatch(text.strip())
@@ -112,7 +109,7 @@ _SIZE_SCHEMA = {"type": "string", "pattern": f"^{_SIZE_PATTERN}$"}
 Size = Annotated[int, Scalar(parse_size, _SIZE_SCHEMA)]
 PositiveSize = Annotated[int, Scalar(parse_positive_size, _SIZE_SCHEMA)]
 Duration = Annotated[int, Scalar(parse_duration, {"type": "string", "pattern": f"^{_DURATION.pattern}$"})]
-Cpu = Annotated[int, Scalar(parse_cpu, {"type": ["string", "number"]})]  # It counts thousandths of a core.
+Cpu = Annotated[int, Scalar(parse_cpu, {"type": ["string", "number"]})]  # in thousandths of a core
 Queue = Annotated[str, Scalar(_queue)]
 Executors = Annotated[int, EXECUTORS]
 Count = Annotated[int, integer(1, (1 << 31) - 1)]

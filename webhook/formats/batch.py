@@ -28,9 +28,9 @@ ANNOTATIONS = frozenset(
     }
 )
 QUEUE_LABELS = (YUNIKORN_QUEUE, KUEUE_QUEUE, "queue")
-OUR_GROUPS = "podshaper-"  # This starts the name of every group that podshaper makes.
+OUR_GROUPS = "podshaper-"  # starts the name of every group that podshaper makes
 
-# A policy may not match on what handing a pod to a scheduler adds to it, which is listed here.
+# What handing a pod to a scheduler adds to it. A policy may not match on these.
 LABELS_WRITTEN = {"volcano": (), "yunikorn": (YUNIKORN_QUEUE, YUNIKORN_APP), "kueue": (KUEUE_QUEUE,)}
 ANNOTATIONS_WRITTEN = {
     "volcano": (VOLCANO_QUEUE, VOLCANO_GROUP),
@@ -51,15 +51,17 @@ KUEUE_HELD = "executors that maxExecutors holds still take Kueue's quota; bound 
 GANG_ORDINALS = (
     "a gang is reserved as if all of its executors were the first, whatever `ordinal` gives the others"
 )
-VOLCANO_TIERS = "Volcano may call a pod unschedulable while its queue is full, and `after` counts that time"
-YUNIKORN_TIERS = (
-    "a gang's placeholders get no tier that has `after`, so the other tiers must hold the whole gang"
-)
-KUEUE_TIERS = "a flavor's node labels may rule tiers out, and `after` counts from Kueue's admission"
+TIER_LIMITS = {
+    "volcano": "Volcano may call a pod unschedulable while its queue is full, and `after` counts that time",
+    "yunikorn": (
+        "a gang's placeholders get no tier that has `after`, so the other tiers must hold the whole gang"
+    ),
+    "kueue": "a flavor's node labels may rule tiers out, and `after` counts from Kueue's admission",
+}
 
 
 class Reservation(View, frozen=True):
-    """With this annotation's value the webhook tells the controller what a PodGroup must hold."""
+    """The annotation by which the webhook tells the controller what a PodGroup must hold."""
 
     version: int
     min_resources: dict[str, str]
@@ -76,10 +78,10 @@ def queue_name(text: str, scheduler: str | None) -> str:
 def queue_of(metadata: Metadata) -> str:
     """Returns the queue that a pod names for any scheduler, or an empty string."""
     labels, annotations = metadata.labels or {}, metadata.annotations or {}
-    places = (
-        *((annotations, key) for key in (VOLCANO_QUEUE, contract.QUEUE)),
-        *((labels, key) for key in (YUNIKORN_QUEUE, KUEUE_QUEUE)),
-        (annotations, YUNIKORN_QUEUE),
-        (labels, "queue"),
+    given = (
+        *map(annotations.get, (VOLCANO_QUEUE, contract.QUEUE)),
+        *map(labels.get, (YUNIKORN_QUEUE, KUEUE_QUEUE)),
+        annotations.get(YUNIKORN_QUEUE),
+        labels.get("queue"),
     )
-    return next((marks[key][:253] for marks, key in places if marks.get(key)), "")
+    return next(filter(None, given), "")[:253]

@@ -89,7 +89,7 @@ def _is_memory_utilization(trigger: object) -> bool:
 
 
 def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None]) -> str:
-    """Returns the name of an autoscaler that scales this pod, or an empty string.
+    """Returns the name of an autoscaler that scales this pod, if any.
 
     A pod does not name a custom resource that owns its StatefulSet or Deployment. Operators name what they
     make after that resource, so its name within the owner's, or as a label's value, is taken for a sign.
@@ -101,13 +101,8 @@ def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None])
     for autoscaler, target in targets.items():
         if target in named:
             return autoscaler
-        if (
-            target
-            and target.kind not in _TRACEABLE
-            and (
-                any(f"-{target.name}-" in f"-{owner.name[:LONGEST_NAME]}-" for owner in owners)
-                or (owners and target.name in values)
-            )
-        ):
-            return autoscaler
+        if owners and target and target.kind not in _TRACEABLE:
+            names = (f"-{owner.name[:LONGEST_NAME]}-" for owner in owners)
+            if target.name in values or any(f"-{target.name}-" in name for name in names):
+                return autoscaler
     return ""

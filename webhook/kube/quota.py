@@ -11,7 +11,7 @@ from webhook.budget import spend
 from webhook.kube import paths
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import Metadata, PodSpec, View
-from webhook.kube.quantity import LARGEST, QuantityError, parse_amount, parse_quantity
+from webhook.kube.quantity import LARGEST, QuantityError, parse_quantity
 from webhook.kube.selectors import pod_affinity_terms, satisfies
 
 _RESOURCES = ("requests.memory", "limits.memory", "requests.cpu")
@@ -25,7 +25,7 @@ MUST_SPECIFY = (*_RESOURCES, "limits.cpu")
 
 
 class Scope(View, frozen=True):
-    """A scope narrows a quota to some of its namespace's pods."""
+    """Narrows a quota to some of its namespace's pods."""
 
     scope_name: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = "Exists"
@@ -65,17 +65,15 @@ class Quota(Struct, frozen=True):
     """A ResourceQuota's hard limits, and the pods that they cover."""
 
     name: str
-    hard: dict[str, int]  # what sizing can change, as `quota_amounts` gives it
+    hard: dict[str, int]  # what sizing can change, in bytes or thousandths of a core, by full name
     scopes: tuple[Scope, ...] = ()
     others: dict[str, int] = field(default_factory=dict)  # the rest for pods, such as `pods` and `limits.cpu`
 
     @classmethod
     def of(cls, name: str, spec: QuotaSpec) -> "Quota":
         """Returns what bears on pods. Without a scope that is too large, it only covers more of them."""
-        given = (
-            *map(Scope, spec.scopes[:_MOST_SCOPES]),
-            *spec.scope_selector.match_expressions[:_MOST_SCOPES],
-        )
+        selected = spec.scope_selector.match_expressions
+        given = *map(Scope, spec.scopes[:_MOST_SCOPES]), *selected[:_MOST_SCOPES]
         scopes = tuple(each for each in given if sum(8 + len(one) for one in each.values) <= _LARGEST_SCOPE)
         limits: dict[str, int] = {}
         for key, quantity in _for_pods(spec.hard):
@@ -86,7 +84,7 @@ class Quota(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        """Returns about how many values it has."""
+        """About how many values it has."""
         return 4 + len(self.others) + sum(1 + len(each.values) for each in self.scopes)
 
     def covers(self, spec: PodSpec, *, is_best_effort: bool = False) -> bool:
@@ -98,10 +96,8 @@ class Quota(Struct, frozen=True):
 def _for_pods(amounts: dict[str, str | float]) -> list[tuple[str, str | float]]:
     """Returns the entries that a pod can count against. If there are too many, the usual ones come first."""
     keys = (key for key in amounts if key in ("pods", "count/pods") or _full_name(key).startswith(_SIDES))
-    return [
-        (key, amounts[key])
-        for key in sorted(keys, key=lambda key: len(key) > len("requests.memory"))[:_MOST_RESOURCES]
-    ]
+    usual_first = sorted(keys, key=lambda key: len(key) > len("requests.memory"))
+    return [(key, amounts[key]) for key in usual_first[:_MOST_RESOURCES]]
 
 
 def _full_name(resource: str) -> str:
@@ -138,19 +134,3 @@ class ResourceQuota(FactKind[QuotaInUse], frozen=True):
     def fact(self) -> QuotaInUse:
         used = {_full_name(key): _whole(key, each, math.ceil) for key, each in _for_pods(self.status.used)}
         return QuotaInUse(Quota.of(self.metadata.name, self.spec), used)
-
-
-def quota_amounts(quantities: dict[str, str | float]) -> dict[str, int]:
-    """Returns memory in bytes and CPU in thousandths of a core, by the resource's full name.
-
-    Where a resource is given under both of its names, the lower amount holds.
-    """
-    amounts: dict[str, int] = {}
-    for key, quantity in quantities.items():
-        if (resource := _full_name(key)) in _RESOURCES:
-            try:
-                amount = parse_amount(resource.partition(".")[2], quantity)
-            except QuantityError:  # It is beyond what any pod can ask for.
-                continue
-            amounts[resource] = min(amount, amounts.get(resource, amount))
-    return amounts

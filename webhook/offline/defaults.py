@@ -1,7 +1,4 @@
-"""Does to a pod what controllers and the API server would do before a webhook sees it.
-
-Only the defaults that bear on shaping are applied.
-"""
+"""Gives a pod the defaults that bear on shaping, as controllers and the API server do before a webhook."""
 
 import msgspec
 
@@ -12,7 +9,7 @@ from webhook.kube.pod import DEFAULT_TOLERATIONS, Container, Json, Pod, Resource
 from webhook.kube.quantity import format_bytes
 from webhook.kube.resources import memory_of, peak, staged
 
-_GENERATED = "0000000000"  # This stands for a hash or a uid.
+_GENERATED = "0000000000"  # stands for a hash or a uid
 _SCHEDULED_MINUTE = 30_000_000  # A CronJob ends the name of each Job with its minute since the epoch.
 
 

@@ -35,10 +35,10 @@ from webhook.shaping import Decision, decide, patch
 
 @dataclass(frozen=True)
 class Place:
-    """A place says where the manifests would be applied."""
+    """Where the manifests would be applied."""
 
     namespace: str | None = None  # for objects that name none
-    labels: Mapping[str, str] | None = None  # These are added to those of every namespace.
+    labels: Mapping[str, str] | None = None  # added to those of every namespace
 
     def apply(self, facts: Facts, names: Iterable[str]) -> Facts:
         """Returns the facts of these namespaces alone, with the labels that they would have."""
@@ -64,10 +64,6 @@ class ManifestPod:
     written_tolerations: int  # The pod's further tolerations are defaults.
     replicas: int = 1
     made: MadePod | None = None  # An operator would make this pod, so no manifest has it to be patched.
-
-    @property
-    def knows_namespace_labels(self) -> bool:
-        return self.facts.namespace(self.pod.metadata.namespace).labels is not None
 
     def decide(self, policy: Policy) -> Decision:
         """Returns what the webhook would decide for this pod."""
@@ -144,14 +140,12 @@ def _made_site(found: ManifestObject, made: MadePod, place: Place, facts: Facts,
     namespace = read_metadata(found).namespace or place.namespace or "default"
     if made.config_map and not made.is_map_late:
         settings = msgspec.convert(made.config_map, ConfigMapSettings).fact()
-        facts = facts.with_objects(
-            ConfigMapSettings, {Key(namespace, made.config_map["metadata"]["name"]): settings}
-        )
+        key = Key(namespace, made.config_map["metadata"]["name"])
+        facts = facts.with_objects(ConfigMapSettings, {key: settings})
     document = Document(made.pod, found.document.source, Node("", found.document.line(found.path)))
     site = _site(ManifestObject(document, (), made.pod), (), Place(namespace, place.labels), facts, index)
-    return replace_fields(
-        site, title=f"{title_of(found, place)}, {made.role}", replicas=made.replicas, made=made
-    )
+    title = f"{title_of(found, place)}, {made.role}"
+    return replace_fields(site, title=title, replicas=made.replicas, made=made)
 
 
 def _site(found: ManifestObject, path: FieldPath, place: Place, facts: Facts, index: int) -> ManifestPod:

@@ -37,18 +37,11 @@ class Language(NamedTuple):
 
 
 _KIND = r"""(?m:^[ \t{-]*["']?kind["']?[ \t]*:)"""
+_HELMFILE = "helmfile -f {} template"
 _LANGUAGES = (
+    Language("a helmfile", "helmfile*.y*ml helmfile*.gotmpl", r"(?m)^(releases|helmfiles):", _HELMFILE),
     Language(
-        "a helmfile",
-        "helmfile*.y*ml helmfile*.gotmpl",
-        r"(?m)^(releases|helmfiles):",
-        "helmfile -f {} template",
-    ),
-    Language(
-        "a helmfile",
-        "*.yaml *.yml *.gotmpl",
-        r"(?ms)\A(?=.*^releases:)(?!.*^kind:).*\bchart:",
-        "helmfile -f {} template",
+        "a helmfile", "*.yaml *.yml *.gotmpl", r"(?ms)\A(?=.*^releases:)(?!.*^kind:).*\bchart:", _HELMFILE
     ),
     Language("a bundle of Fleet's", "fleet.y*ml", r"(?m)^(helm|kustomize|targetCustomizations):"),
     Language("Skaffold's settings", "*.yaml *.yml", r"(?m)^apiVersion: *skaffold/", "skaffold render -f {}"),
@@ -74,7 +67,6 @@ _LANGUAGES = (
 
 
 def languages_for(name: str) -> list[Language]:
-    """Returns the languages that a file of this name may be in."""
     return [each for each in _LANGUAGES if any(fnmatch(name.lower(), glob) for glob in each.names.split())]
 
 

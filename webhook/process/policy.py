@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from webhook.cluster import ApiError, ClusterError, asked_delay
+from webhook.cluster import ClusterError, Conflict, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
 from webhook.cluster.store import watch_one
@@ -25,7 +25,7 @@ from webhook.kube import paths
 from webhook.kube.objects import ConfigMap
 from webhook.kube.paths import Key
 from webhook.policy import DEFAULT_POLICY, Policy, PolicyError, parse_policy
-from webhook.policy.load import PolicyFile, files_in, parse_files, read_files, unread_entries
+from webhook.policy.load import LAST_GOOD, PolicyFile, files_in, parse_files, read_files, unread_entries
 from webhook.policy.teams import TeamPolicy
 from webhook.process.settings import ProcessSettings
 from webhook.process.supervisor import Supervisor
@@ -64,10 +64,8 @@ class LivePolicy:
             teams = {name: each for name, each in self.teams.items() if policy.lets_add_rules(name)}
             self.current, self.data = policy.with_teams(teams), files
         source = ", ".join(each.name for each in files[:_MOST_ERRORS_LOGGED])
-        log.info(
-            "policy loaded",
-            extra={"fields": {"source": source, "hash": policy.hash, "rules": len(policy.rules)}},
-        )
+        fields = {"source": source, "hash": policy.hash, "rules": len(policy.rules)}
+        log.info("policy loaded", extra={"fields": fields})
         for warning in parsed.warnings():
             log.warning(warning)
         if not self._has_cluster and (rules := policy.rules_needing_namespace_labels()):
@@ -105,7 +103,7 @@ class LivePolicy:
 
 
 class PolicySource(Protocol):
-    """A source keeps `policy` current once it has been started."""
+    """Keeps `policy` current once it has been started."""
 
     policy: LivePolicy
     watches: Sequence[Watch[Any]]
@@ -187,7 +185,7 @@ class _PolicyConfigMap:
         self.policy = policy
         self._install = install
         self._name = name
-        self._copy = f"{name}-last-good"
+        self._copy = name + LAST_GOOD
         self._keeps_copy = keeps_copy
         self._saved: Files | None = None
         self._save_error = ""
@@ -252,7 +250,7 @@ class _PolicyConfigMap:
             self._install.client.put(collection, {"metadata": metadata, **entries})
             self._saved, self._save_error = data, ""
         except ClusterError as error:
-            is_race = isinstance(error, ApiError) and error.status == 409  # Another replica was first.
+            is_race = isinstance(error, Conflict)  # Another replica was first.
             if not is_race and str(error) != self._save_error:
                 log.warning("cannot save the last good policy", extra={"fields": {"error": str(error)}})
             self._save_error = str(error)

@@ -1,7 +1,4 @@
-"""Makes a CA and serving certificates.
-
-Their keys are ECDSA P-256, whose handshakes cost the server least.
-"""
+"""Makes a CA and serving certificates. Their keys are ECDSA P-256, whose handshakes cost us least."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -18,8 +15,6 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class KeyPair:
-    """A key pair is a certificate with its private key."""
-
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 

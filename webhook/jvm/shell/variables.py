@@ -23,11 +23,10 @@ class ShellVariables:
 
     def __init__(self, env: Environment, arguments: list[str]) -> None:
         self._env = env
-        self._arguments = arguments  # These start at $0.
+        self._arguments = arguments  # from $0 on
         self._values: dict[str, str | None] = {}
         self._exported: dict[str, bool] = {}
-        self.assigned: list[str] = []
-        """Lists every name that was changed, in order."""
+        self.assigned: list[str] = []  # every name that was changed, in order
 
     def get(self, name: str) -> str | None:
         """Returns the value of a variable or positional parameter, or None if it is surely unset."""
@@ -44,10 +43,7 @@ class ShellVariables:
         return value
 
     def set(self, name: str, value: str | None) -> None:
-        """Assigns a variable, or unsets it if `value` is None.
-
-        A new IFS would change splitting, so it is refused.
-        """
+        """Assigns a variable, or unsets it with None. A new IFS would change splitting, so it is refused."""
         if name == "IFS":
             raise Unknown(TOO_COMPLEX)
         self._values[name] = value
@@ -132,10 +128,7 @@ class ShellVariables:
 
 
 def _evaluate(expression: str, lookup: Callable[[str], str]) -> str:
-    """Works out `$(( ))` for whole numbers, the four operations and the remainder.
-
-    If an operand exists only at run time, the result is its marker.
-    """
+    """Works out `$(( ))` for whole numbers and `+ - * / %`. A run-time operand gives its marker."""
     if len(expression) > _MAX_LENGTH:
         raise Unknown(TOO_COMPLEX)
     tokens = [

@@ -22,6 +22,7 @@ from webhook.reports.audit.report import (
     RequestTotals,
     RiskFinding,
     WorkloadMessage,
+    plural,
 )
 from webhook.reports.inventory.gather import AuditedPod, Inventory
 from webhook.reports.jvms import NEEDS_FLAG, heap_source
@@ -44,19 +45,13 @@ def audit(
 
     With `old`, the report compares the two policies. `progress` is called once for each pod.
     """
-    auditor, totals, quotas, ledger = (
-        PodAuditor(policy, old),
-        _ReportTotals(),
-        QuotaTotals(),
-        inventory.ledger,
-    )
+    auditor, ledger = PodAuditor(policy, old), inventory.ledger
+    totals, quotas = _ReportTotals(), QuotaTotals()
     for title, cause in refused_teams(policy):
         ledger.skip(title, cause)
     for pods in inventory.objects(facts):
         try:
-            results = [
-                auditor.audit(each.pod, each.facts, chose_its_node=each.chose_its_node) for each in pods
-            ]
+            results = list(map(auditor.audit, pods))
         except Exception as error:  # The webhook, too, would let this one pod go and carry on.
             is_expected = isinstance(error, UnreadablePodError)
             cause = str(error) if is_expected else f"cannot be shaped: {type(error).__name__}: {error}"
@@ -113,17 +108,13 @@ def _group(audited: AuditedPod) -> Group:
 
 
 class _Messages(dict[tuple[Group, str], WorkloadMessage]):
-    """This counts, for each workload and text, the pods that the text applies to."""
+    """For each workload and text, the pods that the text applies to."""
 
     def add(self, group: Group, name: str, pods: int, texts: Iterable[str]) -> None:
         for text in texts:
-            message = WorkloadMessage(
-                namespace=group.namespace, workload=group.workload, file=group.file, text=text
-            )
-            self.setdefault((group, text), message).count(name, pods)
+            self.setdefault((group, text), WorkloadMessage(**group._asdict(), text=text)).count(name, pods)
 
     def by_pods(self) -> list[WorkloadMessage]:
-        """Returns the messages, starting with the one that applies to the most pods."""
         return sorted(self.values(), key=lambda row: (-row.pods, row.namespace, row.workload))
 
 
@@ -146,14 +137,12 @@ class _ReportTotals:
         """Counts a pod once for each of its replicas."""
         pod, pods = audited.pod, audited.replicas
         name = audited.template_of or pod.metadata.name or pod.metadata.generate_name
-        group = namespace, workload, file = _group(audited)
+        group = _group(audited)
         before, after = pods * result.before.request, pods * result.after.request
         own = RequestTotals(pods=pods, changed=pods * result.is_changed, before=before, after=after)
         self.total.add(own)
-        self.namespaces.setdefault(namespace, RequestTotals(namespace=namespace)).add(own)
-        self.workloads.setdefault(
-            group, RequestTotals(namespace=namespace, workload=workload, file=file)
-        ).add(own)
+        self.namespaces.setdefault(group.namespace, RequestTotals(namespace=group.namespace)).add(own)
+        self.workloads.setdefault(group, RequestTotals(**group._asdict())).add(own)
         self.rules.update(result.rules)
         for risk in result.risks:
             self.findings.setdefault((group, risk), _finding(group, risk)).count(name, pods)
@@ -190,9 +179,7 @@ class _ReportTotals:
 
 def _finding(group: Group, risk: ContainerRisk) -> RiskFinding:
     return RiskFinding(
-        namespace=group.namespace,
-        workload=group.workload,
-        file=group.file,
+        **group._asdict(),
         risk=risk.level,
         cause=risk.cause,
         container=risk.demand.container,
@@ -211,7 +198,6 @@ def _rank(finding: RiskFinding) -> tuple[int, int, str, str]:
 
 
 def _by_change(rows: Iterable[RequestTotals]) -> list[RequestTotals]:
-    """Returns the rows, starting with the one whose requests change the most."""
     return sorted(rows, key=lambda row: (-abs(row.added), -row.after, row.namespace, row.workload))
 
 
@@ -219,16 +205,16 @@ def _notes(inventory: Inventory, facts: Facts, policy: Policy, resting_on_config
     """Yields what the audit could not see or left out, so that silence is not taken for safety."""
     yield from inventory.notes
     if count := resting_on_config_maps:
-        yield f"ConfigMaps give the heaps of {count:,} pod{'s' * (count > 1)}, and {NEEDS_FLAG}"
+        yield f"ConfigMaps give the heaps of {plural(count, 'pod')}, and {NEEDS_FLAG}"
     if unknown := sum(facts.namespace(name).labels is None for name in inventory.namespaces):
         yield (
-            f"the labels of {unknown:,} namespace{'s' * (unknown > 1)} are not known, so missed pods are "
+            f"the labels of {plural(unknown, 'namespace')} are not known, so missed pods are "
             "not looked for there, and rules that need those labels do not match"
         )
     if audited := [rule.name for rule in policy.all_rules() if rule.mode == "audit"]:
         yield f"rules in audit mode change nothing, so they add nothing here: {', '.join(audited)}"
     yield from islice(unread_teams(facts, policy), _MOST_NOTES)
     if count := len(inventory.not_looked_at):
-        yield f"the totals leave out the pods of {count:,} item{'s' * (count > 1)} not looked at"
+        yield f"the totals leave out the pods of {plural(count, 'item')} not looked at"
     if skipped := len(inventory.skipped):
-        yield f"the totals leave out {skipped:,} skipped item{'s' * (skipped > 1)}"
+        yield f"the totals leave out {plural(skipped, 'skipped item')}"

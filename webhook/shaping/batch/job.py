@@ -14,15 +14,7 @@ from webhook.kube.quantity import format_bytes
 YUNIKORN_APP_LABELS = (batch.YUNIKORN_APP, "applicationId", spark.APP)
 
 _LABELS = frozenset(
-    {
-        spark.ROLE,
-        spark.APP,
-        flink.TYPE,
-        flink.CLUSTER,
-        batch.KUEUE_MANAGED,
-        *batch.QUEUE_LABELS,
-        *YUNIKORN_APP_LABELS,
-    }
+    {spark.ROLE, flink.TYPE, flink.CLUSTER, batch.KUEUE_MANAGED, *batch.QUEUE_LABELS, *YUNIKORN_APP_LABELS}
 )
 
 
@@ -45,7 +37,7 @@ class BatchJob(Struct, frozen=True, gc=False):
     has_driver: bool  # It is owned by a pod.
     driver_args: tuple[tuple[str, ...], ...]  # of each container, for a Spark driver only
     executors: GangMembers | str | None = None  # of a driver's gang, or why they cannot be reserved
-    # These are the task groups that the pod came with, by name, placed as their pods will be.
+    # The task groups that the pod came with, by name, placed as their pods will be.
     task_groups: dict[str, GangMembers] = field(default_factory=dict)
 
     @property
