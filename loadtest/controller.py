@@ -120,7 +120,7 @@ def _kill_and_wait(cluster: StandIn, replica: Controller, apps: Iterable[tuple[s
     life = "".join(f'{{"type":"{change}","object":{template}}}\n' for change in ("ADDED", "DELETED"))
     for namespace, app in apps:
         cluster.changes["pods"].put(_fill(life, namespace, app, 0).encode(), timeout=60)
-    replica.process.wait_until(lambda: f"spark/{app}/" in cluster.digest, "the last kill's entry")
+    replica.process.wait_until(lambda: cluster.remembers(f"spark/{app}/"), "the last kill's entry")
     expected = RUNNING_PODS, NODES
     if (found := (replica.metric("pods"), replica.metric("nodes"))) != expected:
         raise WrongResultError(f"the controller has {found} pods and nodes on record, not {expected}")

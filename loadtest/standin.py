@@ -1,5 +1,6 @@
 """This module stands in for an API server, where etcd could not hold so many objects on a small machine."""
 
+import itertools
 import json
 import queue
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from testbed.api import Json
+from webhook.formats.history import PAGES
 
 Collections = Mapping[str, tuple[int, Callable[[int], str]]]
 """Each resource has a count, and a function that makes the JSON of the object with a given number."""
@@ -31,10 +33,16 @@ class StandIn(ThreadingHTTPServer):
         self.changes: dict[str, queue.Queue[bytes]] = defaultdict(lambda: queue.Queue(1000))
         self.stored: dict[tuple[str, str], Json] = {}  # the Lease and the ConfigMaps, by kind and name
         self.listed: Counter[str] = Counter()
+        self.versions = itertools.count(1)
 
     @property
     def digest(self) -> str:
         return str(self.stored.get(_DIGEST, {}).get("data", {}).get("digest.json", ""))
+
+    def remembers(self, text: str) -> bool:
+        """Says whether any page of the OOM history holds this text."""
+        pages = (self.stored.get((_DIGEST[0], name), {}).get("data", {}) for name in PAGES)
+        return text in self.digest or any(text in each for page in pages for each in page.values())
 
     def handle_error(self, *_: object) -> None:
         """podshaper is killed with its watches open, which is no error."""
@@ -49,7 +57,9 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         query, (*_, parent, kind) = dict(parse_qsl(url.query)), url.path.split("/")
         if "watch" in query:
-            self._watch(self.server.changes[kind])
+            self._watch(
+                self.server.changes[query.get("fieldSelector", "").partition("metadata.name=")[2] or kind]
+            )
         elif "limit" in query:
             # podshaper lists single objects of its own by a field selector, and none is made up.
             listed = "" if "fieldSelector" in query else kind
@@ -63,11 +73,12 @@ class _Handler(BaseHTTPRequestHandler):
         kind = self.path.split("/")[-1 if self.command == "POST" else -2]
         key = kind, body["metadata"]["name"] if self.command == "POST" else self.path.rpartition("/")[2]
         metadata = self.server.stored.get(key, {}).get("metadata", {}) | body["metadata"]
-        body["metadata"] = metadata | {"namespace": "podshaper-system", "resourceVersion": "1"}
+        version = str(next(self.server.versions))
+        body["metadata"] = metadata | {"namespace": "podshaper-system", "resourceVersion": version}
         self.server.stored[key] = body
-        if key == _DIGEST:
-            self.server.changes[kind].put(json.dumps({"type": "MODIFIED", "object": body}).encode() + b"\n")
-        self._reply("{}")
+        if key[1] in (_DIGEST[1], *PAGES):
+            self.server.changes[key[1]].put(json.dumps({"type": "MODIFIED", "object": body}).encode() + b"\n")
+        self._reply(json.dumps({"metadata": body["metadata"]}))
 
     do_POST = do_PUT = do_PATCH = _write
 

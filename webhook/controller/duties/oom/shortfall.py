@@ -67,7 +67,7 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
         had = tracked.real or tracked.reported
         wants_limit = bool(need.record.killed) and ceil_mib(need.limit) > ceil_mib(had)
         has_heap = (sized[need.container].grown * MIB if need.container in sized else 0) or need.heap
-        heap = need.grown_heap if need.record.exhausted and need.grown_heap > has_heap else 0
+        heap = new_heap if (new_heap := need.grown_heap or need.heap) > has_heap else 0
         status = statuses.get(need.container, ContainerStatus())
         has_failed = any(
             ending_of(pod, container, status, end, need.jvm).fault for end in status.terminations[:1]
