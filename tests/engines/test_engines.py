@@ -7,8 +7,8 @@ import pytest
 
 from loadtest.workloads import DATA as BENCH_DATA
 from tests.jvm.pods import GIB, SECRET, env, load, read, read_all, read_pod
-from webhook.engines.flink import heap as flink
-from webhook.engines.spark import heap as spark
+from webhook.engines.flink import Flink
+from webhook.engines.spark import Spark
 
 EXECUTOR = {"spark-role": "executor"}
 
@@ -96,7 +96,7 @@ def test_an_engine_is_read_from_its_essentials_as_from_its_whole_container(monke
         container["args"] = chance.choice([container["args"], container["args"], [], ["taskmanager"]])
         pods.append(pod)
     from_essentials = list(map(read_pod, pods))
-    for reader in (spark, flink):
-        monkeypatch.setattr(reader, "essentials", lambda *_: None)
+    for engine in (Spark, Flink):
+        monkeypatch.setattr(engine, "essentials", lambda *_, **__: None)
     assert list(map(read_pod, pods)) == from_essentials
     assert len(set(from_essentials)) > 30

@@ -16,7 +16,6 @@ ENGINES: tuple[Engine, ...] = tuple(import_module(f"{__name__}.{name}").ENGINE f
 
 
 def engine_of_pod(labels: Labels | None) -> Engine:
-    """Returns the engine that has made a pod with these labels."""
     for engine in ENGINES if labels else ():
         if engine.has_made(labels or {}):
             return engine
@@ -28,7 +27,7 @@ def engine_of(jvm: Jvm) -> Engine:
 
 
 def title_of(jvm: Jvm | None) -> str:
-    """Returns a JVM's product, or its role in its engine. It is empty for any other."""
+    """Returns a JVM's product or its role in its engine, if it has either."""
     return (jvm.product or engine_of(jvm).kinds.get(jvm.kind, "")) if jvm else ""
 
 

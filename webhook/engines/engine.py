@@ -32,7 +32,7 @@ class Engine:
     # Is this pod, or this container, mine?
 
     marks: ClassVar[Mapping[str, tuple[str, ...]]] = MappingProxyType({})
-    """The values of labels that `has_made` goes by, and that a policy therefore may not write."""
+    """The labels' values that `has_made` goes by, and so a policy may not write."""
 
     def has_made(self, labels: Labels) -> bool:
         return False
@@ -40,7 +40,7 @@ class Engine:
     def recognise(
         self, container: Container, declared: Variables, labels: Labels, is_last: bool
     ) -> str | None:
-        """Returns the kind of JVM that a container runs, if it is one of `kinds`."""
+        """Returns which of `kinds` a container runs, if any."""
         return None
 
     # What is its workload?

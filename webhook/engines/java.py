@@ -25,7 +25,7 @@ JAVA = Java()
 
 
 def is_plainly_no_jvm(container: Container, catalogue: Catalogue, budget: WorkBudget) -> bool:
-    """Says whether a container in which no JVM was found runs a program or an image that is known as none."""
+    """Says whether a container that shows no JVM has a program or an image that is known as none."""
     declared = container.variables
     match = catalogue.match(container, declared, budget)
     argv = container.command and container.command + container.args

@@ -46,12 +46,12 @@ def containers_in(spec: Json) -> list[Json]:
 
 
 def built_on(template: Json, metadata: Json, spec: Json) -> Json:
-    """Returns a pod with an engine's values on top of those of its template."""
+    """Returns a pod with an engine's values on top of its template's."""
     return dict(_overlaid(template, {"metadata": metadata, "spec": filled(spec)}))
 
 
 def mount_config(pod: Json, container: str, folder: str, files: Settings) -> Json:
-    """Mounts a ConfigMap of these files into one of a pod's containers, and returns the ConfigMap."""
+    """Mounts a ConfigMap of these files into a container, and returns it."""
     name = f"{pod['metadata']['name']}-made-config"
     mount = {"name": container, "volumeMounts": [{"name": name, "mountPath": folder}]}
     volume = {"name": name, "configMap": {"name": name}}
@@ -69,12 +69,11 @@ def variables(values: Settings) -> list[Json]:
 
 
 def under(conf: Settings, prefix: str) -> Settings:
-    """Returns the settings whose keys start with a prefix, by the rest of each key."""
+    """Returns the settings under a prefix, by the rest of each key."""
     return {key.removeprefix(prefix): value for key, value in conf.items() if key.startswith(prefix)}
 
 
 def first_of(conf: Settings, *keys: str) -> str:
-    """Returns the value of the first of these keys that has one, or an empty string."""
     return next(filter(None, map(conf.get, keys)), "")
 
 

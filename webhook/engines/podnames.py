@@ -1,7 +1,7 @@
-"""Tells which workload a past pod belonged to, from its name alone.
+"""Tells a past pod's workload from its name alone.
 
-Prometheus keeps a pod's name but, unless it is set up for that, neither its labels nor its owner. So each pod
-that we can still see teaches us the form of its siblings' names.
+Prometheus mostly keeps neither a pod's labels nor its owner. So each pod that we can still see teaches us the
+form of its siblings' names.
 """
 
 import re
@@ -42,12 +42,12 @@ class NameForm(Struct, frozen=True, gc=False):
 
     @property
     def is_reused(self) -> bool:
-        """Says whether a new pod may have the very name of an earlier one, and so share its series."""
+        """Whether a new pod may have the very name of an earlier one, and so share its series."""
         return self.kind in ("StatefulSet", "bare")
 
 
 def form_of(metadata: Metadata, ignore: Sequence[RunPart] = ()) -> NameForm:
-    """Returns the form of a pod's name. `ignore` has the parts that its workload's name leaves out."""
+    """Returns the form of a pod's name, without the parts in `ignore`."""
     labels, owners, name = metadata.labels or {}, metadata.owner_references, metadata.name[:253]
     kind, owner = object_behind(owners[0], labels) if owners else ("", "")
     kind = "Deployment" if kind == "Rollout" else kind  # It names its pods in the same way.
@@ -75,7 +75,7 @@ def run_in(name: str) -> str:
 
 
 class PodNames:
-    """An index of one namespace's workloads by the forms of their pods' names."""
+    """One namespace's workloads, by the forms of their pods' names."""
 
     def __init__(self) -> None:
         self._workloads: dict[NameForm, set[str]] = defaultdict(set)
@@ -86,7 +86,7 @@ class PodNames:
         self._ignored.add(form.ignore)
 
     def workload_of(self, name: str) -> str | None:
-        """Returns the workload whose pods have such names, or None if there is none or more than one."""
+        """Returns the workload whose pods have such names, if there is just one."""
         found = {each for form in self._forms(name[:253]) for each in self._workloads.get(form, ())}
         return found.pop() if len(found) == 1 else None
 

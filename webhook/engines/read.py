@@ -26,7 +26,7 @@ from webhook.kube.pod import Container, EnvSource, EnvVar, Pod, PodSpec
 
 # Telling whether a container is a JVM at all comes before the budget, so it has bounds of its own.
 _MAX_CONTAINERS = 1_000
-_MAX_ENTRIES = 100_000  # This counts variables and arguments over the whole pod.
+_MAX_ENTRIES = 100_000  # variables and arguments, over the whole pod
 _FEW_ENTRIES = 48  # The price of a container covers these.
 _MOST_SITES_TRIED = 4
 _TRIAL_STEPS = 1000  # A container that takes no more is read on a budget of its own, and is remembered.
@@ -45,10 +45,7 @@ _POD_ALONE = Knowledge()
 def read_jvms(
     pod: Pod, knowledge: Knowledge = _POD_ALONE, budget: WorkBudget | None = None
 ) -> tuple[Jvm | None, ...]:
-    """Returns one answer for each of `pod.containers`, and never raises.
-
-    The answer is None for a container that is not recognisably a JVM.
-    """
+    """Returns the JVM of each of `pod.containers`, or None for one that shows none. It never raises."""
     budget, entries = budget or WorkBudget(), 0
     containers, inits = pod.containers, len(pod.spec.init_containers)
     jvms: list[Jvm | None] = [None] * len(containers)
@@ -64,19 +61,15 @@ def read_jvms(
             spend(size // 5)
         jvms[at] = jvm = _read(pod, at, container, knowledge, budget)
         if jvm and len(container.env_from) > 1 and _may_be_replaced(jvm, pod, at, knowledge, budget):
-            jvms[at] = replace(
-                jvm, certain=False, doubt="a later envFrom, which was not read, may set its heap"
-            )
+            doubt = "a later envFrom, which was not read, may set its heap"
+            jvms[at] = replace(jvm, certain=False, doubt=doubt)
     return tuple(jvms)
 
 
 def find_heap_site(
     pod: Pod, container: Container, jvm: Jvm, knowledge: Knowledge, budget: WorkBudget | None = None
 ) -> HeapSite | None:
-    """Returns where the heap of `jvm` is written, or None if no place can be proven.
-
-    To prove one, we put another size there, read the pod again, and must get that size.
-    """
+    """Returns where a heap is written, once another size that is put there has been read back."""
     if not jvm.heap:
         return None
     budget = budget or WorkBudget()
@@ -137,19 +130,15 @@ def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget:
             if match.is_no_jvm or not match.entries:
                 return None
         # Only these fields are read. Among the mounts, each pod's token has a name of its own.
-        kind, essentials = (
-            _PLAIN,
-            Container(
-                container.name,
-                container.image,
-                container.command,
-                container.args,
-                container.env,
-                container.env_from,
-            ),
-        )
+        kind, each = _PLAIN, container
+        essentials = Container(each.name, each.image, each.command, each.args, each.env, each.env_from)
     is_alone = essentials and kind != _PLAIN
-    configuration = None if is_alone else _configuration(pod, container, config_maps, budget)
+    try:
+        configuration = (
+            None if is_alone else configuration_of(container, pod.spec.volumes, config_maps, budget)
+        )
+    except Unknown:
+        configuration = Configuration(hides_variables=True)
     # The pods of a job or a service differ only in ids, so the answer is remembered with its cost.
     if essentials and budget.left >= _TRIAL_STEPS and len(declared) + len(container.args) < _TRIAL_STEPS:
         if len(packed := _pack((kind, essentials, configuration, position))) > MEMO_KEY_SIZE:
@@ -162,17 +151,8 @@ def _read(pod: Pod, at: int, container: Container, knowledge: Knowledge, budget:
     return _read_as(kind, Environment(container, declared, budget), configuration, position, catalogue)
 
 
-def _configuration(
-    pod: Pod, container: Container, config_maps: ConfigMaps, budget: WorkBudget
-) -> Configuration:
-    try:
-        return configuration_of(container, pod.spec.volumes, config_maps, budget)
-    except Unknown:
-        return Configuration(hides_variables=True)
-
-
 def _read_alone(key: tuple[bytes, Catalogue]) -> tuple[Jvm | None, int]:
-    """Reads a packed container on a fresh budget, and returns its JVM and its cost in steps."""
+    """Returns a packed container's JVM, and its cost on a fresh budget."""
     budget = WorkBudget(_TRIAL_STEPS)
     kind, container, configuration, position = _unpack(key[0])
     env = Environment(container, container.variables, budget)

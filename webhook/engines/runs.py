@@ -35,7 +35,7 @@ _UNSPEAKABLE = re.compile(
 
 
 def without_run(name: str, ignore: Sequence[RunPart]) -> str:
-    """Returns a name without these parts. One that has nothing else is returned whole."""
+    """Returns a name without these parts, unless it has nothing else."""
     return _without(name, frozenset(ignore)) if ignore else name
 
 

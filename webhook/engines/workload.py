@@ -1,4 +1,4 @@
-"""A pod's workload is a name that outlives its pods and its runs. History is kept under that name."""
+"""Names a pod's workload. History is kept under that name, which outlives pods and runs."""
 
 from collections.abc import Sequence
 
@@ -51,16 +51,18 @@ def operator_of(metadata: Metadata) -> str:
     return owners[0].uid[:_LONGEST] if is_custom and not engine_of_pod(metadata.labels).runs_to_end else ""
 
 
+def runs_to_end(metadata: Metadata) -> bool:
+    """Says whether a pod is a job's, so that its workload may have none for a long time."""
+    owners = metadata.owner_references
+    return engine_of_pod(metadata.labels).runs_to_end or any(each.kind == "Job" for each in owners)
+
+
 def app_of(metadata: Metadata, workload: str) -> str:
-    """Returns what usage and caps group a pod by: its engine's app, or else its workload."""
     return engine_of_pod(metadata.labels).app_of(metadata.labels or _NOTHING, workload)
 
 
 def position_of(metadata: Metadata) -> int:
-    """Returns a pod's place among its kind, from 1: a worker's number, or a StatefulSet's ordinal plus 1.
-
-    It is zero for any other pod.
-    """
+    """Returns a worker's number or a StatefulSet's ordinal plus 1, and zero for any other pod."""
     labels = metadata.labels or _NOTHING
     if number := engine_of_pod(labels).position_of(labels):
         return number

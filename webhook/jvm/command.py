@@ -1,8 +1,7 @@
-"""Reads any JVM that is not Spark's or Flink's, starting from the container's command.
+"""Reads any JVM that is not an engine's, from the container's command.
 
-It takes off wrappers such as `tini` and `env`, and follows `sh -c` scripts, until it reaches either `java` or
-a program from the image. `hotspot` reads the first, and `products` reads the second. Where the command cannot
-be followed, `general` makes a guess.
+It takes off wrappers such as `tini` and `env`, and follows `sh -c` scripts, until it reaches `java`, which
+`hotspot` reads, or a program from the image, which `products` reads. Failing that, `general` guesses.
 """
 
 import re
@@ -18,9 +17,10 @@ from webhook.jvm.hotspot import CLASS_PATH, COMMAND_LINE, launch, split_argument
 from webhook.jvm.model import HeapCause, HeapShare, Jvm, Unknown, is_hidden
 from webhook.kube.pod import Container, EnvVar
 
-_MAX_DEPTH = 4  # Commands may be nested this deep.
+_MAX_DEPTH = 4  # of nested commands
 _SEARCHED = 64 * 1024
 _STEPS_A_PROGRAM = 60
+_SEVERAL = "the shell script may start several JVMs"
 _JAVA_OPTIONS = ("-X", "-D", "-jar", "-java", "-agent", "-server", "--add-", *CLASS_PATH)
 _NAMES_APPLICATION = CLASS_PATH | {"-jar", "--module", "--module-path"}
 _JAVA_WORD = re.compile(r"""(?<![^\s/;&|("'`])java(?![^\s"'])|-Xmx|-XX:MaxHeapSize""")
@@ -49,10 +49,10 @@ _SMALL_PROGRAMS = _NOT_JVMS - _INTERPRETERS
 
 
 class _Wrapper(NamedTuple):
-    """Describes the arguments of a program that only runs another program."""
+    """The arguments of a program that only runs another."""
 
-    valued: tuple[str, ...] = ()  # These options take the next word as their value.
-    operands: int = 0  # This many words stand between the options and the command.
+    valued: tuple[str, ...] = ()  # the options that take the next word as their value
+    operands: int = 0  # the words between the options and the command
 
 
 _WRAPPERS = {
@@ -80,16 +80,17 @@ _SHELL_OPTIONS = re.compile(r"[-+][ceilmuvxE]*o?|--(?:login|noprofile|norc|posix
 
 
 def read(env: Environment) -> Jvm | None:
-    """Returns the JVM that the container's command starts, or None if there is no sign of one."""
+    """Returns the JVM that the container's command starts, if there is a sign of one."""
+    argv = env.container.command + env.container.args
     try:
-        jvm = _read_container(env)
+        env.budget.spend(4 + len(argv) // 4)
+        jvm = _read_command(env.expand(argv), env, 0)
     except Unknown as unknown:
         jvm = _guess(env, str(unknown))
     return products.described(jvm, env.match) if jvm else None
 
 
 def starts_no_jvm(command: Sequence[str], env: Environment) -> bool:
-    """Says whether a command runs only programs that are known to be no JVMs."""
     try:
         argv, env = _unwrap(list(command), env)
         if argv and _program_name(argv[0]) in _SHELLS and (script := _inline_script(argv)):
@@ -123,12 +124,6 @@ def may_be_jvm(container: Container, declared: dict[str, EnvVar]) -> bool:
     return "-X" in values or ("$" in line and "java" in values)
 
 
-def _read_container(env: Environment) -> Jvm | None:
-    argv = env.container.command + env.container.args
-    env.budget.spend(4 + len(argv) // 4)
-    return _read_command(env.expand(argv), env, 0)
-
-
 def _guess(env: Environment, why_unknown: str) -> Jvm | None:
     """Returns what the container's flags suggest, where its command could not be followed."""
     shows_java = _shows_java(env.container)
@@ -143,7 +138,7 @@ def _guess(env: Environment, why_unknown: str) -> Jvm | None:
 
 
 def _command_line(container: Container) -> str:
-    """Returns the command to search for signs of Java: all of it, or else its start and its end."""
+    """Returns all of the command, or else its start and its end."""
     line = " ".join(container.command + container.args)
     return line if len(line) <= 2 * _SEARCHED else f"{line[:_SEARCHED]} {line[-_SEARCHED:]}"
 
@@ -155,7 +150,7 @@ def _shows_java(container: Container) -> bool:
 
 
 def _read_command(argv: list[str], env: Environment, depth: int) -> Jvm | None:
-    """Returns the JVM that `argv` starts. `depth` counts the commands and scripts around it."""
+    """`depth` counts the commands and scripts around `argv`."""
     if depth > _MAX_DEPTH:
         raise Unknown(shell.TOO_COMPLEX)
     argv, env = _unwrap(argv, env)
@@ -177,7 +172,7 @@ def _read_command(argv: list[str], env: Environment, depth: int) -> Jvm | None:
 
 
 def _read_java(arguments: list[str], env: Environment) -> Jvm | None:
-    """Returns the JVM that `java` starts with these arguments, or None if it runs no application."""
+    """Returns None if `java` would run no application with these arguments."""
     env.budget.spend(len(arguments) // 2)
     options = split_arguments(arguments)
     if options is None:
@@ -193,7 +188,6 @@ def _read_java(arguments: list[str], env: Environment) -> Jvm | None:
 
 
 def _read_image_program(argv: list[str], env: Environment, depth: int) -> Jvm | None:
-    """Reads a program from the image, which may be a script that starts a JVM."""
     line = " ".join(argv)
     env.budget.spend(_STEPS_A_PROGRAM + len(argv) + len(line) // 8)
     entry = env.match.entries[0] if env.match.entries else None
@@ -235,7 +229,7 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
         if name in _JAVA and jvm is None:
             continue
         # A program ahead of a visible JVM is taken for set-up. One beside or after it may be the real one.
-        ends_unseen = jvm is None or not (name in _JAVA or _runs_java(argv))
+        ends_unseen = jvm is None or not (name in _JAVA or any(map(_JAVA_WORD.search, argv)))
         if jvm is None or ends_unseen:
             unseen.append(jvm)
         else:
@@ -243,34 +237,24 @@ def _read_script(script: str, arguments: list[str], env: Environment, depth: int
         conditional |= start.conditional and jvm is not None
         concurrent |= start.concurrent
     if not jvms:
-        return _largest_unseen(unseen, conditional=conditional, concurrent=concurrent)
+        jvms = [each for each in unseen if each]  # With no `java` in sight, the image's programs count.
+        if concurrent and len(jvms) > 1:
+            raise Unknown(_SEVERAL)
+        return _largest(jvms, conditional=conditional) if jvms else None
     if ends_unseen or (concurrent and len(jvms) + len(unseen) > 1):
-        raise Unknown("the shell script may start several JVMs")
+        raise Unknown(_SEVERAL)
     jvm = _largest(jvms, conditional=conditional)
     return replace(jvm, doubt="its script also runs an interpreter") if has_company else jvm
 
 
-def _runs_java(argv: list[str]) -> bool:
-    return any(_JAVA_WORD.search(word) for word in argv)
-
-
-def _largest_unseen(found: list[Jvm | None], *, conditional: bool, concurrent: bool) -> Jvm | None:
-    """Returns the largest JVM behind the image's programs, for a script that shows no `java`."""
-    jvms = [jvm for jvm in found if jvm]
-    if concurrent and len(jvms) > 1:
-        raise Unknown("the shell script may start several JVMs")
-    return _largest(jvms, conditional=conditional) if jvms else None
-
-
 def _largest(jvms: list[Jvm], *, conditional: bool) -> Jvm:
-    """Returns the JVM with the largest heap, or the first whose heap is unknown."""
+    """Returns the JVM of the largest heap, or the first of an unknown one."""
     for jvm in jvms:
         if jvm.heap is None:
             return jvm
     if conditional and len({jvm.heap for jvm in jvms}) > 1:
         raise Unknown("the heap depends on a condition in the shell script")
-    largest = max(jvms, key=lambda jvm: jvm.heap or 0)
-    return largest.with_caps_of(jvms)
+    return max(jvms, key=lambda jvm: jvm.heap or 0).with_caps_of(jvms)
 
 
 def _program_name(word: str) -> str:
@@ -278,7 +262,7 @@ def _program_name(word: str) -> str:
 
 
 def _unwrap(argv: list[str], env: Environment) -> tuple[list[str], Environment]:
-    """Returns the command that the wrappers at the front of `argv` end up running, and its environment."""
+    """Returns the command that any wrappers at the front of `argv` run, and its environment."""
     while argv and (name := _program_name(argv[0])) in _WRAPPERS:
         env.budget.spend(len(argv))
         wrapper, at = _WRAPPERS[name], 1

@@ -1,6 +1,6 @@
-"""Works out a container's environment, with `$(VAR)` expanded as the kubelet will.
+"""A container's environment, with `$(VAR)` expanded as the kubelet will.
 
-A variable is expanded only when it is asked for, since most have nothing to do with the heap.
+A variable is expanded only on demand, since most have nothing to do with the heap.
 """
 
 import re
@@ -14,8 +14,7 @@ from webhook.jvm.configuration import NO_CONFIGURATION
 from webhook.jvm.model import HIDDEN, LIMIT, Unknown, WorkBudget
 from webhook.kube.pod import Container, EnvVar
 
-Position = Literal["init", "main", "other"]
-"""Where a container stands in its pod. The main one is the first that is no init container."""
+Position = Literal["init", "main", "other"]  # The main container is the first that is no init container.
 
 _NAME = re.compile(r"[-.\w]+")
 _MAX_DEPTH = 32
@@ -37,9 +36,7 @@ class Environment:
     )
 
     def __init__(self, container: Container, declared: dict[str, EnvVar], budget: WorkBudget) -> None:
-        self.container = container
-        self.declared = declared  # This holds the last entry of each name.
-        self.budget = budget
+        self.container, self.declared, self.budget = container, declared, budget
         self.configuration = NO_CONFIGURATION
         self.match = NO_MATCH
         self.position: Position = "main"
@@ -69,7 +66,7 @@ class Environment:
         )
 
     def names(self, wanted: frozenset[str]) -> frozenset[str]:
-        """Returns those names in `wanted` that the pod mentions."""
+        """Returns those of `wanted` that the pod mentions."""
         self.budget.spend(1, len(self.declared) + len(self._changes))
         found = wanted.intersection(self.declared)
         return found | wanted.intersection(self._changes) if self._changes else found
@@ -77,9 +74,10 @@ class Environment:
     def flagged(self) -> list[list[str]]:
         """Returns the names of the variables, and the arguments, that may hold a JVM's flag."""
         if not self._flagged:
-            self._flagged.append([name for name, entry in self.declared.items() if "-X" in entry.value])
-            self._flagged.append(
-                [each for each in self.container.command + self.container.args if "-X" in each]
+            names = [name for name, entry in self.declared.items() if "-X" in entry.value]
+            self._flagged += (
+                names,
+                [each for each in self.container.command + self.container.args if "-X" in each],
             )
         self.budget.spend(2 * len(self._flagged[0]) + len(self._flagged[1]) // 8)
         return self._flagged

@@ -1,8 +1,7 @@
 """Works out the heap that HotSpot, the usual JVM, takes from its options.
 
-Options come from JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, the command line and _JAVA_OPTIONS, and each of these
-beats those before it. `split_arguments` picks the options out of a `java` command, and `launch` reads all
-four places.
+Those come from JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, the command line and _JAVA_OPTIONS, and each of these
+beats those before it.
 """
 
 import re
@@ -25,6 +24,7 @@ from webhook.jvm.model import (
     Unknown,
     is_hidden,
 )
+from webhook.kube.quantity import MIB, SHIFTS
 
 COMMAND_LINE = OptionPlace(PlaceKind.COMMAND_LINE, "the command line")
 _TOOL_OPTIONS = OptionPlace(PlaceKind.WEAK_VARIABLE, "JAVA_TOOL_OPTIONS")
@@ -53,11 +53,9 @@ _SENTENCES = {
 }
 _FOLLOW_LIMIT = frozenset({HeapCause.XMX_FROM_LIMIT, HeapCause.PERCENTAGE, HeapCause.SCRIPT_PERCENTAGE})
 
-_MIB = 1 << 20
 _SIZE = re.compile(r"(?:0[xX]([0-9a-fA-F]{1,20})|([0-9]{1,24}))([kKmMgGtT]?)")
-_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 _NUMBER = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,20})?")
-_NETTY_CAP = re.compile(r"-Dio\.netty\.maxDirectMemory=([0-9]{1,18})")  # This is beside the JVM's own cap.
+_NETTY_CAP = re.compile(r"-Dio\.netty\.maxDirectMemory=([0-9]{1,18})")  # beside the JVM's own cap
 _ADDRESS_SPACE = 1 << 47
 
 _SHORT_FORMS = {"-Xmx": "MaxHeapSize", "-Xms": "InitialHeapSize", "-Xmn": "NewSize", "-Xss": "StackSize"}
@@ -66,8 +64,8 @@ _FLOORS = ("InitialHeapSize", "MinHeapSize", "SoftMaxHeapSize")  # None may exce
 _CAPS = ("MaxDirectMemorySize", "MaxMetaspaceSize", "ReservedCodeCacheSize")
 _BESIDE_THE_HEAP = ("MaxMetaspaceSize", "ReservedCodeCacheSize", "Netty")
 _SIZES = {*_SHORT_FORMS.values(), *_FLOORS, *_CAPS, "MaxRAM"}
-DEFAULT_CODE_CACHE = 240 * _MIB
-_SMALLEST = {"MaxHeapSize": 3 * _MIB, "InitialHeapSize": _MIB, "StackSize": 136 << 10}
+DEFAULT_CODE_CACHE = 240 * MIB
+_SMALLEST = {"MaxHeapSize": 3 * MIB, "InitialHeapSize": MIB, "StackSize": 136 << 10}
 _SHARES = {"MaxRAMPercentage", "MinRAMPercentage", "MaxRAMFraction"}
 _OTHER_ERGONOMICS = {
     "+AggressiveHeap",
@@ -105,7 +103,6 @@ def _reading(
     direct: int = 0,
     share: HeapShare | None = None,
 ) -> HeapReading:
-    """Builds a reading, and words its cause and place for people."""
     source = _SENTENCES[cause]
     if place:
         # Where a variable holds a bare size, its user never wrote an -Xmx.
@@ -115,10 +112,10 @@ def _reading(
 
 
 def _parse_size(text: str) -> int:
-    """Returns the bytes in a size, which HotSpot writes as an integer and at most one binary suffix."""
+    """Reads an integer with at most one binary suffix."""
     if match := _SIZE.fullmatch(text):
         hexadecimal, decimal, suffix = match.groups()
-        size = (int(decimal) if decimal else int(hexadecimal, 16)) << _SHIFTS[suffix.lower()]
+        size = (int(decimal) if decimal else int(hexadecimal, 16)) << SHIFTS[suffix.lower()]
         if size < _ADDRESS_SPACE:
             return size
     raise _RefusedError
@@ -139,15 +136,15 @@ class _Flags:
         self._share_place: OptionPlace | None = None
         self._script_percent = 0.0
         self._collectors: set[str] = set()
-        # This is the last option that set the heap, or that may have.
+        # The last option that set the heap, or that may have.
         self._decider: tuple[HeapCause, OptionPlace] | None = None
-        # This is why the default heap cannot be worked out. It matters only if nothing sets the heap.
+        # Why the default heap cannot be worked out. It matters only if nothing sets the heap.
         self._doubt: tuple[HeapCause, OptionPlace | None] | None = None
         self._hidden_caps: set[str] = set()
         self._reads_memory = False
 
     def add(self, options: Iterable[str], place: OptionPlace) -> None:
-        """Takes the options of one place, which beat all that were added before."""
+        """Takes one place's options, which beat all earlier ones."""
         for option in options:
             if (name := _SHORT_FORMS.get(option[:4])) and not option.startswith(_OPENJ9_FORMS):
                 self._set(name, option[4:], place)
@@ -166,7 +163,7 @@ class _Flags:
                 self._hide(HeapCause.HIDDEN_PART, place)
 
     def result(self) -> HeapReading:
-        """Returns what the options say about memory, or raises if the JVM would refuse them."""
+        """Returns what the options say about memory, or raises `_RefusedError`."""
         reading, sizes = self._heap(), self._sizes
         if not (self._hidden_caps or self._reads_memory) and sizes.keys().isdisjoint(_BESIDE_THE_HEAP):
             return reading
@@ -191,21 +188,20 @@ class _Flags:
         if decider := self._decider or self._doubt:
             is_share = decider[0] is HeapCause.SCRIPT_PERCENTAGE
             return _reading(*decider, heap, direct, HeapShare(self._script_percent) if is_share else None)
+        least = max(self._sizes.get("InitialHeapSize", 0), self._sizes.get("MinHeapSize", 0))
         if "MaxRAM" in self._sizes:
-            share = self._share_of_max_ram()
-            return (
-                _reading(HeapCause.MAX_RAM, None, share, direct) if share else _reading(HeapCause.ERGONOMICS)
-            )
+            if share := self._share_of_max_ram():
+                return _reading(HeapCause.MAX_RAM, None, max(share, least), direct)
+            return _reading(HeapCause.ERGONOMICS)
         if not self._shares:
             return _reading(HeapCause.NOTHING, direct=direct)
-        least = max(self._sizes.get("InitialHeapSize", 0), self._sizes.get("MinHeapSize", 0))
         is_assumed = self._shares.keys() == {"MinRAMPercentage"}
         small = self._shares.get("MinRAMPercentage", SMALL_PERCENT)
         of_limit = HeapShare(self._percent(), least, is_assumed=is_assumed, small_percent=small)
         return _reading(HeapCause.PERCENTAGE, self._share_place, direct=direct, share=of_limit)
 
     def _set(self, name: str, value: str, place: OptionPlace) -> None:
-        """Records one option under its -XX name. Options that do not bear on memory are ignored."""
+        """Records an option under its -XX name, if it bears on memory."""
         if name == "MaxHeapSize":
             self._set_heap(value, place)
         elif is_hidden(name):
@@ -249,14 +245,12 @@ class _Flags:
         return min(100, self._shares.get("MaxRAMPercentage", 100 / self._shares.get("MaxRAMFraction", 4)))
 
     def _share_of_max_ram(self) -> int | None:
-        """Returns the heap that -XX:MaxRAM leads to, or None where we cannot be sure of it."""
+        """Returns the share of -XX:MaxRAM, or None where we cannot be sure of it."""
         ram, shares = self._sizes["MaxRAM"], self._shares
         heap = int(ram * self._percent() / 100)
         # Small heaps follow other rules, and versions differ on capping large ones for compressed pointers.
         smallest = min(heap, ram * shares.get("MinRAMPercentage", SMALL_PERCENT) / 100)
-        if smallest < 128 * _MIB or heap > min(ram, 29 << 30):
-            return None
-        return max(heap, self._sizes.get("InitialHeapSize", 0), self._sizes.get("MinHeapSize", 0))
+        return None if smallest < 128 * MIB or heap > min(ram, 29 << 30) else heap
 
 
 def split_arguments(arguments: Sequence[str]) -> Options | None:
@@ -289,7 +283,7 @@ def split_arguments(arguments: Sequence[str]) -> Options | None:
 
 
 def launch(places: Places, env: Environment) -> HeapReading:
-    """Returns the reading of the JVM that starts with this command line and environment."""
+    """Reads the JVM that starts with this command line and environment."""
     tool = env.get(_TOOL_OPTIONS.name) or ""
     jdk = env.get(_JDK_OPTIONS.name) or ""
     strongest = env.get(_OVERRIDES.name) or ""
@@ -306,7 +300,7 @@ def launch(places: Places, env: Environment) -> HeapReading:
 
 
 def read_options(options: Options, env: Environment) -> HeapReading:
-    """Returns what some options would say about the heap if they were the JVM's only ones."""
+    """Reads some options as if they were the JVM's only ones."""
     size = sum(map(len, options))
     env.budget.spend(10 + 2 * len(options), size)
     return _launches.get(("", "", ((COMMAND_LINE, options),), ""), size)

@@ -21,7 +21,7 @@ Certainty = Literal["certain", "overridable", "likely", "unknown"]
 # These markers stand for text that only exists at run time. They pass through expansion like any other
 # character, so a hidden value costs us the heap only if it lands where a heap flag could be.
 HIDDEN = UNREAD
-LIMIT = "\1"  # This stands for the container's own memory, which the downward API supplies.
+LIMIT = "\1"  # the container's own memory, which the downward API supplies
 
 _LEFT_TO_SHAPE = REVIEW_STEPS // 4
 CHARS_PER_STEP = 32  # the rate for text that is only copied or searched
@@ -47,7 +47,6 @@ class HeapShare(Struct, frozen=True, omit_defaults=True):
     small_percent: float = SMALL_PERCENT  # HotSpot goes by this, its MinRAMPercentage, in very little memory.
 
     def of(self, limit: int) -> int:
-        """Returns the heap in a container with this limit."""
         heap = int(limit * self.percent / 100)
         if heap < _SMALL_HEAP and (small := int(limit * self.small_percent / 100)) < _SMALL_HEAP:
             heap = small
@@ -59,58 +58,33 @@ class HeapShare(Struct, frozen=True, omit_defaults=True):
 class Jvm(Struct, frozen=True, omit_defaults=True):
     """What a pod shows of one container's JVM. Sizes are in bytes."""
 
-    kind: str
-    """`java`, or one of an engine's kinds, such as `spark-executor`."""
-    heap: int | None = None
-    """The maximum heap before the JVM aligns it, or None if it is unknown or follows the limit."""
-    source: str = ""
-    """Tells people where the heap was read, or why it is unknown.
-
-    It is logged, so it never quotes a value from the pod. No code may branch on it.
-    """
-    follows_limit: bool = False
-    """This is True if the heap is worked out from the container's memory, and so grows with it."""
-    direct: int = 0
-    """The value of -XX:MaxDirectMemorySize, or zero if none is given."""
-    process: int = 0
-    """The whole process's size, where the engine's configuration gives it."""
-    product: str = ""
-    """The product's name from the catalogue, or empty for a JVM that is not in it."""
-    certain: bool = True
-    """This is False if a flag in the image's entrypoint, which a pod does not show, would beat this heap."""
-    likely_heap: int = 0
-    """Where `heap` is None, this is a heap that the pod suggests but does not prove."""
-    share: HeapShare | None = None
-    """The percentage of a heap that follows the limit, if it is known."""
-    overhead: Overhead | None = None
-    """The overhead that suits the product, if the catalogue gives one."""
-    off_heap_data: bool = False
-    """This is True if the product keeps its data in the page cache, in mapped files or in a native store."""
-    other_processes: bool = False
-    """This is True if the container also runs further JVMs or other large processes."""
-    reserved: int = 0
-    """A memory calculator refuses to start the JVM without this much beside the heap."""
-    head_room: int = 0
-    """That calculator also keeps this percentage of the limit free."""
-    is_configured: bool = False
-    """This is True if the heap comes from the engine's configuration, which the pod may not show."""
-    non_heap: int = 0
-    """The stated metaspace, Netty's own cap, and as much of a stated code cache as is above the default."""
-    reads_memory: bool = False
-    """True if a size such as -Xms is made from the container's own request or limit."""
-    by_script: bool = False
-    """True if the heap reaches the JVM only if the image's own script passes it on."""
-    may_be_ignored: bool = False
-    """True if the heap is in a variable that scripts read by convention, and this one is not known to.
-
-    It is still its owner's stated heap, so only reports go by this, and sizing does not.
-    """
-    doubt: str = ""
-    """Why these flags may not bound what the container uses. Like `source`, it quotes nothing."""
+    kind: str  # `java`, or one of an engine's kinds, such as `spark-executor`
+    heap: int | None = None  # the maximum before the JVM aligns it; None if unknown or following the limit
+    # Where the heap was read, or why it is unknown. No code may branch on it.
+    source: str = ""  # It is logged, so it never quotes a value from the pod.
+    follows_limit: bool = False  # The heap is worked out from the container's memory, and grows with it.
+    direct: int = 0  # -XX:MaxDirectMemorySize, if given
+    process: int = 0  # the whole process's size, where the engine's configuration gives it
+    product: str = ""  # its name in the catalogue, if it is there
+    certain: bool = True  # No flag in the image's entrypoint, which a pod does not show, would beat the heap.
+    likely_heap: int = 0  # where `heap` is None, one that the pod suggests but does not prove
+    share: HeapShare | None = None  # of a heap that follows the limit, if it is known
+    overhead: Overhead | None = None  # the catalogue's, for the product
+    off_heap_data: bool = False  # The product keeps data in the page cache, mapped files or a native store.
+    other_processes: bool = False  # The container also runs further JVMs or other large processes.
+    reserved: int = 0  # A memory calculator refuses to start the JVM without this much beside the heap.
+    head_room: int = 0  # the percentage of the limit that such a calculator keeps free
+    is_configured: bool = False  # The heap is from the engine's configuration, which the pod may not show.
+    non_heap: int = 0  # the stated metaspace, Netty's own cap, and any stated code cache above the default
+    reads_memory: bool = False  # A size such as -Xms is made from the container's own request or limit.
+    by_script: bool = False  # The heap reaches the JVM only if the image's own script passes it on.
+    # The heap is in a variable that scripts read by convention, and this one is not known to.
+    may_be_ignored: bool = False  # It is still its owner's stated heap, so only reports go by this.
+    doubt: str = ""  # why these flags may not bound what the container uses; it quotes nothing either
 
     @property
     def may_follow_limit(self) -> bool:
-        """Says whether the true heap may be a share of the limit, whatever the pod says of it."""
+        """Whether the true heap may be a share of the limit, whatever the pod says of it."""
         return self.by_script or not self.heap
 
     def with_caps_of(self, jvms: "Sequence[Jvm]") -> "Jvm":
@@ -147,7 +121,7 @@ class Fault(StrEnum):
 
 
 class HeapCause(IntEnum):
-    """Says what decided a JVM's heap, or what keeps us from knowing it."""
+    """What decided a JVM's heap, or what keeps us from knowing it."""
 
     NOTHING = auto()  # No option bears on the heap.
     XMX = auto()  # An -Xmx or -XX:MaxHeapSize gives the size.
@@ -164,7 +138,7 @@ class HeapCause(IntEnum):
 
 
 class PlaceKind(IntEnum):
-    """The ways in which an option can reach a JVM."""
+    """How an option can reach a JVM."""
 
     COMMAND_LINE = auto()  # The pod spells out the arguments of `java`.
     WEAK_VARIABLE = auto()  # Java reads the variable itself, and the command line beats it.
@@ -181,21 +155,19 @@ class OptionPlace(NamedTuple):
 
 
 class HeapReading(Struct, frozen=True):
-    """What a JVM's options say about its heap, in a form that code can branch on."""
+    """What a JVM's options say about its heap, for code to branch on."""
 
     cause: HeapCause
-    place: OptionPlace | None
-    """The deciding option stood here. It is None if the cause lies in no single place."""
-    jvm: Jvm
-    """The answer for a reader with nothing to add. Its `source` puts cause and place in words."""
+    place: OptionPlace | None  # of the deciding option, if the cause lies in a single place
+    jvm: Jvm  # the answer for a reader with nothing to add; its `source` puts cause and place in words
 
 
 class Unknown(Exception):
-    """A reader raises this when it cannot tell the heap. The message becomes `Jvm.source`."""
+    """A reader cannot tell the heap. The message becomes `Jvm.source`."""
 
 
 def is_hidden(text: str) -> bool:
-    """Says whether any of `text` exists only at run time."""
+    """Says whether any of it exists only at run time."""
     return HIDDEN in text or LIMIT in text
 
 
@@ -214,7 +186,7 @@ class WorkBudget:
         self._is_trial = bool(trial_steps)
 
     def spend(self, steps: int, chars: int = 0) -> None:
-        """Pays for `steps` and for handling `chars` characters, or raises `Unknown` if too little is left."""
+        """Pays for steps and for handling characters, or raises `Unknown`."""
         cost = steps + chars // CHARS_PER_STEP
         # Work that is refused costs nothing, so one huge sidecar does not hide its neighbour's heap.
         if cost > self.left:
@@ -235,5 +207,5 @@ class Memo(Generic[K, V]):
         self._cached = lru_cache(_MEMO_ENTRIES)(function)
 
     def get(self, key: K, size: int) -> V:
-        """Returns the function's answer for `key`, and keeps it only if the key's `size` is small."""
+        """Returns the function's answer, and keeps it only if the key's `size` is small."""
         return self._cached(key) if size <= MEMO_KEY_SIZE else self._function(key)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from webhook.jvm.model import WorkBudget
 from webhook.kube.pod import Container
+from webhook.kube.quantity import SHIFTS
 
 _SIZE = r"([0-9]{1,20}[kmgtKMGT]?)(?!\w)"
 _FLAG = re.compile(rf"(?:-Xmx|-XX:MaxHeapSize=){_SIZE}")
@@ -26,32 +27,21 @@ _OPTIONS_VARIABLE = re.compile("JAVA|JVM|JDK|OPT|ARGS|FLAGS", re.IGNORECASE)
 _FLOOR_VARIABLE = re.compile(
     r"XM[SN]|^(?=.*(?:MIN|INIT|START|NEW))(?=.*(?:HEAP|MEM))", re.IGNORECASE | re.DOTALL
 )
-_SHIFTS = {"k": 10, "m": 20, "g": 30, "t": 40}
 _MOST_FLOORS = 8
 _LONGEST_TEXT = 8192
 
-Place = tuple[str, int]
-"""A text of a container: "command", "args" or "env", and an index in that."""
+Place = tuple[str, int]  # of a container's text: "command", "args" or "env", and an index in that
 
 
 class HeapSite(Struct, frozen=True, gc=False):
     """The text around a heap's size. It may hold secrets, so it goes into patches only."""
 
-    field: str  # This is "command", "args" or "env".
+    field: str  # with `index`, its `Place`
     index: int
     before: str
     after: str
     floors: tuple[tuple[Place, str], ...] = ()  # the other texts that have a flag such as -Xms
     least: int = 0  # The heap can be lowered to this many MiB. It is zero if it cannot be lowered.
-
-    @property
-    def path(self) -> str:
-        """Returns the JSON Pointer of the text, relative to its container."""
-        return path_of((self.field, self.index))
-
-    def text(self, mebibytes: int) -> str:
-        """Returns the whole text with a heap of `mebibytes` in place of the old one."""
-        return f"{self.before}{mebibytes}m{self.after}"
 
     def texts(self, mebibytes: int, follows: int = 0) -> dict[Place, str]:
         """Returns every text that changes for a heap of `mebibytes`.
@@ -65,7 +55,7 @@ class HeapSite(Struct, frozen=True, gc=False):
             return f"{flag[0].removesuffix(flag[1])}{mebibytes}m" if is_moved else flag[0]
 
         others = ((place, old, _FLOOR.sub(followed, old)) for place, old in self.floors)
-        own = {(self.field, self.index): _FLOOR.sub(followed, self.text(mebibytes))}
+        own = {(self.field, self.index): _FLOOR.sub(followed, f"{self.before}{mebibytes}m{self.after}")}
         return own | {place: new for place, old, new in others if new != old}
 
 
@@ -85,11 +75,8 @@ def flag_sites(container: Container, least: int, budget: WorkBudget) -> Iterator
 
 def least_heap_beside(container: Container, least: int, budget: WorkBudget) -> int:
     """Returns `least`, or the MiB that a stated young generation calls for if that is more."""
-    young = (
-        _bytes_in(size) >> 20
-        for text in _flagged(container, budget).values()
-        for size in _YOUNG.findall(text)
-    )
+    texts = _flagged(container, budget).values()
+    young = (_bytes_in(size) >> 20 for text in texts for size in _YOUNG.findall(text))
     return max(least, 2 * max(young, default=0))
 
 
@@ -114,7 +101,7 @@ def _with_floors(site: HeapSite, container: Container, least: int, budget: WorkB
     is_hidden = (
         len(floors) > _MOST_FLOORS
         or any(len(text) > _LONGEST_TEXT or _HIDDEN_FLOOR.search(text) for text in texts.values())
-        or any(_EMBEDDED_FLOOR.search(text) for text in texts.values())
+        or any(map(_EMBEDDED_FLOOR.search, texts.values()))
         or any(each.value_from and _OPTIONS_VARIABLE.search(each.name[:253]) for each in container.env)
         or any(_FLOOR_VARIABLE.search(each.name[:253]) and "-X" not in each.value for each in container.env)
     )
@@ -137,4 +124,4 @@ def _texts(container: Container) -> Iterator[tuple[Place, str]]:
 
 
 def _bytes_in(size: str) -> int:
-    return int(size.rstrip("kmgtKMGT")) << _SHIFTS.get(size[-1].lower(), 0)
+    return int(size.rstrip("kmgtKMGT")) << SHIFTS.get(size[-1].lower(), 0)

@@ -1,6 +1,6 @@
-"""Facts are what the cluster knows and a pod does not say, such as its namespace's labels and quotas.
+"""What the cluster knows and a pod does not say, such as its namespace's labels and quotas.
 
-A snapshot of them is immutable. A change makes a new snapshot, so a review reads one without a lock.
+A snapshot is immutable. A change makes a new one, so a review reads it without a lock.
 """
 
 from collections import defaultdict
@@ -38,7 +38,7 @@ _KINDS: tuple[type[FactKind[Any]], ...] = (
     PersistentVolume,
 )
 FACT_KINDS = {kind.resource.kind: kind for kind in _KINDS}
-"""The one table of the kinds of object that facts are made from, by the name in their `kind`."""
+"""The kinds of object that facts are made from, by the name in their `kind`."""
 
 _NOTHING: Mapping[str, Any] = {}
 
@@ -53,7 +53,6 @@ class NamespaceFacts(Struct, frozen=True):
 
     @property
     def is_enabled(self) -> bool:
-        """Says whether the namespace has opted in to podshaper."""
         return (self.labels or _NOTHING).get(contract.ENABLED) == "true"
 
 
@@ -78,28 +77,26 @@ class Facts(Struct, frozen=True):
         return self.namespaces.get(name, UNKNOWN_NAMESPACE)
 
     def of(self, kind: type[FactKind[T]], namespace: str = "") -> Mapping[str, T]:
-        """Returns what is kept of each object of a kind in one namespace, by the object's name."""
+        """Returns what is kept of each object of a kind in a namespace, by name."""
         found = self.objects.get(kind.only_name or kind.resource.kind)
         return found.get(namespace, _NOTHING) if found else _NOTHING
 
     def config_maps(self, namespace: str) -> Mapping[str, bytes]:
-        """Returns the memory settings of a namespace's ConfigMaps, which is none if they are not read."""
+        """Returns the memory settings of a namespace's ConfigMaps, if those are read."""
         return self.of(ConfigMapSettings, namespace)
 
     def measured(self, namespace: str) -> NamespaceSizes | None:
-        """Returns a namespace's measured sizes, if it has any."""
         return self.of(SizesConfigMap, namespace).get(contract.SIZES)
 
     def volume_terms(self, namespace: str, volumes: Sequence[Volume]) -> tuple[list[Json], ...]:
-        """Returns what the bound ones among a pod's volumes require of its node."""
+        """Returns what a pod's bound volumes require of its node."""
         return bound_terms(volumes, self.of(PersistentVolumeClaim, namespace), self.of(PersistentVolume))
 
     def oom_records(self, namespace: str, workload: str) -> Mapping[str, tuple[OomRecord, ...]]:
-        """Returns what the OOM history holds for a workload, by container."""
+        """Returns a workload's records by container."""
         return self.oom_history.get(namespace, {}).get(workload, _NOTHING)
 
     def with_digest(self, digest: Digest, *, has_new_history: bool = True) -> "Facts":
-        """Returns a snapshot that has what this digest says."""
         return replace(
             self,
             oom_history=arranged(digest.history) if has_new_history else self.oom_history,
@@ -111,10 +108,7 @@ class Facts(Struct, frozen=True):
         )
 
     def with_objects(self, kind: type[FactKind[T]], changes: Mapping[Key, T | None]) -> "Facts":
-        """Returns a snapshot in which these objects are replaced, or removed where the value is None.
-
-        It shares with this one every namespace that did not change.
-        """
+        """Replaces these objects, or removes those that are None, and shares all other namespaces."""
         touched = {name: dict(self.of(kind, name)) for name in {key.namespace for key in changes}}
         for key, fact in changes.items():
             if fact is None:
@@ -153,15 +147,13 @@ NO_FACTS = Facts()
 
 
 class Fact(NamedTuple):
-    """What is kept of one object."""
-
     kind: type[FactKind[Any]]
     key: Key
     value: Any
 
 
 class FactSet:
-    """Gathers facts from objects one at a time, so that only what is kept of each stays in memory."""
+    """Gathers facts an object at a time, so that only what is kept stays in memory."""
 
     def __init__(self) -> None:
         self._found: dict[type[FactKind[Any]], dict[Key, Any]] = defaultdict(dict)
@@ -188,7 +180,7 @@ class FactSet:
 
 
 def facts_of(objects: Iterable[Json], default_namespace: str = "default") -> Facts:
-    """Returns the facts in a listing or in manifests, whose objects must all be of `FACT_KINDS`."""
+    """Returns the facts in some objects, which must all be of `FACT_KINDS`."""
     found = FactSet()
     for each in objects:
         found.add(each, default_namespace)

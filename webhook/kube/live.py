@@ -38,7 +38,6 @@ class _ManagedFields(View, frozen=True):
 
 
 class _LiveMetadata(Metadata, frozen=True):
-    uid: str = ""
     resource_version: str = ""
     generation: int = 0
     creation_timestamp: datetime | None = None
@@ -103,7 +102,7 @@ class LivePod(Pod, frozen=True):
 
     @property
     def unscheduled(self) -> PodCondition | None:
-        """The condition that says why the pod has no node, if it has one."""
+        """Any condition that says why the pod has no node."""
         return self.condition("PodScheduled", "False")
 
     def condition(self, kind: str, status: str = "True") -> PodCondition | None:

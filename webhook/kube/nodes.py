@@ -1,4 +1,4 @@
-"""Describes nodes, as far as they decide whether a pod can run on one."""
+"""Nodes, as far as they decide whether a pod can run on one."""
 
 from collections.abc import Callable, Sequence
 
@@ -36,7 +36,7 @@ class NodePool(View, frozen=True):
     taints: tuple[Taint, ...] = ()
 
     def holds(self, requests: PodRequests) -> bool:
-        """Says whether a pod with these requests fits on one of these nodes while that is empty."""
+        """Says whether a pod with these requests fits on one that is empty."""
         return requests.memory <= self.memory and requests.cpu <= self.cpu
 
     def tolerated(self, spec: PodSpec, effects: tuple[str, ...] = ("NoSchedule", "NoExecute")) -> bool:

@@ -7,8 +7,7 @@ from webhook.kube import paths
 from webhook.kube.live import LivePod
 from webhook.kube.pod import Json, Owner
 
-INDIRECT_OWNERS = {"ReplicaSet": paths.DEPLOYMENTS, "Job": paths.CRON_JOBS}
-"""A Deployment or CronJob owns its pods through an object of another kind, which is the key here."""
+INDIRECT_OWNERS = {"ReplicaSet": paths.DEPLOYMENTS, "Job": paths.CRON_JOBS}  # by the kind in between
 
 POD_INDEX = "apps.kubernetes.io/pod-index"
 ROLLOUT_REVISION = "rollouts-pod-template-hash"
@@ -31,15 +30,12 @@ def object_behind(owner: Owner, labels: Mapping[str, str]) -> tuple[str, str]:
 
 
 def reference(resource: paths.Resource, namespace: str, name: str) -> Json:
-    """Returns the reference by which an Event names the object that it is about."""
+    """Returns how an Event names the object that it is about."""
     return {"apiVersion": resource.api_version, "kind": resource.kind, "namespace": namespace, "name": name}
 
 
 def workload_reference(pod: LivePod) -> Json:
-    """Returns a reference to the object on which people would look for Events about a pod's workload.
-
-    That is the Deployment or CronJob behind the pod, or else its owner, or else the pod itself.
-    """
+    """Returns where people would look for Events: the Deployment or CronJob, or else the owner or the pod."""
     namespace, owners = pod.metadata.namespace, pod.owners
     if not owners:
         return reference(paths.PODS, namespace, pod.metadata.name) | {"uid": pod.metadata.uid}

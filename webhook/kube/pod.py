@@ -1,7 +1,7 @@
-"""Declares the fields of a pod that podshaper reads.
+"""The fields of a pod that podshaper reads.
 
-These types are a read-only view. Nothing is ever encoded from them into a patch, so fields
-that they leave out, including those of newer Kubernetes versions, cannot be lost.
+Nothing is ever encoded from these types into a patch, so fields that they leave out, including those of newer
+Kubernetes versions, cannot be lost.
 """
 
 from typing import Any
@@ -103,16 +103,16 @@ class Container(View, frozen=True):
 
     @property
     def variables(self) -> dict[str, EnvVar]:
-        """Returns the last entry of each name in `env`."""
+        """The last entry of each name in `env`."""
         return {entry.name: entry for entry in self.env}
 
     def mentions(self, text: str) -> bool:
-        """Says whether its command, its arguments or a variable holds this text."""
+        """Says whether its command, arguments or variables hold a text."""
         return any(text in each for each in (*self.command, *self.args, *(one.value for one in self.env)))
 
     @property
     def handler_commands(self) -> list[tuple[str, ...]]:
-        """Returns the commands that the kubelet runs in the container for its probes and hooks."""
+        """The commands of its probes and hooks."""
         hooks = (self.lifecycle.post_start, self.lifecycle.pre_stop) if self.lifecycle else ()
         handlers = self.startup_probe, self.liveness_probe, self.readiness_probe, *hooks
         return [each.exec.command for each in handlers if each and each.exec and each.exec.command]
@@ -213,7 +213,7 @@ class Pod(View, frozen=True):
 
     @property
     def containers(self) -> tuple[Container, ...]:
-        """Returns the init containers, followed by the others."""
+        """The init containers, and then the others."""
         return self.spec.init_containers + (self.spec.containers or ())
 
 

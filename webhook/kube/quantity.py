@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 MIB = 1 << 20
+SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}  # of the suffixes of Java's sizes
 LARGEST = (1 << 63) - 1  # the API server caps quantities here
 
 _LONGEST = 64

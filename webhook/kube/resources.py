@@ -10,7 +10,7 @@ from webhook.kube.pod import Container, Pod, PodSpec, Resources
 from webhook.kube.quantity import format_bytes, parse_amount, parse_bytes
 
 Stage = Literal["init", "sidecar", "app"]
-"""A container's stage says when it runs. A sidecar is an init container that goes on running."""
+"""When a container runs. A sidecar is an init container that goes on running."""
 
 
 class Amounts(Struct, frozen=True, gc=False):
@@ -25,7 +25,6 @@ class Amounts(Struct, frozen=True, gc=False):
 
     @property
     def larger(self) -> int:
-        """Returns the larger of the request and the limit, which is zero only if neither is set."""
         return self.limit if self.limit > self.request else self.request
 
     def __str__(self) -> str:
@@ -46,7 +45,7 @@ def memory_of(amounts: Mapping[str, str | float] | None) -> int:
 
 
 def cpu_of(amounts: Mapping[str, str | float] | None) -> int:
-    """Returns the CPU among some requests or limits, in thousandths of a core."""
+    """Returns the thousandths of a core among some requests or limits."""
     return parse_amount("cpu", amounts.get("cpu", "0")) if amounts else 0
 
 
@@ -82,19 +81,17 @@ def total_memory(pod_level: Amounts, containers: Sequence[tuple[Stage, Amounts]]
 def total_requests(
     spec: PodSpec, containers: Iterable[tuple[Stage, Resources | None]], memory: int
 ) -> PodRequests:
-    """Returns the requests of a pod whose `total_memory` has the request `memory`."""
+    """Returns a pod's requests, given that of its `total_memory`."""
     cpu = _cpu_request(spec.resources) or peak((stage, _cpu_request(each)) for stage, each in containers)
     return PodRequests(memory + memory_of(spec.overhead), cpu + cpu_of(spec.overhead))
 
 
 def pod_memory(pod: Pod) -> Amounts:
-    """Returns the `total_memory` of a pod as it stands."""
     containers = [(stage, Amounts.of(each.resources)) for stage, each in staged(pod)]
     return total_memory(Amounts.of(pod.spec.resources), containers)
 
 
 def pod_requests(pod: Pod) -> PodRequests:
-    """Returns the `total_requests` of a pod as it stands."""
     containers = ((stage, each.resources) for stage, each in staged(pod))
     return total_requests(pod.spec, containers, pod_memory(pod).request)
 

@@ -75,16 +75,13 @@ _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 
 
 def check_values(body: bytes) -> None:
-    """Raises OverBudget if a review's object would take too much memory to decode."""
+    """Raises OverBudget if a review would take too much memory to decode."""
     if count_values(body, REVIEW_VALUES) > REVIEW_VALUES:
         raise OverBudget(f"it has over {REVIEW_VALUES:,} values")
 
 
 def decode_pod_review(body: bytes) -> PodRequest | None:
-    """Decodes the usual case in one pass, or raises OverBudget.
-
-    It returns None for anything but the creation of a readable pod.
-    """
+    """Decodes a readable pod's creation in one pass, or returns None. It raises OverBudget."""
     if len(body) > REVIEW_VALUES:
         check_values(body)
     try:
@@ -97,7 +94,7 @@ def decode_pod_review(body: bytes) -> PodRequest | None:
 
 
 def decode_review(body: bytes) -> AnyRequest:
-    """Decodes a review of any kind of object, and leaves that object as JSON. It raises NotAReviewError."""
+    """Decodes a review of any object, which stays JSON, or raises NotAReviewError."""
     try:
         review = _ANY_REVIEW.decode(body)
     except _UNDECODABLE as error:
@@ -142,18 +139,16 @@ _encode = msgspec.json.Encoder().encode
 
 
 def allow(uid: str, patch: bytes | None = None, warnings: Sequence[str] = ()) -> bytes:
-    """Returns the reply that admits an object, with a JSON Patch and warnings if there are any."""
     fitted = _fit(warnings) if warnings else None
     return _encode(_Reply(_Response(uid, True, "JSONPatch" if patch else None, patch, fitted)))
 
 
 def deny(uid: str, message: str) -> bytes:
-    """Returns the reply that refuses an object."""
     return _encode(_Reply(_Response(uid, False, status=_Status(403, message))))
 
 
 def _fit(warnings: Sequence[str]) -> list[str]:
-    """Returns the warnings on one line each, cut to what the API server will pass on."""
+    """Returns the warnings on a line each, cut to what the API server passes on."""
     lines = [" ".join(f"podshaper: {warning}".split()) for warning in warnings]
     if sum(map(len, lines)) <= _WARNING_BUDGET:
         return lines

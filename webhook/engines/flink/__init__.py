@@ -1,14 +1,10 @@
 """Flink, native and standalone: its `labels`, its `heap`, its `memory` model, and its `operator`'s pods."""
 
-from webhook.documents.objects import ManifestObject
-from webhook.engines.engine import Engine, Labels, Variables
+from webhook.engines.engine import Engine, Labels
 from webhook.engines.flink import heap, operator
 from webhook.engines.flink import labels as flink
-from webhook.engines.operators import MadePod
-from webhook.jvm.environment import Environment
 from webhook.jvm.model import Jvm
 from webhook.kube.paths import Resource
-from webhook.kube.pod import Container
 
 
 class Flink(Engine):
@@ -28,10 +24,7 @@ class Flink(Engine):
     def has_made(self, labels: Labels) -> bool:
         return labels.get(flink.TYPE, "").startswith("flink-")
 
-    def recognise(
-        self, container: Container, declared: Variables, labels: Labels, is_last: bool
-    ) -> str | None:
-        return heap.recognise(container, declared, labels)
+    recognise = staticmethod(heap.recognise)
 
     def role_of(self, labels: Labels) -> str:
         return labels.get(flink.COMPONENT, "")
@@ -42,14 +35,8 @@ class Flink(Engine):
     def app_of(self, labels: Labels, workload: str) -> str:
         return workload.rpartition("/")[0] if workload.startswith("flink/") else workload
 
-    def read(self, kind: str, env: Environment) -> Jvm:
-        return heap.read(kind, env)
-
-    def essentials(
-        self, kind: str, container: Container, declared: Variables, *, has_files: bool
-    ) -> Container | None:
-        """Its options may name a mounted file."""
-        return None if has_files else heap.essentials(kind, container, declared)
+    read = staticmethod(heap.read)
+    essentials = staticmethod(heap.essentials)
 
     def unstated_memory(self, jvm: Jvm) -> str:
         return "" if jvm.process else "Flink's managed and network memory"
@@ -57,9 +44,7 @@ class Flink(Engine):
     def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
         return f"{jvm.kind.removeprefix('flink-')}.memory.process.size: {limit}m"
 
-    def pods_of(self, found: ManifestObject, name: str) -> list[MadePod] | None:
-        is_ours = (found.group, found.kind) == ("flink.apache.org", "FlinkDeployment")
-        return operator.flink_pods(found, name) if is_ours else None
+    pods_of = staticmethod(operator.pods_of)
 
 
 ENGINE = Flink()

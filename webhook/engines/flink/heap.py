@@ -1,21 +1,20 @@
 """Reads Flink's JobManagers and TaskManagers, in native and in standalone mode.
 
-Only a native TaskManager shows its heap in the pod. The others work it out at start-up from Flink's
-configuration, which this module gathers and `flink_memory` adds up.
+Only a native TaskManager shows its heap in the pod. The others work it out from Flink's configuration.
 """
 
 import re
 
 from msgspec.structs import replace
 
-from webhook.engines.engine import Labels
+from webhook.engines.engine import Labels, Variables
 from webhook.engines.flink import labels as flink
 from webhook.engines.flink import memory as flink_memory
 from webhook.jvm.configuration import settings_in
 from webhook.jvm.environment import Environment
 from webhook.jvm.hotspot import OWN_VARIABLES, launch
 from webhook.jvm.model import HIDDEN, HeapCause, Jvm, Memo, OptionPlace, PlaceKind
-from webhook.kube.pod import Container, EnvVar, Json
+from webhook.kube.pod import Container, Json
 
 MAIN_CONTAINER = "flink-main-container"
 
@@ -45,8 +44,7 @@ _PARTS = (
 )
 
 
-def recognise(container: Container, declared: dict[str, EnvVar], labels: Labels) -> str | None:
-    """Returns which of Flink's JVMs a container runs, or None if it runs neither."""
+def recognise(container: Container, declared: Variables, labels: Labels, is_last: bool) -> str | None:
     if container.name == MAIN_CONTAINER and (component := labels.get(flink.COMPONENT)) in _ROLES:
         return _ROLES[component]
     if _MEMORY_OPTIONS in declared:
@@ -60,9 +58,14 @@ def recognise(container: Container, declared: dict[str, EnvVar], labels: Labels)
     return None
 
 
-def essentials(kind: str, container: Container, declared: dict[str, EnvVar]) -> Container | None:
-    """Returns a native TaskManager's container with only what `read` uses, or None for any other."""
-    if kind == "flink-jobmanager" or _MEMORY_OPTIONS not in declared or _is_standalone(container):
+def essentials(kind: str, container: Container, declared: Variables, *, has_files: bool) -> Container | None:
+    """Reduces only a native TaskManager, and only if its options can name no mounted file."""
+    if (
+        has_files
+        or kind == "flink-jobmanager"
+        or _MEMORY_OPTIONS not in declared
+        or _is_standalone(container)
+    ):
         return None
     variables = tuple(filter(None, map(declared.get, _NATIVE_VARIABLES)))
     settings = _memory_settings(container)
@@ -71,11 +74,9 @@ def essentials(kind: str, container: Container, declared: dict[str, EnvVar]) -> 
 
 
 def read(kind: str, env: Environment) -> Jvm:
-    """Returns the JVM of a JobManager or a TaskManager."""
     if kind == "flink-jobmanager":
-        return _read_configured(kind, env) or Jvm(
-            kind, source="a Flink JobManager's heap is in its configuration"
-        )
+        source = "a Flink JobManager's heap is in its configuration"
+        return _read_configured(kind, env) or Jvm(kind, source=source)
     process = _process_size(env)
     options = env.get(_MEMORY_OPTIONS)
     if options is None or _is_standalone(env.container):
@@ -101,7 +102,7 @@ def native_task_manager(memory: flink_memory.FlinkMemory) -> Json:
 
 
 def _is_standalone(container: Container) -> bool:
-    """Says whether a TaskManager starts with the script that works its heap out afresh."""
+    """Says whether a TaskManager's script works its heap out afresh."""
     return container.args[:1] == (flink.TASKMANAGER,)
 
 
@@ -152,7 +153,7 @@ def _overrides(env: Environment) -> dict[str, str] | None:
 
 
 def _process_size(env: Environment) -> int:
-    """Returns the total memory that a TaskManager's arguments give it, or zero if they do not say."""
+    """Returns the total memory in a TaskManager's arguments, or zero."""
     env.budget.spend(1, 2 * sum(map(len, env.container.args)))
     settings = _memory_settings(env.container)
     return _sums.get(settings, len(settings))
@@ -169,7 +170,7 @@ def _memory_settings(container: Container) -> str:
 
 
 def _sum_parts(text: str) -> int:
-    """Adds up the memory settings in `text`. It returns zero if one is missing or is a range."""
+    """Adds up the memory settings, or returns zero if one is missing or is a range."""
     sizes = {name: flink_memory.parse_size(value) for name, value in _SETTING.findall(text)}
     if any(sizes.get(f"{name}.min") != sizes.get(f"{name}.max") for name in _RANGES):
         return 0

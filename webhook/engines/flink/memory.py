@@ -9,11 +9,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from webhook.jvm.model import Unknown
+from webhook.kube.quantity import MIB, SHIFTS
 
-_MIB = 1 << 20
 _REFUSED = "Flink would refuse its memory settings"
 _SIZE = re.compile(r"([0-9]{1,18}) ?(?:([kmgt])(?:b|[a-z]{3}bytes)?|b|bytes)?", re.IGNORECASE | re.ASCII)
-_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 _FRACTION = re.compile(r"0(?:\.[0-9]{1,9})?")
 
 
@@ -26,18 +25,17 @@ class FlinkMemory(NamedTuple):
 
 
 def parse_size(text: str) -> int | None:
-    """Returns the bytes in a size as Flink writes it, or None if `text` is no such size."""
+    """Returns the bytes in a size as Flink writes it, if it is one."""
     match = _SIZE.fullmatch(text)
-    return int(match[1]) << _SHIFTS[(match[2] or "").lower()] if match else None
+    return int(match[1]) << SHIFTS[(match[2] or "").lower()] if match else None
 
 
 def task_manager(settings: Mapping[str, str]) -> FlinkMemory:
-    """Returns a standalone TaskManager's sizes."""
     given = _Settings(settings, "taskmanager")
-    framework_heap = given.size("framework.heap.size", 128 * _MIB)
-    off_heap = given.size("framework.off-heap.size", 128 * _MIB) + given.size("task.off-heap.size", 0)
+    framework_heap = given.size("framework.heap.size", 128 * MIB)
+    off_heap = given.size("framework.off-heap.size", 128 * MIB) + given.size("task.off-heap.size", 0)
     task_heap, managed = given.optional("task.heap.size"), given.optional("managed.size")
-    total, network_range = given.optional("flink.size"), given.range("network", 64 * _MIB, 1 << 62)
+    total, network_range = given.optional("flink.size"), given.range("network", 64 * MIB, 1 << 62)
     if total is None and task_heap is not None and managed is not None:
         parts = framework_heap + off_heap + task_heap + managed
         total = parts + network_range.beside(parts)
@@ -54,7 +52,7 @@ def task_manager(settings: Mapping[str, str]) -> FlinkMemory:
 def job_manager(settings: Mapping[str, str]) -> FlinkMemory:
     """Returns a JobManager's sizes. Its direct memory is part of them, but is not capped by default."""
     given = _Settings(settings, "jobmanager")
-    heap, off_heap = given.optional("heap.size"), given.size("off-heap.size", 128 * _MIB)
+    heap, off_heap = given.optional("heap.size"), given.size("off-heap.size", 128 * MIB)
     total = given.optional("flink.size")
     total, process = given.totals(heap + off_heap if total is None and heap else total)
     heap = heap or total - off_heap
@@ -82,8 +80,6 @@ class _Range(NamedTuple):
 
 
 class _Settings:
-    """Reads the settings of one role, by the end of their keys."""
-
     def __init__(self, settings: Mapping[str, str], role: str) -> None:
         if any(key.startswith(f"{role}.heap.") for key in settings):
             raise Unknown("Flink's memory is given by a key from before 1.10")
@@ -112,8 +108,8 @@ class _Settings:
 
     def totals(self, flink: int | None) -> tuple[int, int]:
         """Returns Flink's own memory and the whole process's, from whichever of the two is given."""
-        process, metaspace = self.optional("process.size"), self.size("jvm-metaspace.size", 256 * _MIB)
-        overhead = self.range("jvm-overhead", 192 * _MIB, 1024 * _MIB)
+        process, metaspace = self.optional("process.size"), self.size("jvm-metaspace.size", 256 * MIB)
+        overhead = self.range("jvm-overhead", 192 * MIB, 1024 * MIB)
         if flink is None:
             if process is None:
                 raise Unknown("Flink's configuration gives no memory size")

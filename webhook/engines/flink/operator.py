@@ -9,9 +9,9 @@ from msgspec import field
 from webhook.documents.objects import ManifestObject
 from webhook.documents.reading import read_view
 from webhook.engines import operators
-from webhook.engines.flink import heap
 from webhook.engines.flink import labels as flink
 from webhook.engines.flink import memory as flink_memory
+from webhook.engines.flink.heap import MAIN_CONTAINER, native_task_manager
 from webhook.engines.operators import MadePod, PodTemplate, Scalar, Settings, as_text, filled, first_of, under
 from webhook.kube.pod import Json, Resources, View
 from webhook.kube.quantity import MIB, format_bytes, parse_bytes, parse_quantity
@@ -39,7 +39,7 @@ class _Role(View, frozen=True):
 
     @property
     def has_resources(self) -> bool:
-        """Whether `resources` has anything at all, as the operator then ignores all of `resource`."""
+        """Whether `resources` has anything, as the operator then ignores `resource`."""
         return bool(self.resources.requests or self.resources.limits)
 
     @property
@@ -66,7 +66,9 @@ class _Cluster(View, frozen=True):
     job: _Job = _Job()
 
 
-def flink_pods(found: ManifestObject, name: str) -> list[MadePod]:
+def pods_of(found: ManifestObject, name: str) -> list[MadePod] | None:
+    if (found.group, found.kind) != ("flink.apache.org", "FlinkDeployment"):
+        return None
     _, cluster = read_view(found, ("spec",), _Cluster)
     conf = dict(_flattened(cluster.flink_configuration))
     roles = {flink.JOBMANAGER: cluster.job_manager, flink.TASKMANAGER: cluster.task_manager}
@@ -85,16 +87,18 @@ def _made(name: str, cluster: _Cluster, role: str, given: _Role, conf: Settings)
     template = _merged(cluster.pod_template.as_pod(), given.pod_template.as_pod(), by_name=by_name)
 
     image = cluster.image or first_of(conf, "kubernetes.container.image.ref", "kubernetes.container.image")
-    start = heap.native_task_manager(memory) if is_native_worker else {"args": [role], "env": []}
+    own_mains = (
+        each for each in operators.containers_in(template["spec"]) if each.get("name") == MAIN_CONTAINER
+    )
+    start = native_task_manager(memory) if is_native_worker else {"args": [role], "env": []}
     main = {
-        "name": heap.MAIN_CONTAINER,
-        "image": image or _image_in(template) or "flink",
+        "name": MAIN_CONTAINER,
+        "image": image or next(own_mains, {}).get("image") or "flink",
         "args": start["args"],
         "env": operators.variables(under(conf, _VARIABLES[role])) + start["env"],
         "resources": _resources(conf, role, given, memory.process // MIB),
     }
-    own = {flink.CLUSTER: name, flink.COMPONENT: role}
-    own[flink.TYPE] = f"flink-{cluster.mode}-kubernetes"
+    own = {flink.CLUSTER: name, flink.COMPONENT: role, flink.TYPE: f"flink-{cluster.mode}-kubernetes"}
     metadata = {
         "name": f"{name}-{role}",
         "labels": _map(conf, f"kubernetes.{role}.labels") | own,
@@ -111,9 +115,7 @@ def _made(name: str, cluster: _Cluster, role: str, given: _Role, conf: Settings)
     pod = operators.built_on(template, metadata, spec)
     file = {"config.yaml": "\n".join(f"{key}: {value}" for key, value in settings.items())}
     config = (
-        None
-        if is_native_worker
-        else operators.mount_config(pod, heap.MAIN_CONTAINER, "/opt/flink/conf", file)
+        None if is_native_worker else operators.mount_config(pod, MAIN_CONTAINER, "/opt/flink/conf", file)
     )
     return MadePod(role, given.replicas or (_task_managers(cluster, conf) if is_worker else 1), pod, config)
 
@@ -153,7 +155,6 @@ def _resources(conf: Settings, role: str, given: _Role, mebibytes: int) -> Json:
 
 
 def _task_managers(cluster: _Cluster, conf: Settings) -> int:
-    """Returns how many TaskManagers the job's parallelism takes."""
     overrides = _map(conf, "pipeline.jobvertex-parallelism-overrides") if cluster.mode == "standalone" else {}
     parallelism = max(map(int, overrides.values()), default=0) or cluster.job.parallelism
     return math.ceil((parallelism or int(conf.get("parallelism.default", 1))) / int(conf.get(_SLOTS, 1)))
@@ -177,13 +178,6 @@ def _merged(common: Any, own: Any, *, by_name: bool) -> Any:
         for first, second in zip(common, own, strict=False)
     ]
     return shared + common[len(shared) :] + own[len(shared) :]
-
-
-def _image_in(template: Json) -> object:
-    mains = (
-        each for each in operators.containers_in(template["spec"]) if each.get("name") == heap.MAIN_CONTAINER
-    )
-    return next(mains, {}).get("image")
 
 
 def _tolerations(text: str) -> list[Json]:

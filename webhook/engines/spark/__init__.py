@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 
 from webhook.documents.objects import ManifestObject
-from webhook.engines.engine import Engine, Labels, Variables
+from webhook.engines.engine import Engine, Labels
 from webhook.engines.operators import MadePod
 from webhook.engines.spark import executors, heap, operator
 from webhook.engines.spark import labels as spark
-from webhook.jvm.configuration import ConfigMaps
-from webhook.jvm.environment import Environment
 from webhook.jvm.model import Fault, Jvm, WorkBudget
 from webhook.jvm.rewrite import HeapSite, least_heap_beside
 from webhook.kube.paths import Resource
-from webhook.kube.pod import Container, Pod
+from webhook.kube.pod import Container
 from webhook.kube.status import Termination
 
 _OUT_OF_MEMORY = 52
@@ -41,13 +39,8 @@ class Spark(Engine):
     def has_made(self, labels: Labels) -> bool:
         return bool(labels.get(spark.ROLE))
 
-    def recognise(
-        self, container: Container, declared: Variables, labels: Labels, is_last: bool
-    ) -> str | None:
-        return heap.recognise(container, declared, labels, is_last)
-
-    def role_of(self, labels: Labels) -> str:
-        return spark.role(labels)
+    recognise = staticmethod(heap.recognise)
+    role_of = staticmethod(spark.role)
 
     def workload_of(self, labels: Labels, pod_name: str) -> tuple[str | None, str]:
         app, role = labels.get(spark.SCHEDULE) or spark.app_name(labels, pod_name), spark.role(labels)
@@ -56,16 +49,9 @@ class Spark(Engine):
     def app_of(self, labels: Labels, workload: str) -> str:
         return labels.get(spark.APP) or workload
 
-    def position_of(self, labels: Labels) -> int:
-        return spark.executor_number(labels)
-
-    def read(self, kind: str, env: Environment) -> Jvm:
-        return heap.read(kind, env)
-
-    def essentials(
-        self, kind: str, container: Container, declared: Variables, *, has_files: bool
-    ) -> Container | None:
-        return heap.essentials(kind, container, declared)
+    position_of = staticmethod(spark.executor_number)
+    read = staticmethod(heap.read)
+    essentials = staticmethod(heap.essentials)
 
     def unstated_memory(self, jvm: Jvm) -> str:
         return "Spark's overhead, off-heap and Python memory"
@@ -74,9 +60,8 @@ class Spark(Engine):
         """The entrypoint gives the same size as -Xms, after all other options, so none of those matters."""
         for index, entry in enumerate(container.env):
             if jvm.kind == "spark-executor" and entry.name == heap.EXECUTOR_MEMORY:
-                yield HeapSite(
-                    "env", index, "", "", least=least_heap_beside(container, self.least_heap, budget)
-                )
+                least = least_heap_beside(container, self.least_heap, budget)
+                yield HeapSite("env", index, "", "", least=least)
 
     def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
         return f"spark.{jvm.kind.removeprefix('spark-')}.memory={heap}m"
@@ -92,8 +77,7 @@ class Spark(Engine):
                 return operator.spark_pods(found, name, ("spec", "template"), {spark.SCHEDULE: name})
         return None
 
-    def workers_of(self, pod: Pod, config_maps: ConfigMaps) -> Iterator[Pod]:
-        return executors.executors_of(pod, config_maps)
+    workers_of = staticmethod(executors.executors_of)
 
 
 ENGINE = Spark()

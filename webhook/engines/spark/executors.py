@@ -17,18 +17,18 @@ from webhook.kube.pod import Container, EnvVar, Owner, Pod, PodSpec, Resources
 _PROPERTIES = "*spark.properties"
 
 
-def executors_of(driver: Pod, config_maps: ConfigMaps) -> Iterator[Pod]:
+def executors_of(pod: Pod, config_maps: ConfigMaps) -> Iterator[Pod]:
     """Yields a stand-in for a driver's executors, under each name that theirs may start with.
 
     It has no size unless the driver's ConfigMap can be read.
     """
-    metadata = driver.metadata
+    metadata = pod.metadata
     labels = metadata.labels or {}
     if spark.role(labels) != spark.DRIVER:
         return
     container = Container(name="spark-kubernetes-executor", args=("executor",))
     with suppress(Unknown, ValueError, ArithmeticError):
-        heap, size = _sizes(driver, config_maps)
+        heap, size = _sizes(pod, config_maps)
         memory: dict[str, str | float] = {"memory": f"{size}Mi"}
         container = replace(
             container, env=(EnvVar(EXECUTOR_MEMORY, f"{heap}m"),), resources=Resources(memory, memory)
@@ -47,7 +47,7 @@ def executors_of(driver: Pod, config_maps: ConfigMaps) -> Iterator[Pod]:
 
 
 def _sizes(driver: Pod, config_maps: ConfigMaps) -> tuple[int, int]:
-    """Returns the executors' heap and memory in MiB, or raises `Unknown`."""
+    """Returns the executors' heap and memory in MiB."""
     budget = WorkBudget()
     for container in driver.containers:
         mounted = configuration_of(container, driver.spec.volumes, config_maps, budget)

@@ -1,18 +1,15 @@
-"""Reads the heaps of Spark's drivers and executors, from Spark 2.3 on.
-
-Their pods show no `java` command. The image's entrypoint builds one from variables that Spark sets.
-"""
+"""Reads the heaps of Spark's drivers and executors, whose entrypoint builds `java` from variables."""
 
 from itertools import pairwise
 from operator import attrgetter
 
-from webhook.engines.engine import Labels
+from webhook.engines.engine import Labels, Variables
 from webhook.engines.spark import labels as spark
 from webhook.jvm.configuration import settings_in
 from webhook.jvm.environment import Environment
 from webhook.jvm.hotspot import OWN_VARIABLES, launch
 from webhook.jvm.model import Jvm, OptionPlace, PlaceKind, Unknown
-from webhook.kube.pod import Container, EnvVar
+from webhook.kube.pod import Container
 
 EXECUTOR_MEMORY = "SPARK_EXECUTOR_MEMORY"
 _EXECUTOR_PLACE = OptionPlace(PlaceKind.SCRIPT_SIZE, EXECUTOR_MEMORY)
@@ -24,11 +21,10 @@ _OPTION_PREFIX = "SPARK_JAVA_OPT_"
 _DRIVER_COMMANDS = ("driver", "driver-py", "driver-r")
 
 
-def recognise(container: Container, declared: dict[str, EnvVar], labels: Labels, last: bool) -> str | None:
-    """Returns which of Spark's JVMs a container runs, or None if it runs neither.
+def recognise(container: Container, declared: Variables, labels: Labels, is_last: bool) -> str | None:
+    """Goes by arguments and variables too, as a pod template can give Spark's container any name.
 
-    A pod template can give Spark's container any name, so its arguments and variables count too. `last` says
-    whether it is the pod's last container, which is where Spark puts its own.
+    Spark puts its own container last.
     """
     role = spark.role(labels)
     command = container.args[0] if container.args else ""
@@ -41,20 +37,23 @@ def recognise(container: Container, declared: dict[str, EnvVar], labels: Labels,
     if container.name == "spark-kubernetes-executor":
         return "spark-executor"
     # The variable alone proves nothing: notebooks and submitters set it for executors elsewhere.
-    if last and EXECUTOR_MEMORY in declared and (role == spark.EXECUTOR or "SPARK_EXECUTOR_ID" in declared):
+    if (
+        is_last
+        and EXECUTOR_MEMORY in declared
+        and (role == spark.EXECUTOR or "SPARK_EXECUTOR_ID" in declared)
+    ):
         return "spark-executor"
     return None
 
 
-def essentials(kind: str, container: Container, declared: dict[str, EnvVar]) -> Container | None:
-    """Returns an executor's container with only what `read` uses, or None if that could be anything."""
+def essentials(kind: str, container: Container, declared: Variables, *, has_files: bool) -> Container | None:
+    """Reduces only an executor, and only if no variable may size its direct memory."""
     if kind != "spark-executor" or _may_size_direct("".join(map(_VALUE, container.env))):
         return None
     return Container(env=tuple(filter(None, map(declared.get, _EXECUTOR_VARIABLES))))
 
 
 def read(kind: str, env: Environment) -> Jvm:
-    """Returns the JVM of a driver or executor, or raises `Unknown` if the pod does not show its heap."""
     if kind == "spark-executor":
         place = _EXECUTOR_PLACE
     elif "SPARK_DRIVER_CLASS" in env.declared and "--properties-file" not in env.container.args:
@@ -83,7 +82,7 @@ def _read_driver(env: Environment) -> Jvm:
 
 
 def _direct_options(env: Environment) -> list[str]:
-    """Returns the extra options that size direct memory, in the order of their numbers."""
+    """Returns the extra options that size direct memory, in order."""
     if not _may_size_direct("".join(map(_VALUE, env.container.env))):
         return []
     names = [entry.name for entry in env.container.env if _may_size_direct(entry.value)]

@@ -18,7 +18,7 @@ _SPARK_POD = re.compile(r"(.+?)-[0-9a-f]{13,32}-(?:driver|exec-[0-9]+)")
 
 
 def role(labels: Mapping[str, str]) -> str:
-    """Returns `DRIVER` or `EXECUTOR` for a pod of Spark's, and an empty string for any other."""
+    """Returns `DRIVER`, `EXECUTOR` or, for a pod that is not Spark's, nothing."""
     return labels.get(ROLE, "")
 
 

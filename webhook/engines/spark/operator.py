@@ -88,7 +88,7 @@ class _App(View, frozen=True):
 
 
 def spark_pods(found: ManifestObject, name: str, at: tuple[str, ...], extra: Settings) -> list[MadePod]:
-    """Returns the driver and the executor of the app at a path, which also get the labels in `extra`."""
+    """Returns the driver and the executor of the app at a path, with `extra` labels."""
     _, app = read_view(found, at, _App)
     own = read_metadata(found).labels or {}
     labels = extra | {key: value for key, value in own.items() if not key.startswith(_KUEUES_LABELS)}
@@ -120,8 +120,6 @@ def _settings(app: _App) -> Settings:
 
 @dataclass(frozen=True)
 class _Run:
-    """One submission of an app."""
-
     name: str
     app: _App
     labels: Settings  # for both of its roles
@@ -191,7 +189,7 @@ class _Run:
         return pod
 
     def _template(self, role: str) -> Json:
-        """Returns a role's template, in which Spark's container has been given a name if it had none."""
+        """Returns a role's template, with a name for Spark's container if it had none."""
         pod = self.app.roles[role].template.as_pod()
         if (containers := operators.containers_in(pod["spec"])) and "name" not in containers[0]:
             named = {"name": self._container(role)} | containers[0]
@@ -272,7 +270,7 @@ def spark_memory(conf: Settings, role: str, language: str) -> tuple[int, int]:
 
 
 def _as_quantity(size: str) -> str:
-    """Returns a size as Kubernetes writes it. The operator takes that, and also Java's `12g` and `512m`."""
+    """Returns a size as Kubernetes writes it. The operator also takes Java's `12g`."""
     found = _SIZE.fullmatch(size.lower())
     return f"{found[1]}{found[2].upper()}i" if found and found[2] else size
 

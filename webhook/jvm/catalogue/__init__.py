@@ -1,4 +1,4 @@
-"""The catalogue of JVM products, and finds the entry for a container.
+"""The catalogue of JVM products.
 
 `schema` says what an entry is. The YAML files here are the built-in entries, and a policy's `jvms` go ahead
 of them.

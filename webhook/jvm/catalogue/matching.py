@@ -19,7 +19,7 @@ CATEGORIES = (
     *("messaging", "search", "databases", "data-platforms", "identity", "tools", "servers"),
     *("base-images", "not-jvms"),
 )
-"""These name the built-in files, in the order in which they are tried."""
+"""The built-in files, in the order in which they are tried."""
 
 # The files are read at import, since deciding does no I/O. They are parsed only once they are needed.
 _TEXTS = {name: files(__package__).joinpath(f"{name}.yaml").read_text("utf-8") for name in CATEGORIES}
@@ -33,8 +33,6 @@ _DOCKER_HUB = re.compile(r"(?:(?:[-\w]+\.)?docker\.io/)?([^/]+)")
 
 
 class ProductMatch(NamedTuple):
-    """The catalogue's answer for one container."""
-
     entries: tuple[JvmProduct, ...] = ()  # There may be several only where markers are all that matched.
     is_by_marker: bool = False
     is_by_image: bool = False  # An entry's default heap is that of its own images.
@@ -51,7 +49,6 @@ NO_MATCH = ProductMatch()
 
 @cache
 def built_in(category: str) -> tuple[JvmProduct, ...]:
-    """Returns the entries of one built-in file."""
     problems: list[Problem] = []
     document = convert(parse_documents(_TEXTS[category], problems)[0], CatalogueFile, problems)
     if problems or document is None:
@@ -60,7 +57,7 @@ def built_in(category: str) -> tuple[JvmProduct, ...]:
 
 
 class Catalogue:
-    """A catalogue is a policy's own entries, followed by the built-in ones."""
+    """A policy's own entries, followed by the built-in ones."""
 
     def __init__(self, own: Sequence[JvmProduct] = ()) -> None:
         self._own = _Index(own, is_users=True) if own else None
@@ -70,7 +67,6 @@ class Catalogue:
         _built_in_index()
 
     def match(self, container: Container, declared: Mapping[str, EnvVar], budget: WorkBudget) -> ProductMatch:
-        """Returns the entries for a container that has these variables."""
         argv = container.command + container.args
         try:
             budget.spend(min(sum(map(len, argv)) + len(argv), _LONGEST_COMMAND) // 8)
@@ -85,7 +81,7 @@ BUILT_IN = Catalogue()
 
 
 def command_words(argv: Sequence[str]) -> Set[str]:
-    """Returns the words of a command and of the scripts in it, and the last part of each that is a path."""
+    """Returns the words of a command and its scripts, and the last part of each path."""
     line = " ".join(argv)
     if len(line) > _LONGEST_COMMAND:
         line = f"{line[: _LONGEST_COMMAND // 2]} {line[-_LONGEST_COMMAND // 2 :]}"
@@ -127,12 +123,8 @@ class _Index:
         first = takewhile(lambda at: _is_specific(self._entries[at]), by_image)
         for position in (*first, *by_program, *by_image, *by_name):
             if _role_holds(entry := self._entries[position], words, declared):
-                return ProductMatch(
-                    (entry,),
-                    is_by_image=position in by_image,
-                    is_users=self._is_users,
-                    names_start=names_start(entry, words),
-                )
+                starts = names_start(entry, words)
+                return ProductMatch((entry,), False, position in by_image, self._is_users, starts)
         marked = [self._entries[position] for position in _positions(self._markers, declared.keys())]
         if not (entries := tuple(entry for entry in marked if _role_holds(entry, words, declared))):
             return None
@@ -177,7 +169,7 @@ def _positions(table: dict[str, list[int]], names: Set[str]) -> list[int]:
 
 
 def names_start(entry: JvmProduct, words: Set[str]) -> bool:
-    """Says whether one of the words is a script that starts the entry's server."""
+    """Says whether a word is a script that starts the entry's server."""
     return not (words.isdisjoint(entry.programs) and words.isdisjoint(entry.starts))
 
 

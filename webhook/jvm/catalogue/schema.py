@@ -1,4 +1,4 @@
-"""Defines an entry of the catalogue, which is also the form of a policy's `jvms`."""
+"""An entry of the catalogue, which is also the form of a policy's `jvms`."""
 
 import re
 from typing import Annotated, Literal
@@ -18,7 +18,7 @@ _WORD = re.compile(r"[-.\w]{1,128}", re.ASCII)
 
 
 class DefaultHeap(Struct, frozen=True, gc=False):
-    """A default heap is either a size in bytes or a percentage of the limit. The other is zero."""
+    """Either a size in bytes or a percentage of the limit. The other is zero."""
 
     size: int = 0
     percent: float = 0
@@ -50,7 +50,7 @@ Globs = Annotated[tuple[Glob, ...], ONE_OR_MANY]
 
 
 class Overhead(Section, frozen=True):
-    """The overhead is the memory that a JVM needs beside its heap: a share of the heap, with a minimum."""
+    """The memory that a JVM needs beside its heap: a share of the heap, with a minimum."""
 
     factor: Factor | None = None
     min: Size | None = None
@@ -66,14 +66,14 @@ class SizeVariable(Section, frozen=True):
 
 
 class Role(Section, frozen=True):
-    """A role tells apart the servers of one image. It holds if any one of its words or variables matches."""
+    """What tells apart the servers of one image. It holds if any of its words or variables matches."""
 
     words: Globs = ()
     variables: dict[Word, Glob] = field(default_factory=dict)
 
 
 class JvmProduct(Section, frozen=True):
-    """An entry says how a product is recognised, where its heap is set, and what it needs beside it."""
+    """How a product is recognised, where its heap is set, and what it needs beside it."""
 
     name: Name
     product: Annotated[str, Scalar(_title)] = ""
@@ -109,12 +109,11 @@ class JvmProduct(Section, frozen=True):
 
     @property
     def title(self) -> str:
-        """Returns the name that people are shown."""
         return self.product or self.name
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """Returns the variables that may set the heap, from the weakest to the strongest by default."""
+        """The variables that may set the heap, from the weakest to the strongest by default."""
         return (*self.percent_variables, *(each.name for each in self.heap_variables), *self.flag_variables)
 
     def faults(self) -> Faults:
@@ -126,10 +125,8 @@ class JvmProduct(Section, frozen=True):
             yield ("heapSettings",), "needs `files`, in which the settings are looked for"
         for index, name in enumerate(self.heap_settings):
             if not is_size_name(name):
-                yield (
-                    ("heapSettings", index),
-                    "is never kept of a ConfigMap: it has no `heap`, `mem` or `xmx` in it",
-                )
+                cause = "is never kept of a ConfigMap: it has no `heap`, `mem` or `xmx` in it"
+                yield ("heapSettings", index), cause
         for index, image in enumerate(self.images):
             if "@" in image:
                 yield ("images", index), "matches nothing, as a digest is ignored; give the name or the tag"
@@ -142,6 +139,4 @@ class JvmProduct(Section, frozen=True):
 
 
 class CatalogueFile(Section, frozen=True):
-    """One file of the built-in catalogue."""
-
     jvms: tuple[JvmProduct, ...]
