@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -40,7 +39,7 @@ class DigestEditor:
 
     def read(self) -> Digest | None:
         stored, _ = self._read_own()
-        return stored and _whole(stored, self._read_pages(stored))
+        return stored and stored.with_pages(each.entries for each in self._read_pages(stored))
 
     def edit(self, change: Callable[[Digest], Digest], *, rereads_all: bool = False) -> Digest:
         """Stores what `change` makes of the stored digest, and returns that.
@@ -62,7 +61,7 @@ class DigestEditor:
     def _edit(self, change: Callable[[Digest], Digest], *, rereads_all: bool) -> Digest:
         stored, version = self._read_own()
         pages = self._read_pages(stored or self.last_good, rereads_all=rereads_all)
-        before = _whole(stored, pages) if stored else self.last_good
+        before = stored.with_pages(each.entries for each in pages) if stored else self.last_good
         digest, wanted = change(before), [stored.history if stored else (), *(each.entries for each in pages)]
         if not stored or digest.history != before.history:
             wanted = paged(digest.history, wanted)
@@ -71,7 +70,7 @@ class DigestEditor:
         if own != stored:
             self._write(contract.DIGEST, data := write_digest(own), version)
             self.size = sum(map(len, data.values()))
-        return replace(own, history=tuple(chain.from_iterable(wanted)))
+        return own.with_pages(wanted[1:])
 
     def _read_own(self) -> tuple[Digest | None, str]:
         found, version = self._get(contract.DIGEST)
@@ -112,7 +111,3 @@ class DigestEditor:
         else:
             written = self._client.create(paths.CONFIG_MAPS.path(self._namespace), body)
         return str(written["metadata"]["resourceVersion"])
-
-
-def _whole(digest: Digest, pages: list[_StoredPage]) -> Digest:
-    return replace(digest, history=tuple(chain(digest.history, *(each.entries for each in pages))))

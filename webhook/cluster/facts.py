@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -133,8 +132,7 @@ class FactsWatcher:
 
     def _publish_digest(self) -> None:
         digest = self._digest or EMPTY
-        further = (self._pages.get(name, ()) for name in PAGES[: len(digest.pages)])
-        digest = replace(digest, history=tuple(chain(digest.history, *further)))
+        digest = digest.with_pages(self._pages.get(name, ()) for name in PAGES[: len(digest.pages)])
         self._publish(self._facts.with_digest(digest, has_new_history=digest.history != self._history))
         self._history, self.last_digest = digest.history, digest if self._digest else self.last_digest
         self.digest_error, self._publisher = "", digest.leader
@@ -182,7 +180,7 @@ def _own_config_maps(client: Client, namespace: str) -> Iterator[Json]:
 
 
 def read_facts(client: Client, namespace: str, notes: list[str], status: TeamStatus | None = None) -> Facts:
-    """Returns the facts that bear on one namespace's pods. An unreadable object is only added to `notes`."""
+    """Returns one namespace's facts. An unreadable object is only added to `notes`."""
     found = FactSet()
     for each in list_fact_objects(client, namespace, notes, status):
         try:

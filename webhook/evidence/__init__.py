@@ -1,8 +1,7 @@
 """Turns what happens outside into samples for a workload's history.
 
-`statuses` and `tracking` tell faults from the pods that go by. Each of the `sources` is polled for `figures`,
-which wait in the `ledger` until they are stored. The errors and the settings are defined here, so that a
-command can use them without loading an HTTP library.
+`statuses` and `tracking` tell faults from pods. Each of the `sources` is polled for `figures`, which wait in
+the `ledger`. The errors and settings are here so that a command need not load an HTTP library.
 """
 
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ class PartialAnswer(EvidenceRefused):
 
 @dataclass(frozen=True)
 class PrometheusSettings:
-    """These say how to reach Prometheus, or any server that has its query API."""
+    """How to reach Prometheus, or any server that has its query API."""
 
     url: str = field(repr=False)  # It may hold a password.
     token_file: Path | None = None

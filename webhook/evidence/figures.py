@@ -1,6 +1,6 @@
-"""Finds the containers of a stored pod that are measured, and turns their figures into peaks.
+"""Finds a stored pod's measured containers, and turns their figures into peaks.
 
-The controller and `podshaper recommend` both use it, so they read the same figures in the same way.
+The controller and `podshaper recommend` share it, so that they read figures in the same way.
 """
 
 import math
@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.engines import engine_of, engine_of_pod
+from webhook.engines import engine_of
 from webhook.engines.podnames import NameForm, form_of
 from webhook.engines.read import find_heap_site
+from webhook.engines.workload import runs_to_end
 from webhook.evidence.statuses import ending_of
 from webhook.evidence.tracking import PodTrack
-from webhook.formats import contract
-from webhook.formats.memory import read_records
+from webhook.formats.memory import records_of
 from webhook.formats.sizes import EntryKey, Hold, MemorySize, Peaks
 from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
@@ -25,11 +25,10 @@ from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
 from webhook.kube.status import ContainerStatus, Termination, unix_time
 from webhook.policy import Policy
-from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.input import knowledge_of
-from webhook.shaping.workload import enforcing_rules, workload_under
+from webhook.shaping.workload import rules_for, workload_under
 from webhook.sizing.recommender import CROWDED
 from webhook.sizing.terms import Terms
 
@@ -71,19 +70,19 @@ class Figures(Struct, gc=False):
 
     @property
     def touched(self) -> float:
-        """Returns the heap that is taken to be in memory, which is the committed one if RSS can hold that."""
+        """The heap that is taken to be in memory, which is the committed one if RSS can hold that."""
         is_untouched = self.used and not self.zgc and 0 < self.rss < self.committed
         return min(self.used, self.committed) if is_untouched else self.committed
 
     @property
     def unexplained(self) -> float:
-        """Returns the RSS that came while the JVM gave no figures, and so may have been heap."""
+        """The RSS that came while the JVM gave no figures, and so may have been heap."""
         size = self.rss - self.committed - self.beside
         return size if self.beside and not self.zgc and size > _UNEXPLAINED * self.rss else 0
 
     @property
     def has_stalled(self) -> bool:
-        """Says whether threads have waited for a concurrent collector. Few exporters count that."""
+        """Whether threads have waited for a concurrent collector. Few exporters count that."""
         has_filled = (self.cycle_share or self.zgc) and self.used >= _FULL * self.max_heap > 0
         return bool(self.stalls or has_filled or self.cycle_share >= _CEASELESS)
 
@@ -104,7 +103,6 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
 
     @property
     def key(self) -> EntryKey:
-        """Returns the key of its entry in its namespace's sizes."""
         return self.workload, self.name, self.terms.basis
 
     def as_past_pod(self) -> "MeasuredContainer":
@@ -118,7 +116,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         return replace(self, heap=max(self.heap, heap), limit=limit, step=None)
 
     def as_resized(self, track: PodTrack | None) -> "MeasuredContainer":
-        """Returns the container with the limit that it has now, if its pod has been resized in place."""
+        """Returns the container with the limit that a resize in place has left it."""
         tracked = track and track.container(self.name)
         return replace(self, limit=ceil_mib(tracked.asked)) if tracked else self
 
@@ -128,19 +126,13 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         is_other_heap = bool(self.terms.base.heap) and figures.max_heap > self.heap * MIB * _OTHER_HEAP
         most_live = self.heap * MIB if self.terms.base.heap and not is_other_heap else most
         bounds = (
-            (figures.rss, most),
-            (figures.working_set, most),
-            (figures.live, most_live),
-            (figures.max_heap, _MOST_USE),
-            (figures.committed, _MOST_USE),
-            (figures.beside, most),
-            (figures.trough, _MOST_USE),
-            (figures.brief_trough, _MOST_USE),
-            (figures.gc_share, _MOST_USE),
-            (figures.cycle_share, _MOST_USE),
-            (figures.pool_share or 0, 1),
+            (most, figures.rss, figures.working_set, figures.beside),
+            (most_live, figures.live),
+            (_MOST_USE, figures.max_heap, figures.committed, figures.trough, figures.brief_trough),
+            (_MOST_USE, figures.gc_share, figures.cycle_share),
+            (1, figures.pool_share or 0),
         )
-        if not all(0 <= value <= bound for value, bound in bounds):  # NaN fails this too.
+        if not all(0 <= each <= bound for bound, *values in bounds for each in values):  # NaN fails too.
             return Peaks(figures.start, self.heap, hold=Hold.ABSURD)
         is_unseen = self.has_huge_pages or (self.names_zgc and not figures.working_set)
         holds = {
@@ -245,19 +237,16 @@ def container_named(containers: Sequence[MeasuredContainer], name: str) -> Itera
 def measured_containers(
     pod: Pod, needs: Iterable[MemoryNeed], policy: Policy, facts: Facts
 ) -> tuple[MeasuredContainer, ...]:
-    """Returns the containers among a decision's `needs` that are measured. A bare pod's have no workload."""
+    """Returns those of a decision's `needs` that are measured. A bare pod's have no workload."""
     if not (measured := {need.container: need for need in needs if need.terms}):
         return ()
     metadata, namespace = pod.metadata, pod.metadata.namespace
     policy = policy.for_namespace(namespace)
-    rules = enforcing_rules(
-        policy, policy.candidates(Target(pod, namespace, facts.namespace(namespace).labels))
-    )
+    rules = rules_for(pod, policy, facts)
     naming = merge_rules(rules).workload
     workload, form = workload_under(rules, metadata) or "", form_of(metadata, naming.ignore if naming else ())
-    kinds = {each.kind for each in metadata.owner_references}
-    is_job = engine_of_pod(metadata.labels).runs_to_end or "Job" in kinds or workload.startswith("Pod/")
-    records = read_records((metadata.annotations or {}).get(contract.MEMORY)).containers
+    is_job = runs_to_end(metadata) or workload.startswith("Pod/")
+    records = records_of(pod).containers
     found = []
     for container in pod.containers:
         if not ((need := measured.get(container.name)) and (terms := need.terms)):
@@ -272,18 +261,7 @@ def measured_containers(
         step = MemorySize(fixed, record.measured) if record and record.measured else None
         heap = fixed or terms.jvm.heap_in(limit) // MIB
         limits = (container.resources and container.resources.limits) or ()
-        found.append(
-            MeasuredContainer(
-                workload,
-                container.name,
-                terms,
-                form,
-                is_job,
-                heap,
-                ceil_mib(limit),
-                step,
-                has_huge_pages=any(each.startswith("hugepages-") for each in limits),
-                names_zgc=container.mentions("+UseZGC"),
-            )
-        )
+        hidden = any(each.startswith("hugepages-") for each in limits), container.mentions("+UseZGC")
+        sizes = heap, ceil_mib(limit), step
+        found.append(MeasuredContainer(workload, container.name, terms, form, is_job, *sizes, *hidden))
     return tuple(found)

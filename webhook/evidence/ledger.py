@@ -1,6 +1,6 @@
-"""The ledger holds the pods that are measured, and what has been seen of them but is not stored yet.
+"""The pods that are measured, and what has been seen of them but is not stored yet.
 
-It keeps a pod for a while after its end, because its last figures reach Prometheus only then.
+A pod is kept for a while after its end, because its last figures reach Prometheus only then.
 """
 
 import threading
@@ -36,13 +36,13 @@ _MOST_SIZES = 16
 
 
 def interval_for(period: int) -> int:
-    """Returns the seconds between two looks at a container that is measured in periods of this length."""
+    """Returns the seconds between two looks at a container."""
     return max(1, min(period // 2, LONGEST_INTERVAL))
 
 
 @dataclass(slots=True)
 class MeasuredPod:
-    """What is kept of one measured pod. Its times are zero until they come."""
+    """One measured pod. Its times are zero until they come."""
 
     born: int
     policy: str  # the hash of the policy under which its containers were found
@@ -71,7 +71,7 @@ class Findings:
     has_history: bool = False  # Prometheus has been asked for its past.
 
     def add(self, peaks: Iterable[Peaks], step: MemorySize | None = None) -> None:
-        """Adds peaks of a container that was given this measured size."""
+        """Adds peaks that were seen at this measured size."""
         for each in (peaks := tuple(peaks)):
             if step and each.hold.is_trouble and len(self.troubles) < _MOST_SIZES:
                 self.troubles |= {Trouble(each.hold, step.heap, step.limit)}
@@ -85,7 +85,6 @@ class NamespaceLedger:
     has_news: bool = False  # A run has ended or Prometheus has been read, so a step may be due.
 
     def add(self, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
-        """Adds one period's figures of a pod's container."""
         if found := self.findings.get(container.key):
             peaks = container.peaks(figures)
             found.add([peaks], container.step)
@@ -94,7 +93,7 @@ class NamespaceLedger:
 
 
 class Ledger:
-    """Every replica keeps a ledger. Hold `lock` while you use `namespaces`."""
+    """Every replica has one. Hold `lock` while you use `namespaces`."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -131,17 +130,15 @@ class Ledger:
             ledger = self.namespaces.setdefault(namespace, NamespaceLedger())
             ledger.pods[name] = known
             for container in containers:
-                _findings(ledger, container, pod, now).add(
-                    container.peaks_of_ends(pod, pod.container_statuses, now, track),
-                    container.step,
-                )
+                peaks = container.peaks_of_ends(pod, pod.container_statuses, now, track)
+                _findings(ledger, container, pod, now).add(peaks, container.step)
 
     def pods_in(self, namespace: str) -> dict[str, MeasuredPod]:
         with self.lock:
             return dict(self.namespaces[namespace].pods) if namespace in self.namespaces else {}
 
     def add(self, namespace: str, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
-        """Adds a source's figures of one container, for the period in which their `start` lies."""
+        """Adds a source's figures to the period in which their `start` lies."""
         figures.start -= figures.start % container.terms.period
         with self.lock:
             if ledger := self.namespaces.get(namespace):
@@ -153,7 +150,7 @@ class Ledger:
                 pod.ended = pod.ended or now
 
     def copy_findings(self, namespace: str) -> dict[EntryKey, Findings]:
-        """Returns a namespace's findings as they are now, to be judged without the lock."""
+        """Returns a namespace's findings, to be judged without the lock."""
         with self.lock:
             ledger = self.namespaces.get(namespace) or NamespaceLedger()
             ledger.has_news = False
@@ -162,8 +159,7 @@ class Ledger:
     def settle(self, namespace: str, judged: Mapping[EntryKey, Findings], *, is_stored: bool) -> None:
         """Lets go of the findings that have been acted on. Any that have come since stay."""
         with self.lock:
-            ledger = self.namespaces.get(namespace) or NamespaceLedger()
-            for key, found in ledger.findings.items():
+            for key, found in self.namespaces.get(namespace, NamespaceLedger()).findings.items():
                 if was := judged.get(key):
                     found.troubles, found.tried = found.troubles - was.troubles, found.tried - was.tried
                     found.peaks = () if is_stored and found.peaks is was.peaks else found.peaks
@@ -182,18 +178,16 @@ class Ledger:
                 if not (facts.namespace(namespace).is_enabled and (ledger.pods or ledger.findings)):
                     del self.namespaces[namespace]
             for rank, (seen_at, ledger, key) in enumerate(sorted(idle, key=lambda each: -each[0])):
-                if rank >= MOST_IDLE or now - seen_at > max(
-                    LONGEST_LAG, ledger.findings[key].newest.terms.period
-                ):
+                period = ledger.findings[key].newest.terms.period
+                if rank >= MOST_IDLE or now - seen_at > max(LONGEST_LAG, period):
                     del ledger.findings[key]
 
 
 def _findings(ledger: NamespaceLedger, container: MeasuredContainer, pod: LivePod, now: int) -> Findings:
     found = ledger.findings.get(container.key)
     if found is None:
-        found = ledger.findings[container.key] = Findings(
-            container, pod.born, pod.born, workload_reference(pod), now
-        )
+        found = Findings(container, pod.born, pod.born, workload_reference(pod), now)
+        ledger.findings[container.key] = found
     elif pod.born >= found.born:
         found.newest, found.born, found.about = container, pod.born, workload_reference(pod)
     found.first_born, found.seen_at = min(found.first_born, pod.born), now
@@ -207,11 +201,8 @@ def _sweep_pods(ledger: NamespaceLedger, now: int, *, awaits_figures: bool) -> N
         for container in pod.containers:
             if found := ledger.findings.get(container.key):
                 found.seen_at = now
-                if (
-                    pod.started
-                    and pod.figures_in
-                    and (pod.ended or now) - pod.started >= container.terms.period
-                ):
+                seconds = (pod.ended or now) - pod.started
+                if pod.started and pod.figures_in and seconds >= container.terms.period:
                     _note_tried(found, container)
     for names in runs.values():
         pods = {name: ledger.pods[name] for name in names}
@@ -224,11 +215,8 @@ def _sweep_pods(ledger: NamespaceLedger, now: int, *, awaits_figures: bool) -> N
 
 
 def _is_over(pod: MeasuredPod, now: int, *, awaits_figures: bool) -> bool:
-    lag = (
-        min([LONGEST_LAG, *(each.terms.period for each in pod.containers)])
-        if awaits_figures
-        else _LAST_POLL_SECONDS
-    )
+    periods = (each.terms.period for each in pod.containers)
+    lag = min([LONGEST_LAG, *periods]) if awaits_figures else _LAST_POLL_SECONDS
     return not pod.containers or (bool(pod.ended) and now >= pod.ended + lag)
 
 
@@ -247,5 +235,5 @@ def _note_tried(found: Findings, container: MeasuredContainer) -> None:
 
 @lru_cache(maxsize=1024)
 def _shared(containers: tuple[MeasuredContainer, ...]) -> tuple[MeasuredContainer, ...]:
-    """Returns one copy of these for all the pods that are alike."""
+    """Returns one copy for all the pods that are alike."""
     return containers

@@ -1,7 +1,7 @@
 """Asks a pod's own HTTP server for JSON.
 
-That is a tenant's program. So we ask only its pod's own address, follow no redirect, and give all the answers
-of one poll one budget.
+That is a tenant's program, so we ask only the pod's own address, follow no redirect, and give each poll one
+budget.
 """
 
 import http.client
@@ -22,7 +22,7 @@ from webhook.kube.live import LivePod
 
 T = TypeVar("T")
 
-POLL_SECONDS = 10  # All the requests of one poll must be answered within this time.
+POLL_SECONDS = 10  # for all of one poll's requests
 
 
 class PodAddress(NamedTuple):
@@ -59,7 +59,6 @@ class PodPoll:
         self._bytes, self._values, self._reads = POLL_BYTES, POLL_VALUES, POLL_READS
 
     def get(self, route: str, decoder: msgspec.json.Decoder[T]) -> T:
-        """Returns the JSON at a route, or raises EvidenceError."""
         try:
             body = self._fetch(self._prefix + route)
             self._values -= count_values(body, self._values)

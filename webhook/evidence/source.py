@@ -28,8 +28,8 @@ class SourceContext(NamedTuple):
 class Source(ABC, Generic[Subject]):
     """Turns something outside the controller into figures in the ledger.
 
-    It says what there is to poll, and polls one thing. The controller's poller does the rest: it keeps the
-    schedule, backs off after a failure, shares the time among namespaces, and logs and counts.
+    It says what there is to poll, and polls one thing. The poller schedules, backs off, shares the time among
+    namespaces, logs and counts.
     """
 
     name: ClassVar[str]  # in its metric, `podshaper_controller_NAME_reads_total`
@@ -45,11 +45,8 @@ class Source(ABC, Generic[Subject]):
 
     def targets(self, pods: Mapping[Key, Subject]) -> Iterable[tuple[str, Subject]]:
         """Yields what is worth polling now, each with its namespace. `pods` has those that have a subject."""
-        return (
-            (key.namespace, each)
-            for key, each in pods.items()
-            if key.namespace in self.context.ledger.namespaces
-        )
+        measured = self.context.ledger.namespaces
+        return ((key.namespace, each) for key, each in pods.items() if key.namespace in measured)
 
     @abstractmethod
     def poll(self, namespace: str, subject: Subject) -> float:
@@ -59,5 +56,5 @@ class Source(ABC, Generic[Subject]):
         return LONGEST_BACK_OFF
 
     def fields_of(self, namespace: str, subject: Subject) -> dict[str, str]:
-        """Returns the fields by which the log names a poll that has failed."""
+        """Returns the log's fields for a failed poll."""
         return {"namespace": namespace, "source": self.name}

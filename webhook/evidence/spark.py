@@ -73,7 +73,7 @@ _TASK_SUMMARY = msgspec.json.Decoder(_TaskSummary)
 
 
 class Driver(NamedTuple):
-    """A running driver: where it serves its REST API, its app's id, and when it started."""
+    """A running driver, with the address of its REST API and its app's id."""
 
     address: PodAddress
     app: str
@@ -120,7 +120,7 @@ SOURCE = SparkSource
 
 
 def executor_figures(driver: Driver) -> dict[str, Figures]:
-    """Returns the figures of each executor that has any, by its id. They cover its whole life so far."""
+    """Returns each executor's figures by its id. They cover its whole life so far."""
     poll = PodPoll(driver.address, f"/api/v1/applications/{quote(driver.app, safe='')}/")
     executors: list[_Executor] = [
         each for each in poll.get("allexecutors", _EXECUTORS) if each.id != "driver"
@@ -130,10 +130,8 @@ def executor_figures(driver: Driver) -> dict[str, Figures]:
     # An executor samples its peaks only at each heartbeat, and misses short tasks. A task's own is exact.
     task_peak = 0.0
     if (stage := max(stages, key=lambda each: each.mean_peak, default=None)) and stage.mean_peak:
-        task_peak, route = (
-            stage.mean_peak,
-            f"stages/{stage.stage_id}/{stage.attempt_id}/taskSummary?quantiles=1.0",
-        )
+        task_peak = stage.mean_peak
+        route = f"stages/{stage.stage_id}/{stage.attempt_id}/taskSummary?quantiles=1.0"
         with suppress(EvidenceRefused):  # It has no summary until one of the stage's tasks has succeeded.
             task_peak = max((task_peak, *poll.get(route, _TASK_SUMMARY).peak_execution_memory))
     slots = _usual_slots(executors)

@@ -7,8 +7,7 @@ killed any process at any time, however the container ends, and leaves it out if
 from typing import NamedTuple
 
 from webhook.engines import engine_of
-from webhook.formats import contract
-from webhook.formats.memory import read_records
+from webhook.formats.memory import records_of
 from webhook.formats.sizes import Hold
 from webhook.jvm.model import Fault, Jvm
 from webhook.kube.live import LivePod
@@ -25,8 +24,6 @@ _ORDERLY = (0, 130, 143)  # It finished, or it obeyed SIGINT or SIGTERM.
 
 
 class Ending(NamedTuple):
-    """What one termination shows."""
-
     fault: Fault = Fault.NONE
     hold: Hold = Hold.NONE  # What is no ground for a raise may still be one against a cut.
     is_in_doubt: bool = False  # Nothing shows that it was the kernel that sent the signal.
@@ -35,7 +32,6 @@ class Ending(NamedTuple):
 def ending_of(
     pod: Pod, container: Container, status: ContainerStatus, end: Termination, jvm: Jvm | None
 ) -> Ending:
-    """Judges one of the terminations in a container's status."""
     own = engine_of(jvm).fault_of(end) if jvm else None
     if own or (end.exit_code == _JVM_OUT_OF_MEMORY and container.mentions("+ExitOnOutOfMemoryError")):
         fault = own or Fault.EXHAUSTED
@@ -44,17 +40,14 @@ def ending_of(
         # A limit of podshaper's making must kill nothing, so under one any process counts.
         counts = _may_be_jvms_death(end.exit_code, container, jvm) or _is_limit_ours(pod, container)
         return Ending(Fault.KILLED if counts else Fault.NONE, Hold.KILLED)
-    if (end.reason, end.exit_code) == ("Error", _BY_SIGKILL) and not _has_other_cause(
-        pod, container, status, end
-    ):
+    is_sigkill = (end.reason, end.exit_code) == ("Error", _BY_SIGKILL)
+    if is_sigkill and not _has_other_cause(pod, container, status, end):
         return Ending(Fault.KILLED, Hold.KILLED, is_in_doubt=True)
     return Ending(hold=Hold.CRASHED if end.exit_code == _CRASH and own is None else Hold.NONE)
 
 
 def _is_limit_ours(pod: Pod, container: Container) -> bool:
-    record = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers.get(
-        container.name
-    )
+    record = records_of(pod).containers.get(container.name)
     return bool(record and (record.has_tightened or record.grown < record.heap))
 
 

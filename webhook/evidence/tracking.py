@@ -14,11 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.budget import OverBudget
-from webhook.engines import engine_of_pod
-from webhook.engines.workload import bare_workload
-from webhook.formats import contract
+from webhook.engines.workload import bare_workload, runs_to_end
 from webhook.formats.history import OomRecord, OwnerSize
-from webhook.formats.memory import MemoryRecords, read_records
+from webhook.formats.memory import MemoryRecords, records_of
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.pod import Container
@@ -26,14 +24,14 @@ from webhook.kube.quantity import MIB, QuantityError, parse_bytes
 from webhook.kube.resources import Amounts
 from webhook.kube.status import ContainerStatus, Termination, unix_time
 from webhook.policy import Policy
-from webhook.policy.conditions import Target
 from webhook.policy.merge import merge_rules
 from webhook.shaping.decide import review_budget
 from webhook.shaping.input import pay_for_pod
 from webhook.shaping.original import with_containers, with_memory
-from webhook.shaping.workload import enforcing_rules, workload_under
+from webhook.shaping.workload import rules_for, workload_under
 from webhook.sizing.history import retention
 
+State = Literal["running", "backing-off", "other"]
 _BACK_OFF_RESET_SECONDS = 600  # The kubelet restarts a container at once if it has not failed for this long.
 
 
@@ -47,7 +45,7 @@ class ContainerTrack(Struct, frozen=True, gc=False):
     real: int  # the limit at which it would be killed now
     is_stuck: bool = False  # It was resized while it was down, so `real` stays below `reported`.
     ends: tuple[tuple[int, int], ...] = ()  # the hash of each termination that it shows, and its limit then
-    state: Literal["running", "backing-off", "other"] = "other"
+    state: State = "other"
 
     def limit_at(self, end: Termination) -> int:
         return dict(self.ends).get(hash(end), 0)
@@ -73,7 +71,7 @@ class PodTrack(Struct, frozen=True, gc=False):
 
 
 def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Facts) -> PodTrack | None:
-    """Returns a pod's track, given that of its last version, or None if no OOM history is kept for it."""
+    """Returns a pod's track, given its last one, or None if it gets no OOM history."""
     if not facts.namespace(pod.metadata.namespace).is_enabled:
         return None
     try:
@@ -84,14 +82,13 @@ def track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fact
 
 
 def _track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Facts) -> PodTrack | None:
-    namespace = facts.namespace(pod.metadata.namespace)
-    sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
+    sized = records_of(pod)
     # A pod whose limit was taken back is followed too, as it keeps its workload's record from lapsing.
     is_guarded = any(each.has_tightened or each.unlimited for each in sized.containers.values())
     if not (policy.learning or is_guarded):
         return None
     pay_for_pod(pod)
-    rules = enforcing_rules(policy, policy.candidates(Target(pod, pod.metadata.namespace, namespace.labels)))
+    rules = rules_for(pod, policy, facts)
     memory = merge_rules(rules).memory
     if not (memory and (memory.oom or is_guarded)):
         return None
@@ -110,15 +107,9 @@ def _track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fac
     )
     workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked))
     repairs = bool(memory.oom and memory.oom.repair)
-    forget_after = retention(memory, is_job=_is_job(pod))
+    is_job = runs_to_end(pod.metadata) or pod.spec.restart_policy in ("Never", "OnFailure")
+    forget_after = retention(memory, is_job=is_job)
     return PodTrack(workload, pod.born, tracks, forget_after, repairs, pod.pending_resize, admitted)
-
-
-def _is_job(pod: LivePod) -> bool:
-    """Says whether a pod runs to an end, so that its workload may have none for a long time."""
-    is_owned_by_job = any(each.kind == "Job" for each in pod.metadata.owner_references)
-    engine = engine_of_pod(pod.metadata.labels)
-    return is_owned_by_job or engine.runs_to_end or pod.spec.restart_policy in ("Never", "OnFailure")
 
 
 def as_admitted(pod: LivePod, track: PodTrack) -> LivePod:
@@ -206,7 +197,7 @@ def _owners_memory(records: Sequence[OomRecord], asked: int) -> Amounts | None:
     return Amounts(limits[0], limits[0]) if len(limits) == 1 else None
 
 
-def _state(status: ContainerStatus) -> Literal["running", "backing-off", "other"]:
+def _state(status: ContainerStatus) -> State:
     """A kubelet shows a container in back-off as waiting, or else as terminated for the second time."""
     state, last = status.state, status.last_state.terminated
     if state.running:
@@ -219,5 +210,5 @@ def _state(status: ContainerStatus) -> Literal["running", "backing-off", "other"
 
 @lru_cache(maxsize=1024)
 def _shared(workload: str, containers: tuple[ContainerTrack, ...]) -> tuple[str, tuple[ContainerTrack, ...]]:
-    """Returns one copy of these for all the pods that are alike."""
+    """Returns one copy for all the pods that are alike."""
     return workload, containers

@@ -1,4 +1,4 @@
-"""The annotation `podshaper.io/audit`, which says what audit rules would have done to a pod."""
+"""The annotation `podshaper.io/audit`, in version 1: what audit rules would have done to a pod."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class AuditRecord(Struct, frozen=True, omit_defaults=True):
-    """Version 1 of the annotation. Its changes and warnings are for people."""
+    """Its changes and warnings are for people."""
 
     version: Literal[1]
     policy: str

@@ -68,7 +68,7 @@ class Reservation(View, frozen=True):
 
 
 def queue_name(text: str, scheduler: str | None) -> str:
-    """Returns the name of a queue, or raises ValueError if the scheduler could have none of that name."""
+    """Returns `text`, or raises ValueError if the scheduler could have no such queue."""
     names.label_value(text)
     if scheduler in ("volcano", "kueue"):  # Their queues are Kubernetes objects.
         names.object_name(text, f"{scheduler.capitalize()} queue")
@@ -76,7 +76,7 @@ def queue_name(text: str, scheduler: str | None) -> str:
 
 
 def queue_of(metadata: Metadata) -> str:
-    """Returns the queue that a pod names for any scheduler, or an empty string."""
+    """Returns the queue that a pod names for any scheduler, if any."""
     labels, annotations = metadata.labels or {}, metadata.annotations or {}
     given = (
         *map(annotations.get, (VOLCANO_QUEUE, contract.QUEUE)),

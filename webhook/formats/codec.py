@@ -30,7 +30,7 @@ def decode(title: str, data: str | bytes, kind: type[T], version: int = 1) -> T:
 
 
 def decode_or_none(data: str | bytes | None, kind: type[T]) -> T | None:
-    """Returns a document that counts as absent unless it can be read, as a tenant's annotation does."""
+    """Treats a document that cannot be read as absent, as a tenant's annotation may be."""
     try:
         return decode("it", data, kind) if data else None
     except FormatError:

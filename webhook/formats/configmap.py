@@ -79,7 +79,7 @@ _unpack = msgspec.msgpack.Decoder(dict[str, str] | None).decode
 
 @lru_cache(maxsize=256)
 def unpack(fact: bytes) -> Mapping[str, str] | None:
-    """Returns what was kept of each entry, or None if the ConfigMap has more settings than we keep."""
+    """Returns what was kept of each entry, or None if there was too much to keep."""
     settings: dict[str, str] | None = _unpack(fact)
     return settings
 
@@ -106,7 +106,7 @@ class _Reader:
         self._lines_left = _MOST_LINES
 
     def cut(self, key: str, text: str) -> str | None:
-        """Returns what is kept of one entry, or None if nothing is."""
+        """Returns what is kept of one entry, if anything."""
         is_setting = is_setting_name(key)
         if len(text) < 64 and (size := _SIZE.fullmatch(text.strip())):
             return size[0] if size[1] or is_setting else None
@@ -123,7 +123,7 @@ class _Reader:
         return _OTHER_OPTION if is_options or text.lstrip()[:1] == "#" else text.strip() and _OTHER_WORD
 
     def _spend(self, text: str) -> bool:
-        """Pays for a close look at a text, or returns False if the budget is too small."""
+        """Pays for a close look at a text, if the budget allows."""
         count = text.count("\n") + 1 + len(text) // 256
         if count > self._lines_left:
             return False
@@ -131,7 +131,7 @@ class _Reader:
         return True
 
     def _memory_lines(self, text: str, *, is_yaml: bool) -> list[str] | None:
-        """Returns what is kept of each line that has a memory setting, or None if the budget is too small."""
+        """Returns what is kept of each line with a memory setting, or None if over budget."""
         if not self._spend(text):
             return None
         kept, is_options = [], bool(_STARTS_WITH_OPTION.match(text))

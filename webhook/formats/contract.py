@@ -1,4 +1,4 @@
-"""Lists podshaper's own labels, annotations and object names. Users rely on every one."""
+"""podshaper's own labels, annotations and object names. Users rely on every one."""
 
 # Users set these.
 ENABLED = "podshaper.io/enabled"  # a namespace label
@@ -35,24 +35,11 @@ YUNIKORN_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 
 # These steer shaping, so a policy that wrote one would shape a pod differently the second time.
 INPUTS = frozenset(
-    {
-        HEAP,
-        OVERHEAD,
-        WORKLOAD,
-        PROBE,
-        GANG_EXECUTORS,
-        GANG_MEMORY,
-        GANG_OVERHEAD,
-        GANG_CPU,
-        DEFAULT_CONTAINER,
-        LIMIT_RANGER,
-        MIRROR,
-        VPA,
-        YUNIKORN_PLACEHOLDER,
-    }
+    {HEAP, OVERHEAD, WORKLOAD, PROBE, GANG_EXECUTORS, GANG_MEMORY, GANG_OVERHEAD, GANG_CPU}
+    | {DEFAULT_CONTAINER, LIMIT_RANGER, MIRROR, VPA, YUNIKORN_PLACEHOLDER}
 )
 
-# These are the names of an install's objects.
+# The names of an install's objects
 NAMESPACE = "podshaper-system"
 SERVICE = "podshaper"
 WEBHOOK_CONFIGURATION = "00-podshaper"  # mutating webhooks run in name order, and Kueue's must come after

@@ -1,9 +1,11 @@
 """The digest, in version 1: what the controller publishes for the webhook, as JSON in a ConfigMap."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from webhook.formats import codec, contract
 from webhook.formats.history import PAGES, Page
@@ -16,14 +18,12 @@ KEY = "digest.json"
 
 
 class NodeSummary(View, frozen=True):
-    """The controller reduces the cluster's nodes to this summary, which is part of the digest."""
+    """The cluster's nodes, as the controller sums them up."""
 
     revision: str  # differs whenever the rest does
     pools: tuple[NodePool, ...] = ()
     vague: frozenset[str] = frozenset()  # label keys left out of the pools, for having too many values
-    named: dict[str, NodePool | str] = field(
-        default_factory=dict
-    )  # the policy's nodes, or why one is unusable
+    named: dict[str, NodePool | str] = field(default_factory=dict)  # the policy's nodes, or why not usable
 
 
 class Vacancy(View, frozen=True):
@@ -65,15 +65,16 @@ class Digest(View, frozen=True):
     contested: tuple[ContestedPod, ...] = ()
     pages: Annotated[tuple[str, ...], Meta(max_length=len(PAGES))] = ()  # each further one's resourceVersion
 
+    def with_pages(self, further: Iterable[Page]) -> "Digest":
+        return replace(self, history=sum(further, self.history))
+
 
 EMPTY = Digest(VERSION)
 
 
 def read_digest(config_map: ConfigMap) -> Digest:
-    """Returns the digest in a ConfigMap, or raises FormatError."""
     return codec.decode(contract.DIGEST, config_map.entries().get(KEY, b""), Digest)
 
 
 def write_digest(digest: Digest) -> dict[str, str]:
-    """Returns the `data` of a ConfigMap that holds the digest."""
     return {KEY: msgspec.json.encode(digest, order="deterministic").decode()}

@@ -70,13 +70,13 @@ class HistoryEntry(View, frozen=True, gc=False):
 
     @property
     def weight(self) -> int:
-        """Returns the most bytes that the entry may take, however its numbers grow."""
+        """The most bytes that the entry may take, however its numbers grow."""
         return len(codec.encode(self.key).encode()) + _BYTES_BESIDE_NAMES
 
 
 Page = tuple[HistoryEntry, ...]
 OomRecords = Mapping[str, Mapping[str, Mapping[str, tuple[OomRecord, ...]]]]
-"""OOM records by namespace, workload and container. Those of one container differ in their basis."""
+"""By namespace, workload and container. One container's differ in their basis."""
 
 
 def arranged(entries: Iterable[HistoryEntry]) -> OomRecords:
@@ -90,7 +90,6 @@ def arranged(entries: Iterable[HistoryEntry]) -> OomRecords:
 
 
 def forgetting(history: Page, chosen: Container[HistoryEntry], now: int) -> Page:
-    """Returns the history with these entries forgotten as of `now`."""
     return tuple(
         replace(each, record=OomRecord(each.record.basis), forgotten=now) if each in chosen else each
         for each in history
@@ -119,7 +118,6 @@ class _Document(View, frozen=True):
 
 
 def read_page(config_map: ConfigMap) -> Page:
-    """Returns the entries in a further page's ConfigMap, or raises FormatError."""
     return codec.decode(config_map.metadata.name, config_map.entries().get(KEY, b""), _Document).history
 
 

@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from webhook.budget import spend
-from webhook.formats import codec
-from webhook.kube.pod import Resources
+from webhook.formats import codec, contract
+from webhook.kube.pod import Pod, Resources
 from webhook.kube.quantity import MIB, QuantityError, format_bytes, parse_bytes
 from webhook.kube.resources import Amounts, memory_of
 
@@ -28,7 +28,7 @@ class OriginalMemory(Struct, frozen=True, gc=False):
 
 
 class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
-    """One container's entry in the annotation `podshaper.io/memory`, whose format is version 1."""
+    """One container's entry in the annotation."""
 
     request: str = "0"
     limit: str = "0"
@@ -59,7 +59,7 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
 
     @property
     def given(self) -> Amounts:
-        """Returns what the pass that wrote this record set."""
+        """What the pass that wrote this record set."""
         size = parse_bytes(self.set)
         return Amounts(parse_bytes(self.request) if self.limit_only else size, 0 if self.unlimited else size)
 
@@ -69,7 +69,7 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
 
     @property
     def has_tightened(self) -> bool:
-        """Says whether the pass that wrote this record set a first limit, or a lower one."""
+        """Whether that pass set a first limit, or a lower one."""
         return OriginalMemory(self.came).is_looser_than(self.given)
 
     def owners_heap(self, heap: int | None) -> int:
@@ -100,8 +100,6 @@ class PodLevelRecord(Struct, frozen=True, gc=False):
 
 
 class MemoryRecords(Struct, frozen=True, gc=False, omit_defaults=True):
-    """The whole annotation."""
-
     version: Literal[1]
     containers: dict[str, SizingRecord]
     pod: PodLevelRecord | None = None
@@ -114,10 +112,7 @@ NO_RECORDS = MemoryRecords(1, {})
 
 
 def read_records(annotation: str | None) -> MemoryRecords:
-    """Returns what an earlier pass recorded.
-
-    Without a readable record, what a container has counts as its owner's.
-    """
+    """Returns what an earlier pass recorded. Without that, what a container has counts as its owner's."""
     if not annotation:
         return NO_RECORDS
     spend(len(annotation) // 8)
@@ -131,6 +126,10 @@ def read_records(annotation: str | None) -> MemoryRecords:
     except QuantityError:
         return NO_RECORDS
     return records
+
+
+def records_of(pod: Pod) -> MemoryRecords:
+    return read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
 
 
 def _written(amounts: Amounts) -> tuple[str, str]:

@@ -1,7 +1,7 @@
-"""Defines the annotation `podshaper.io/placement`, which says what constraints we added to a pod.
+"""The annotation `podshaper.io/placement`: the constraints that we added to a pod.
 
-A second pass cannot tell our selector from the owner's by looking at it. With the record it can work out the
-pod's own constraints, and so take ours back when a later webhook has added others that contradict them.
+Only by it can a second pass tell ours from the owner's, and take ours back when a later webhook has added
+others that contradict them.
 """
 
 import zlib
@@ -27,9 +27,7 @@ class PlacementRecord(Struct, omit_defaults=True, rename="camel"):
     selector: dict[str, str] = field(default_factory=dict)  # the keys that we set
     replaced: dict[str, str] = field(default_factory=dict)  # the pod's own values for those that we overrode
     terms: list[list[str]] = field(default_factory=list)  # what we added to each required node term
-    others: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # the other terms, by the list that they are in
+    others: dict[str, list[str]] = field(default_factory=dict)  # the other terms, by the name of their list
     by_size: list[str] = field(default_factory=list)  # the placing rules that matched on the pod's size
     pinned_with: str = ""  # the pod's own node constraints, at the time when we pinned it
     in_doubt: bool = False  # Those have changed since, so only a node that is known to suit the pod will do.
@@ -39,7 +37,6 @@ class PlacementRecord(Struct, omit_defaults=True, rename="camel"):
         return codec.encode(self)
 
     def add(self, name: str, terms: Iterable[Json]) -> None:
-        """Records terms that were added to the list of this name."""
         self.others.setdefault(name, []).extend(map(fingerprint, terms))
 
     def added_to(self, terms: list[Json]) -> list[list[str]]:
@@ -69,14 +66,9 @@ class PlacementRecord(Struct, omit_defaults=True, rename="camel"):
         own = dict(affinity)
         for kind in ("podAffinity", "podAntiAffinity"):
             if self.others and own.get(kind):
-                own[kind] = _filled(
-                    {
-                        name: _but(terms, self.others.get(list_name(kind, name), ()))
-                        if isinstance(terms, list)
-                        else terms
-                        for name, terms in own[kind].items()
-                    }
-                )
+                lists = {name: terms for name, terms in own[kind].items() if isinstance(terms, list)}
+                ours = {name: self.others.get(list_name(kind, name), ()) for name in lists}
+                own[kind] = _filled(own[kind] | {name: _but(lists[name], ours[name]) for name in lists})
         terms = required_terms(affinity)
         if any(added := self.added_to(terms)):
             left = (
@@ -103,12 +95,11 @@ def fingerprint(value: object) -> str:
 
 
 def requirements(term: Json) -> set[str]:
-    """Returns the fingerprint of each requirement of a node term."""
     return {fingerprint(each) for part in TERM_PARTS for each in term.get(part) or ()}
 
 
 def node_constraints(spec: PodSpec) -> str:
-    """Returns one fingerprint of a pod's selector and required node affinity."""
+    """Returns the fingerprint of a pod's selector and required node affinity."""
     terms = {tuple(sorted(found)) for found in map(requirements, required_terms(spec.affinity)) if found}
     return fingerprint([spec.node_selector or {}, sorted(terms)])
 

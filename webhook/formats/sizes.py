@@ -1,8 +1,7 @@
-"""Measured sizes are kept in a ConfigMap in each namespace. These types are its stored format, version 1.
+"""Measured sizes, in version 1: a ConfigMap in each namespace. Sizes are in MiB, and times in Unix seconds.
 
-The controller writes that ConfigMap and the webhook reads it, but the namespace's team may edit it too.
-So every entry is checked alone, and its figures are only a proposal: shaping applies its own limits to them.
-Sizes are in MiB, and times in Unix seconds.
+The controller writes it and the webhook reads it, but the namespace's team may edit it too. So every entry is
+checked alone, and its figures are only a proposal: shaping applies its own limits to them.
 """
 
 from collections import defaultdict
@@ -22,7 +21,6 @@ from webhook.kube.names import printable_json
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import View
 
-VERSION = 1
 KEY = "sizes.json"
 MOST_ENTRIES = 2000
 MOST_BYTES = 900 * 1024  # A ConfigMap holds 1 MiB, and the team may keep other keys in this one.
@@ -41,7 +39,6 @@ class MemorySize(View, frozen=True):
     limit: Figure = 0
 
     def is_under(self, other: "MemorySize") -> bool:
-        """Says whether the heap or the limit is smaller than the other's."""
         return self.heap < other.heap or self.limit < other.limit
 
     def at_least(self, other: "MemorySize") -> "MemorySize":
@@ -49,7 +46,7 @@ class MemorySize(View, frozen=True):
 
 
 class Hold(StrEnum):
-    """A hold is a reason not to lower a size."""
+    """A reason not to lower a size."""
 
     NONE = ""
     KILLED = "killed"
@@ -70,7 +67,7 @@ class Hold(StrEnum):
 
     @property
     def is_trouble(self) -> bool:
-        """Says whether this shows that the container had too little, so that a cut must be undone."""
+        """Whether this shows that the container had too little, so that a cut must be undone."""
         return self in _TROUBLES
 
 
@@ -124,7 +121,7 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
 
 
 def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:
-    """Returns one entry for each period and heap, the oldest first, and no more than `MOST_PEAKS`."""
+    """Returns one entry for each period and heap, oldest first, up to `MOST_PEAKS`."""
     found: dict[tuple[int, int], Peaks] = {}
     for each in peaks:
         key = each.start, each.heap
@@ -133,7 +130,7 @@ def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:
 
 
 class Evidence(View, frozen=True):
-    """Sums up a container's peaks, and says what keeps its size from being lowered, if anything does."""
+    """A container's peaks summed up, and what keeps its size from being lowered, if anything does."""
 
     since: Seconds = 0  # the start of the first period that has figures
     until: Seconds = 0  # the start of the last
@@ -180,7 +177,7 @@ Entry = TypeVar("Entry", bound=MeasuredSize)
 
 
 def read_sizes(data: object, kind: type[Entry]) -> tuple[list[Entry], int]:
-    """Returns the entries in a ConfigMap's `data`, and how many more could not be read or are too many."""
+    """Returns the entries in a ConfigMap's `data`, and how many are unreadable or too many."""
     text = data.get(KEY) if isinstance(data, dict) else None
     if not text:
         return [], 0
@@ -206,7 +203,7 @@ def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[
         if (spent := spent + len(line) + 2) > MOST_BYTES:
             break
         lines.append(line)
-    text = b'{"version":%d,"sizes":[\n%b\n]}\n' % (VERSION, b",\n".join(sorted(lines)))
+    text = b'{"version":1,"sizes":[\n%b\n]}\n' % b",\n".join(sorted(lines))
     return {KEY: text.decode()}, [each.key for each in ranked[len(lines) :]]
 
 

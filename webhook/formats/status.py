@@ -1,7 +1,7 @@
-"""The ConfigMap podshaper-status tells a team what podshaper knows of its namespace, and of no other.
+"""The ConfigMap podshaper-status, in version 1: what podshaper knows of one team's namespace, and no other.
 
-These types are its stored format, version 1. The controller writes the status, and a team adds an entry
-`forget.ID` to ask for something. The team can edit all of it, so the controller trusts none of it.
+The controller writes the status, and a team adds an entry `forget.ID` to ask for something. The team can edit
+all of it, so the controller trusts none of it.
 """
 
 import zlib
@@ -90,7 +90,6 @@ class ForgetRequest(View, frozen=True):
 
 
 def read_status(data: Mapping[str, str]) -> TeamStatus:
-    """Returns the status in a ConfigMap's `data`, or raises ValueError with the cause."""
     return codec.decode(contract.STATUS, data.get(KEY, ""), TeamStatus)
 
 
@@ -99,8 +98,6 @@ def checksum(text: str) -> int:
 
 
 class StoredStatus(View, frozen=True):
-    """What the controller keeps of a stored status."""
-
     checksum: int
     requests: dict[str, frozenset[str]]  # the workloads to forget, by the entry that asks for that
 

@@ -49,7 +49,7 @@ def policy_keys(keys: Collection[str]) -> list[str]:
 
 
 class TeamCopy(View, frozen=True):
-    """The entries of a team's ConfigMap, in version 1 of the stored format."""
+    """The entries of a team's ConfigMap, in version 1."""
 
     version: Literal[1]
     uid: str  # the ConfigMap's, as one that is made anew has no past
@@ -62,7 +62,6 @@ def packed(copy: TeamCopy) -> bytes:
 
 
 def unpacked(data: bytes) -> TeamCopy | None:
-    """Returns a stored copy, if it can be read."""
     try:
         return codec.decode_or_none(gzip.decompress(data), TeamCopy)
     except (OSError, EOFError, zlib.error):

@@ -1,4 +1,4 @@
-"""Defines the annotation `podshaper.io/tiers`, which lists the tiers in which a pod may run.
+"""The annotation `podshaper.io/tiers`, in version 1: where a pod may run.
 
 The webhook writes it, and the pod's owner can too. So it only says which tiers a pod waits for: what
 opening one grants comes from the policy.
@@ -50,8 +50,6 @@ class PodTier(View, frozen=True):
 
 
 class TierRecord(View, frozen=True):
-    """Version 1 of the annotation."""
-
     version: Literal[1]
     tiers: Annotated[tuple[PodTier, ...], Meta(max_length=MOST_TIERS)]
     gated: bool = False  # The pod began behind a scheduling gate, and the time there is not part of its wait.
@@ -67,7 +65,6 @@ def tier_of(tiers: Iterable[PodTier], labels: Mapping[str, str]) -> str | None:
 
 
 def read_tiers(annotation: str | None) -> TierRecord | None:
-    """Returns a pod's record, if it has one that can be read."""
     if not annotation or len(annotation) > LONGEST_RECORD:
         return None
     spend(len(annotation) // 64)

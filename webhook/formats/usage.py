@@ -1,4 +1,4 @@
-"""The usage report says what each queue and app requests. These types are its stored format, version 1."""
+"""The usage report, in version 1: what each queue and app requests."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -70,10 +70,8 @@ def report_of(apps: Sequence[AppUsage]) -> UsageReport:
 
 
 def read_usage(config_map: ConfigMap) -> UsageReport:
-    """Returns the report in a ConfigMap, or raises FormatError with the cause."""
     return codec.decode(contract.USAGE, config_map.entries().get(KEY, b""), UsageReport)
 
 
 def write_usage(report: UsageReport) -> dict[str, str]:
-    """Returns the `data` of a ConfigMap that holds the report."""
     return {KEY: codec.encode(report)}

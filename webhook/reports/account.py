@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from webhook.formats import codec, contract
 from webhook.formats.audit import AuditRecord
-from webhook.formats.memory import SizingRecord, read_records
+from webhook.formats.memory import SizingRecord, records_of
 from webhook.formats.tiers import read_tiers
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
@@ -49,7 +49,7 @@ def account_of(stored: Pod, new: Pod, policy: Policy, facts: Facts) -> PodAccoun
 
 
 def _memory(pod: Pod, needs: dict[str, MemoryNeed]) -> Iterator[Note]:
-    records = read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
+    records = records_of(pod)
     for container in pod.containers:
         if record := records.containers.get(container.name):
             title, given = f"container {quoted(container.name, 63)}", record.given

@@ -1,7 +1,6 @@
-"""Recommends a size for every JVM of an inventory, from its past in Prometheus.
+"""Recommends a size for every JVM of an inventory, from its past in Prometheus, as the controller would.
 
-It asks the same recommender as the controller does. `-o json` prints these types as they are, with every size
-in bytes, so the names of their fields are public.
+`-o json` prints these types as they are, with sizes in bytes, so the names of their fields are public.
 """
 
 from bisect import bisect_left
@@ -36,8 +35,6 @@ from webhook.sizing.next_size import next_size
 from webhook.sizing.recommender import Advice, Recommender
 from webhook.sizing.words import evidence_in_words
 
-VERSION = 1
-
 _MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()))
 # These holds are the server's doing, so only a report has them.
 _PARTIAL_ANSWER, _SHORT_HISTORY = "partial-answer", "short-history"
@@ -61,7 +58,7 @@ class PeriodUse(Struct, frozen=True, gc=False):
 
 class UseEvidence(Struct, frozen=True, gc=False):
     summary: str
-    hold: str  # This says why the size is not lowered, and is empty if nothing keeps it from that.
+    hold: str  # why the size is not lowered, if anything keeps it from that
     runs: int
     rss: int
     working_set: int
@@ -70,23 +67,21 @@ class UseEvidence(Struct, frozen=True, gc=False):
 
 
 class Recommendation(Struct, frozen=True, gc=False):
-    """The advice for one JVM container of one workload."""
-
     namespace: str
     workload: str
     container: str
-    pods: int  # This includes the pods that are gone.
+    pods: int  # including those that are gone
     running: int
     current: HeapAndLimit
     recommended: HeapAndLimit
     evidence: UseEvidence
-    saving: int  # This is summed over the running pods, and is negative for a raise.
+    saving: int  # over the running pods; negative for a raise
     monthly_saving: float | None
     setting: str | None  # what its owner must change, where podshaper cannot rewrite the heap
 
 
 class Recommendations(Struct, kw_only=True):
-    version: int = VERSION
+    version: int = 1
     source: str
     prometheus: str
     price: float | None
@@ -104,7 +99,7 @@ class _Row:
     pods: int = 0  # It has none if it stands for the executors of a driver.
     running: int = 0
     created: int = 0  # that of the oldest pod that runs, if it is known
-    ends: tuple[Peaks, ...] = ()  # These stand for the kills and full heaps that its pods show.
+    ends: tuple[Peaks, ...] = ()  # the kills and full heaps that its pods show
     refusal: EvidenceRefused | None = None
 
 
@@ -156,7 +151,7 @@ def recommend_sizes(
     price: float | None,
     progress: Callable[[], object],
 ) -> Recommendations:
-    """Returns the recommendations. `price` is that of one GiB for a month."""
+    """`price` is that of one GiB for a month."""
     rows, notes, measured, unfound = [], list(inventory.notes), [], []
     for name, namespace in sorted(_read(inventory, facts, policy, now).items()):
         try:
@@ -206,7 +201,7 @@ def recommend_sizes(
 
 
 def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[str, _Namespace]:
-    """Returns the JVMs of each namespace, measured by the policy's rules or else by the defaults."""
+    """Returns each namespace's JVMs, measured by the policy or else by the defaults."""
     policy = policy.with_rules((*policy.rules, _MEASURES_ALL)).with_teams(policy.teams)
     survey, found = JvmSurvey(policy, facts, (_MEASURES_ALL,)), defaultdict[str, _Namespace](_Namespace)
 
@@ -229,9 +224,8 @@ def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[
             pod = as_admitted(listed.resized, track) if listed.resized and track else listed.pod
             if containers := containers_of(pod):
                 found[namespace].add(listed, containers, now, track)
-            for executor in engine_of_pod(listed.pod.metadata.labels).workers_of(
-                listed.pod, facts.config_maps(namespace)
-            ):
+            engine = engine_of_pod(listed.pod.metadata.labels)
+            for executor in engine.workers_of(listed.pod, facts.config_maps(namespace)):
                 found[namespace].add_executors(listed, containers_of(executor))
         except ValueError as error:
             inventory.skip(f"Pod {namespace}/{listed.pod.metadata.name}", str(error))
@@ -301,9 +295,7 @@ def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advic
     stored, record = history.measured_at(terms.basis), history.record_at(terms.fault_basis)
     if terms.base.heap and terms.least_heap in (0, terms.base.heap):
         terms = replace(terms, least_heap=min(engine_of(terms.jvm).least_heap, terms.base.heap))
-    if (
-        stored and stored.evidence.pool_heap
-    ):  # The controller has the engine's figures, which Prometheus lacks.
+    if stored and stored.evidence.pool_heap:  # The controller has the engine's figures, and Prometheus not.
         advice = Advice(stored.target or terms.base, stored.evidence)
     else:
         floor = stored.floor if stored else None
@@ -338,21 +330,11 @@ def _recommendation(
         sizes = (was.rss, each.rss), (was.working_set, each.working_set), (was.live, each.live)
         periods[each.start] = PeriodUse(each.start, *(max(old, new * MIB) for old, new in sizes))
     peaks = evidence.rss * MIB, evidence.working_set * MIB, evidence.live * MIB
-    return Recommendation(
-        namespace,
-        container.workload,
-        container.name,
-        row.pods + past.past_pods,
-        row.running,
-        current,
-        recommended,
-        UseEvidence(
-            *_summary_and_hold(row, past, evidence, kept_since), evidence.runs, *peaks, list(periods.values())
-        ),
-        saving,
-        _in_money(saving, price),
-        setting,
+    use = UseEvidence(
+        *_summary_and_hold(row, past, evidence, kept_since), evidence.runs, *peaks, list(periods.values())
     )
+    whose, pods = (namespace, container.workload, container.name), (row.pods + past.past_pods, row.running)
+    return Recommendation(*whose, *pods, current, recommended, use, saving, _in_money(saving, price), setting)
 
 
 def _summary_and_hold(row: _Row, past: WorkloadPast, evidence: Evidence, kept_since: int) -> tuple[str, str]:

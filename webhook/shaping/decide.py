@@ -1,4 +1,4 @@
-"""`decide` is the one function behind the webhook, the controller's Events and every command."""
+"""The one function behind the webhook, the controller's Events and every command."""
 
 import zlib
 from functools import partial

@@ -42,7 +42,7 @@ class MemoryNeed(Struct, frozen=True, gc=False):
 
     @property
     def record(self) -> OomRecord | None:
-        """Returns the OOM record that applies to the container, if one does."""
+        """The OOM record that applies, if one does."""
         return self.following.record if self.following else None
 
 
@@ -65,7 +65,7 @@ class RequestChange(Struct, frozen=True, gc=False):
 
 
 class Decision(Struct, frozen=True, dict=True):
-    """A decision is all that `decide` has to say of one pod."""
+    """All that `decide` has to say of one pod."""
 
     rules: tuple[str, ...] = ()  # the enforcing rules that matched
     audited: tuple[str, ...] = ()  # the audit rules that matched
@@ -88,7 +88,7 @@ class Decision(Struct, frozen=True, dict=True):
 
     @cached_property
     def encoded_patch(self) -> bytes:
-        """Returns the patch as JSON, or nothing if it is empty. Many pods share one decision."""
+        """The patch as JSON, or nothing if it is empty. Many pods share one decision."""
         return json.encode(self.patch) if self.patch else b""
 
     @cached_property
@@ -97,13 +97,13 @@ class Decision(Struct, frozen=True, dict=True):
 
 
 def left_alone(reason: Reason, why: str, rules: tuple[str, ...] = ()) -> Decision:
-    """Returns the decision to admit a pod unchanged, with a warning that says why."""
+    """Returns the decision to admit a pod unchanged, with a warning."""
     warning = Note("warning", reason, f"the pod is admitted unchanged: {why}")
     return Decision(rules, notes=(warning,), warnings=(warning,))
 
 
 class Draft(Notes):
-    """A draft is a decision in the making. Each step of shaping reads it and adds to it."""
+    """A decision in the making. Each step of shaping reads it and adds to it."""
 
     spec: PodSpec  # as placed so far, without its containers
     ops: list[Op] = field(default_factory=list)
@@ -136,6 +136,6 @@ class Draft(Notes):
         return replace(spec, tolerations=(*(spec.tolerations or ()), *later)) if later else spec
 
     def change(self, reason: Reason, text: str, rule: str, ops: list[Op]) -> None:
-        """Adds operations to the patch, with the note that accounts for them."""
+        """Adds operations, with the note that accounts for them."""
         self.ops += ops
         self.notes.append(Note("changed", reason, text, rule))

@@ -29,10 +29,7 @@ from webhook.kube.names import annotations_size, quoted
 from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources, Toleration
 from webhook.kube.quota import Quota
 from webhook.kube.resources import PodRequests, Stage, init_stage, total_requests
-from webhook.kube.volumes import (
-    memory_volumes,
-    mounted_memory,
-)
+from webhook.kube.volumes import memory_volumes, mounted_memory
 from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
 from webhook.policy.matching import Candidate
@@ -59,20 +56,19 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     resources: Resources | None
     jvm: Jvm | None
     history: History | None = None
-    heap_site: HeapSite | None = None  # It is looked for only where a heap may have to be rewritten.
-    # It plainly runs something else. That is looked at only if a rule assumes a heap.
-    is_no_jvm: bool = False
-    uses: OtherUses = OtherUses()  # It is looked at only where the container may be given its first limit.
+    heap_site: HeapSite | None = None  # looked for only where a heap may have to be rewritten
+    is_no_jvm: bool = False  # It plainly runs something else; looked at only if a rule assumes a heap.
+    uses: OtherUses = OtherUses()  # looked at only where it may be given its first limit
     reads_request: bool = False  # A variable holds its memory request, and its JVM's sizes may follow that.
 
     @property
     def title(self) -> str:
-        """Returns the words by which a note refers to the container."""
+        """How a note refers to the container."""
         return f"container {quoted(self.name, 63)}"
 
 
 class PodInput(Struct, frozen=True, gc=False, array_like=True):
-    """One of these is built for every pod, so it only gathers. What can be derived is a property."""
+    """All that shaping may know of a pod. Every pod gets one, so what can be derived is a property."""
 
     spec: PodSpec  # without its containers and volumes
     containers: list[ContainerInput]  # init containers first
@@ -96,9 +92,7 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
     has_owner: bool = False
     autoscaler: str = ""  # the one that scales it on memory utilization
     volume_terms: tuple[list[Json], ...] = ()  # For each bound volume, a node must meet one of these terms.
-    unopened: Sequence[
-        Toleration
-    ] = ()  # A team's tiers wait for these, but the controller would not add them.
+    unopened: Sequence[Toleration] = ()  # A team's tiers wait for these, which the controller would not add.
     room: Room = ANY_ROOM
 
     def annotation(self, key: str) -> str | None:
@@ -107,12 +101,12 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
 
     @property
     def is_placeholder(self) -> bool:
-        """Says whether YuniKorn made this pod only to hold a place for a member of a gang."""
+        """Whether YuniKorn made this pod only to hold a place for a member of a gang."""
         return "true" in (self.placeholder_label, self.annotation(contract.YUNIKORN_PLACEHOLDER))
 
     @property
     def is_pinned(self) -> bool:
-        """Says whether the pod has a `nodeName` that an earlier pass gave it."""
+        """Whether the pod has a `nodeName` that an earlier pass gave it."""
         return self.annotation(contract.NODE) == self.spec.node_name != ""
 
     def path(self, index: int) -> str:
@@ -121,14 +115,13 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
         return f"/spec/initContainers/{index}" if index < inits else f"/spec/containers/{index - inits}"
 
     def requests(self, memory: int) -> PodRequests:
-        """Returns what the pod would take from a node if its memory requests came to `memory`."""
+        """Returns what the pod would take from a node with this memory request."""
         return total_requests(self.spec, ((each.stage, each.resources) for each in self.containers), memory)
 
 
 def input_of(
     pod: Pod, name: str, facts: Facts, policy: Policy, candidates: Sequence[Candidate], job: BatchJob | None
 ) -> PodInput:
-    """Gathers the input for a pod that is being created in the namespace `name`."""
     metadata, spec, labels = pod.metadata, pod.spec, pod.metadata.labels
     containers: list[ContainerInput] = []
     namespace, knowledge = facts.namespace(name), knowledge_of(name, policy, facts)
@@ -204,7 +197,7 @@ def input_of(
 def _find_other_uses(
     pod: Pod, containers: list[ContainerInput], budget: WorkBudget, *, takes_hints: bool, is_second_pass: bool
 ) -> None:
-    """Notes what takes memory in a JVM's container beside the JVM, and whether that reads its request."""
+    """Notes what takes memory beside each JVM, and whether that reads its request."""
     volumes, requests_read = None, None
     for index, each in enumerate(containers):
         if not (each.jvm or takes_hints):
@@ -264,7 +257,6 @@ def _annotations_to_read(
 
 
 def knowledge_of(namespace: str, policy: Policy, facts: Facts) -> Knowledge:
-    """Returns what the JVM readers may use for the pods of a namespace."""
     return Knowledge(policy.catalogue, facts.config_maps(namespace))
 
 
@@ -275,15 +267,12 @@ def _find_heap_sites(
     knowledge: Knowledge,
     budget: WorkBudget,
 ) -> None:
-    """Gives a `heap_site` to the containers whose heap may be rewritten now, or was by an earlier pass."""
+    """Gives a `heap_site` to each container whose heap may be rewritten, or has been."""
+    grown = {name for name, record in earlier.containers.items() if record.grown}
     wanted = (
         (index, each.jvm)
         for index, each in enumerate(containers)
-        if each.jvm
-        and (
-            (each.history and each.history.may_move_heap)
-            or (each.name in earlier.containers and earlier.containers[each.name].grown)
-        )
+        if each.jvm and ((each.history and each.history.may_move_heap) or each.name in grown)
     )
     for index, jvm in islice(wanted, _MOST_HEAP_SITES):
         site = find_heap_site(pod, pod.containers[index], jvm, knowledge, budget)
@@ -294,12 +283,8 @@ def pay_for_pod(pod: Pod) -> None:
     """Pays for the passes over a pod's containers, lists and texts."""
     metadata, spec, containers = pod.metadata, pod.spec, pod.containers
     spend(_STEPS_A_CONTAINER * len(containers))
-    spend(
-        sum(
-            _STEPS_AN_IMAGE + len(image[:512].partition("@")[0])
-            for image in {each.image for each in containers}
-        )
-    )
+    images = {each.image for each in containers}
+    spend(sum(_STEPS_AN_IMAGE + len(image[:512].partition("@")[0]) for image in images))
     lists: list[Sized | None] = [metadata.labels, metadata.annotations, metadata.owner_references]
     lists += spec.volumes, spec.tolerations, spec.node_selector
     for each in containers:

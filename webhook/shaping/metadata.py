@@ -14,10 +14,8 @@ from webhook.shaping.input import PodInput
 
 def add_metadata(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
     """Adds each key that neither the pod, an earlier step nor an earlier rule has given."""
-    labels, annotations = (
-        {*(pod.label_keys or ()), *draft.labels},
-        {*(pod.annotations or ()), *draft.annotations},
-    )
+    labels = {*(pod.label_keys or ()), *draft.labels}
+    annotations = {*(pod.annotations or ()), *draft.annotations}
     wants_labels = any(rule.metadata.labels for rule in rules.rules)
     clashing = set(_selected_twice(pod)) if wants_labels else set()
     for rule in rules.rules:

@@ -1,7 +1,7 @@
 """Undoes shaping, from the records in a pod's annotations.
 
-`original_pod` does so for a whole stored pod. A second pass must answer with a patch to the pod as it is, so
-it takes the same steps apart: `original_memory` for each container, and the placement record's `without`.
+A second pass must patch the pod as it is, so it takes the steps of `original_pod` apart: `original_memory`
+for each container, and the placement record's `without`.
 """
 
 import re
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from webhook.budget import spend
 from webhook.engines.read import find_heap_site, read_jvms
 from webhook.formats import contract
-from webhook.formats.memory import OriginalMemory, Side, SizingRecord, read_records
+from webhook.formats.memory import OriginalMemory, Side, SizingRecord, records_of
 from webhook.formats.placement import read_record
 from webhook.formats.tiers import read_tiers
 from webhook.jvm.model import WorkBudget
@@ -64,7 +64,6 @@ def original_pod(
 
 
 def rule_names(pod: Pod) -> list[str]:
-    """Returns the rules that have shaped a pod."""
     return [
         each[:127] for each in (pod.metadata.annotations or {}).get(contract.RULES, "").split(",") if each
     ]
@@ -78,7 +77,7 @@ def with_containers(pod: AnyPod, containers: Sequence[Container], level: Resourc
 
 
 def with_memory(resources: Resources | None, memory: Amounts | None) -> Resources | None:
-    """Returns the resources with this memory, or as they are if that is None."""
+    """Returns the resources with this memory, unless that is None."""
     if memory is None or memory == Amounts.of(resources):
         return resources
 
@@ -95,12 +94,11 @@ def _with_own_memory(pod: AnyPod, policy: Policy, facts: Facts, *, was_resized: 
 
     If one cannot, the pod is returned as it is, since only its record still knows that heap.
     """
-    records = read_records((pod.metadata.annotations or {}).get(contract.MEMORY))
+    records = records_of(pod)
     containers, budget = list(pod.containers), WorkBudget()
     knowledge = knowledge_of(pod.metadata.namespace, policy, facts)
-    jvms = (
-        read_jvms(pod, knowledge, budget) if any(each.grown for each in records.containers.values()) else ()
-    )
+    has_grown = any(each.grown for each in records.containers.values())
+    jvms = read_jvms(pod, knowledge, budget) if has_grown else ()
     for index, container in enumerate(pod.containers):
         if not (record := records.containers.get(container.name)):
             continue
@@ -114,10 +112,9 @@ def _with_own_memory(pod: AnyPod, policy: Policy, facts: Facts, *, was_resized: 
             record.came if was_resized else original_memory(Amounts.of(container.resources), record).amounts
         )
         containers[index] = replace(container, resources=with_memory(container.resources, came))
-    level = pod.spec.resources
-    return with_containers(
-        pod, containers, records.pod.original(level) if records.pod and level else level
-    ), True
+    if (level := pod.spec.resources) and records.pod:
+        level = records.pod.original(level)
+    return with_containers(pod, containers, level), True
 
 
 def _with_own_placement(spec: PodSpec, annotations: Mapping[str, str], rules: Sequence[Placement]) -> PodSpec:
@@ -135,15 +132,11 @@ def _with_own_placement(spec: PodSpec, annotations: Mapping[str, str], rules: Se
     if contract.PLACEMENT not in annotations:  # The pod is from before that record, so only the rules tell.
         spread = {each.topology_key for rule in rules for each in rule.topology_spread_constraints}
         spreads = spec.topology_spread_constraints
-        return replace(
-            spec,
-            node_selector=_without(spec.node_selector, (rule.node_selector for rule in rules)),
-            affinity=None
-            if attracts or any(rule.pin_by == "affinity" or rule.near_driver for rule in rules)
-            else spec.affinity,
-            topology_spread_constraints=spreads
-            and tuple(each for each in spreads if each.get("topologyKey") not in spread),
-        )
+        is_ours = attracts or any(rule.pin_by == "affinity" or rule.near_driver for rule in rules)
+        spreads = spreads and tuple(each for each in spreads if each.get("topologyKey") not in spread)
+        selector = _without(spec.node_selector, (rule.node_selector for rule in rules))
+        own = None if is_ours else spec.affinity
+        return replace(spec, node_selector=selector, affinity=own, topology_spread_constraints=spreads)
     prefers = any(
         rule.tiers or (rule.affinity.node_affinity and rule.affinity.node_affinity.preferred)
         for rule in rules
@@ -181,10 +174,7 @@ def read_defaults(annotation: str | None) -> set[str]:
 def defaulted_sides(
     phrase: str, now: Amounts, defaults: Set[str], ranges: Sequence[MemoryRange]
 ) -> tuple[Side, ...]:
-    """Returns the sides that a LimitRange filled in for the container that LimitRanger calls `phrase`.
-
-    `defaults` are those that `read_defaults` found on the pod.
-    """
+    """Returns the sides that a LimitRange filled in for the container that LimitRanger calls `phrase`."""
 
     def is_defaulted(side: Side) -> bool:
         # The annotation stays when an earlier webhook, or a copy of the pod, puts another value there.

@@ -17,7 +17,6 @@ class Op(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 def child(path: str, key: str) -> str:
-    """Returns the JSON Pointer of a key below `path`."""
     return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
 
 
@@ -35,14 +34,14 @@ def remove(path: str) -> Op:
 
 
 def set_keys(path: str, existing: object | None, entries: Mapping[str, Any]) -> list[Op]:
-    """Sets keys in the map at `path`, and creates that map if `existing` is None."""
+    """Sets keys in a map, or creates it if `existing` is None."""
     if existing is None:
         return [add(path, dict(entries))] if entries else []
     return [Op("add", child(path, key), value) for key, value in entries.items()]
 
 
 def append(path: str, existing: object | None, items: Sequence[Any]) -> list[Op]:
-    """Appends to the list at `path`, and creates that list if `existing` is None."""
+    """Appends to a list, or creates it if `existing` is None."""
     if existing is None:
         return [add(path, list(items))] if items else []
     return [add(f"{path}/-", item) for item in items]

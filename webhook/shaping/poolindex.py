@@ -18,8 +18,6 @@ from webhook.kube.selectors import required_terms, satisfies
 
 
 class PoolIndex:
-    """The pools of one summary by their labels and taints."""
-
     def __init__(self, nodes: NodeSummary) -> None:
         self.revision = nodes.revision
         self._vague = nodes.vague
@@ -41,7 +39,6 @@ class PoolIndex:
         return reduce(and_, found, reduce(or_, map(self._holding, terms)) if terms else self._all)
 
     def tolerated(self, spec: PodSpec) -> int:
-        """Returns the pools whose taints a pod tolerates."""
         own = spec.tolerations or ()
         spend(len(self._by_taint) * (2 + len(own)) // 5)
         closed = (
@@ -84,6 +81,5 @@ def index_of(nodes: NodeSummary) -> PoolIndex:
 
 
 def pools_in(found: int, pools: Sequence[NodePool]) -> list[NodePool]:
-    """Returns those of a summary's pools that are in a set."""
     spend(len(pools) // 16)
     return list(compress(pools, map("1".__eq__, reversed(f"{found:b}"))))

@@ -15,9 +15,9 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Remembered(Generic[T]):
-    """Recent results, which are all forgotten when they are too many.
+    """Recent results, all forgotten when they are too many.
 
-    An input is kept only when it comes again, so pods that are all different neither fill nor flush this.
+    An input is kept only when it comes again, so pods that all differ neither fill nor flush this.
     """
 
     def __init__(self, most_bytes: int) -> None:

@@ -51,7 +51,7 @@ class SharedDecision(Struct, frozen=True):
 def _run_steps(
     pod: PodInput, policy: Policy, candidates: Sequence[Candidate], nodes: NodeSummary | None
 ) -> tuple[Sequence[Rule], Draft]:
-    """Runs the steps in order, and returns the rules that matched with the draft that they led to.
+    """Returns the rules that matched, and the draft that they led to.
 
     Sizing comes first, because a rule may match on the pod's size. Such a rule has no `memory` of its own.
     """
@@ -157,12 +157,9 @@ def shape(
         if draft.annotations.get(contract.AUDIT) not in (None, pod.annotation(contract.AUDIT)):
             tried = _size_changes("audit", trial[1].added_bytes - draft.added_bytes, _tried(draft, trial[1]))
             resizes, changes = resizes + tried[0], changes + tried[1]
-    own = pod.annotations
-    annotations = (
-        {key: value for key, value in draft.annotations.items() if own.get(key) != value}
-        if own
-        else draft.annotations
-    )
+    annotations = draft.annotations
+    if own := pod.annotations:
+        annotations = {key: value for key, value in annotations.items() if own.get(key) != value}
     ops = draft.ops + patch.set_keys("/metadata/labels", pod.label_keys, draft.labels)
     ops += patch.set_keys("/metadata/annotations", own, annotations)
     decision = Decision(
@@ -198,7 +195,7 @@ def _size_changes(
 
 
 def _tried(draft: Draft, trial: Draft) -> Iterator[Resize]:
-    """Yields what audit rules would do to memory beyond what is done."""
+    """Yields what audit rules would further do to memory."""
     for index, each in () if trial.said("denied") else (draft.resizes | trial.resizes).items():
         if (before := draft.memory[index]) != (after := trial.memory[index]):
             yield Resize(each.container, each.rule, before, after, audit=True)
@@ -226,7 +223,7 @@ def _denial(rules: tuple[str, ...], draft: Draft) -> Decision:
 
 
 def _has_room(pod: PodInput, draft: Draft) -> bool:
-    """Says whether the pod's annotations stay within the API server's limit once ours are added."""
+    """Says whether the pod's annotations and ours stay within the API server's limit."""
     ours = draft.annotations | ({contract.NODE: max(draft.nodes, key=len)} if draft.nodes else {})
     return (
         not ours or annotations_size((pod.annotations or {}) | ours) + pod.unread_bytes <= ANNOTATIONS_LIMIT

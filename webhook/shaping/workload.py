@@ -1,7 +1,7 @@
-"""Names a pod's workload under a policy. The webhook and the controller both ask it.
+"""Names a pod's workload under a policy.
 
-The webhook sees a pod before the policy's labels are on it, and the controller sees it afterwards. A name
-therefore never goes by a label that the policy could have written.
+The webhook sees a pod before the policy's labels are on it, and the controller afterwards, so a name never
+goes by a label that the policy could have written.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from webhook.engines.workload import workload_of
 from webhook.formats import batch
-from webhook.kube.pod import Metadata
+from webhook.kube.facts import Facts
+from webhook.kube.pod import Metadata, Pod
 from webhook.policy import Policy
+from webhook.policy.conditions import Target
 from webhook.policy.matching import Candidate
 from webhook.policy.merge import merge_rules
 from webhook.policy.schema import Rule, Workload
@@ -21,6 +23,12 @@ _UNNAMED = Workload()
 
 def enforcing_rules(policy: Policy, candidates: Sequence[Candidate]) -> list[Rule]:
     return [rule for each in candidates if (rule := policy.rules[each.position]).mode == "enforce"]
+
+
+def rules_for(pod: Pod, policy: Policy, facts: Facts) -> list[Rule]:
+    """Returns the enforcing rules that match a stored pod."""
+    name = pod.metadata.namespace
+    return enforcing_rules(policy, policy.candidates(Target(pod, name, facts.namespace(name).labels)))
 
 
 def naming_rules(rules: Sequence[Rule]) -> tuple[Rule, ...]:

@@ -33,7 +33,7 @@ from webhook.process.metrics import counters, gauges
 from webhook.sizing.history import History
 from webhook.sizing.next_size import next_size
 from webhook.sizing.stepping import SizeStep, StepKind, take_step
-from webhook.sizing.words import evidence_in_words, hold_in_words, size_in_words
+from webhook.sizing.words import HOLDS, evidence_in_words, size_in_words
 
 MOST_NAMESPACE_SERIES = 1000
 
@@ -48,9 +48,7 @@ class _NamespaceState:
     looked_at: float = float("-inf")
     due_at: float = float("-inf")
     write_at: float = float("-inf")
-    judged: dict[EntryKey, int] = field(
-        default_factory=dict
-    )  # the hash of what each entry was last judged by
+    judged: dict[EntryKey, int] = field(default_factory=dict)  # the hash of what each was last judged by
     holds: Counter[Hold] = field(default_factory=Counter)
     targets: dict[EntryKey, int] = field(default_factory=dict)
     refusal: str = ""
@@ -155,9 +153,8 @@ class MeasureDuty(Duty):
         """Brings one namespace's ConfigMap up to date. It runs on a worker of the write queue."""
         if not (state := self._states.get(namespace)):
             return False
-        stored = (
-            self.context.install.client.get_or_none(paths.CONFIG_MAPS.path(namespace, contract.SIZES)) or {}
-        )
+        path = paths.CONFIG_MAPS.path(namespace, contract.SIZES)
+        stored = self.context.install.client.get_or_none(path) or {}
         if not (findings := self.ledger.copy_findings(namespace)):
             return False
         started, now = self.context.clock.monotonic(), self.context.clock.now()
@@ -179,7 +176,7 @@ class MeasureDuty(Duty):
             entries |= {key: step.entry for key, step in steps.items()}
             if is_due:
                 data, left_out = write_sizes(entries.values())
-                is_written = self._write(namespace, stored, data)
+                is_written = self._write(path, stored, data)
                 self._refuse(namespace, state, _FULL if left_out else "")
                 for key in steps.keys() - left_out:
                     self._announce(steps[key], findings[key], records.get(key[0], {}).get(key[1], ()))
@@ -189,16 +186,14 @@ class MeasureDuty(Duty):
         state.looked_at, state.due_at = started, started + interval_for(period)
         return is_written
 
-    def _write(self, namespace: str, stored: Json, data: dict[str, str]) -> bool:
+    def _write(self, path: str, stored: Json, data: dict[str, str]) -> bool:
         """Writes `data` unless it is there already. It fails if `stored` is no longer the newest."""
         if data.items() <= stored.get("data", {}).items():
             return False
-        metadata = {
-            "name": contract.SIZES,
-            "resourceVersion": stored.get("metadata", {}).get("resourceVersion", ""),
-        }
+        version = stored.get("metadata", {}).get("resourceVersion", "")
+        metadata = {"name": contract.SIZES, "resourceVersion": version}
         body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-        self.context.install.client.apply(paths.CONFIG_MAPS.path(namespace, contract.SIZES), body)
+        self.context.install.client.apply(path, body)
         return True
 
     def _announce(self, step: SizeStep, found: Findings, records: tuple[OomRecord, ...]) -> None:
@@ -217,7 +212,7 @@ class MeasureDuty(Duty):
         change = f"later pods get {size_in_words(after)} in place of {size_in_words(before)}"
         if step.kind == StepKind.UNDONE:
             floor = f"; its floor is {size_in_words(after)}" * (entry.floor in (None, after))
-            text = f"{subject}: {hold_in_words(step.cause)} after a cut; {change}{floor}"
+            text = f"{subject}: {HOLDS[step.cause]} after a cut; {change}{floor}"
             events.warn(found.about, step.kind, printable(text))
         else:
             evidence = evidence_in_words(replace(entry.evidence, hold=Hold.NONE), terms)
@@ -237,10 +232,7 @@ def _judge(
     earlier: Mapping[EntryKey, int],
     now: int,
 ) -> tuple[dict[EntryKey, SizeStep], dict[EntryKey, int]]:
-    """Returns the step of each entry whose history is not as it was `earlier`, and what each is now.
-
-    It adds the new peaks to `entries`.
-    """
+    """Adds the new peaks to `entries`. Returns the steps of those not as `earlier`, and each one's hash."""
     steps, judged = {}, {}
     for key, found in findings.items():
         entry, terms = entries.get(key) or MeasuredEntry(*key), found.newest.terms
@@ -258,7 +250,7 @@ def _judge(
 
 
 def _gist(entry: MeasuredEntry | None) -> object:
-    """Returns the parts of an entry whose change is stored at once."""
+    """Returns the parts whose change is stored at once."""
     if entry is None:
         return None
     evidence = entry.evidence

@@ -126,7 +126,7 @@ class Poller(Duty):
             return None
 
     def _poll(self, target: _Target) -> float:
-        """Polls a target, and returns the seconds until its next poll."""
+        """Returns the seconds until the target's next poll."""
         source = self._source
         try:
             pause = source.poll(target.namespace, target.subject)

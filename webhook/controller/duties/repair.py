@@ -232,7 +232,7 @@ class RepairDuty(Duty):
         """Says whether a quota or the nodes would leave the pod's replacement waiting, and which."""
         facts, records, namespace = self.context.facts(), self.context.records, pod.metadata.namespace
         growth = {
-            "requests.memory": sum(max(0, each.request - each.requested) for each in short),
+            "requests.memory": sum(each.added_request for each in short),
             "limits.memory": sum(max(0, each.limit - each.asked) for each in short),
         }
         for quota, used in facts.of(ResourceQuota, namespace).values():

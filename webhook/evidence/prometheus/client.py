@@ -56,8 +56,6 @@ _SHORTEST_KEY = 4  # A header with a shorter value, such as a tenant's number, i
 
 
 class ContainerFigures(NamedTuple):
-    """One period's figures of a pod's container."""
-
     pod: str
     container: MeasuredContainer
     figures: Figures
@@ -109,11 +107,9 @@ class Prometheus:
         self._pool.clear()
 
     def pod_names(self, namespace: str, since: int, until: int) -> set[str]:
-        """Returns the names of a namespace's pods that have had figures in this time."""
         return self._label_values("pod", self._labels | {"namespace": namespace}, since, until)
 
     def has_figures(self, since: int, until: int) -> bool:
-        """Says whether the server keeps any container's figures from this time."""
         return bool(self._label_values("namespace", self._labels, since, until))
 
     def figures(
@@ -196,7 +192,7 @@ class _Found(dict[tuple[str, str, int], ContainerFigures]):
         self._pods = pods
 
     def note(self, labels: Mapping[str, str], start: int, text: str) -> None:
-        """Keeps the highest value of each figure. One that is no size at all is kept as infinity."""
+        """Keeps each figure's highest value. One that is no size counts as infinity."""
         figure, pod = labels.get(FIGURE, "").partition(":")[0], labels.get("pod", "")
         try:
             value = float(text)

@@ -1,20 +1,20 @@
 """Reads the past of a namespace's workloads from Prometheus, including the pods that are gone."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from webhook.engines.podnames import PodNames, run_in
 from webhook.evidence.figures import MeasuredContainer, run_hash
-from webhook.evidence.prometheus.client import ContainerFigures, Prometheus
+from webhook.evidence.prometheus.client import ContainerFigures, Pods, Prometheus
 from webhook.formats.sizes import Peaks, merge_peaks
 
 
 @dataclass
 class WorkloadPast:
-    """Collects the peaks of one container of a workload, from the time `since` on."""
+    """The peaks of one container of a workload, from `since` on."""
 
     newest: MeasuredContainer
     since: int
@@ -28,7 +28,7 @@ def read_history(
     pasts: Sequence[WorkloadPast],
     now: int,
     *,
-    pods: Mapping[str, Sequence[MeasuredContainer]],
+    pods: Pods,
     running: Collection[str],
     known: Iterable[MeasuredContainer],
 ) -> Iterator[None]:

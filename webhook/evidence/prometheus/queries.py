@@ -82,7 +82,7 @@ def matchers_of(labels: Mapping[str, str]) -> str:
 
 
 def pod_matchers(pods: Iterable[str]) -> Iterator[str]:
-    """Yields a matcher for each batch of pods."""
+    """Yields a matcher for each batch."""
     patterns = (_string(_REGEX_SYNTAX.sub(r"\\\g<0>", each))[1:-1] for each in pods)
     return (f'pod=~"{each}"' for each in _joined(patterns, "|", _LONGEST_NAMES, MOST_PODS))
 

@@ -1,4 +1,4 @@
-"""Prometheus as a source: it gives each workload's past once, and from then on its pods' newest figures."""
+"""Prometheus as a source: each workload's past once, and then its pods' newest figures."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _HISTORY_SECONDS = 10  # New workloads are looked for this often.
 
 @dataclass
 class _Reading:
-    """How far the figures of one namespace have been read, in periods of one length."""
+    """How far one namespace's figures of one period length have been read."""
 
     until: int
     due_at: float = float("-inf")

@@ -70,7 +70,7 @@ def _rule(rules: MergedRules, *key: str) -> str:
 
 @dataclass(slots=True)
 class Sizer:
-    """Works out one container's size, and adds what it has to say to `notes`."""
+    """Works out one container's size, and adds to `notes`."""
 
     pod: PodInput
     rules: MergedRules
@@ -97,9 +97,16 @@ class Sizer:
             jvm = replace(jvm, heap=record.heap * MIB)
         need = need_of(jvm, self.hints, memory)
         size = self._by_heap(jvm, need)
-        is_allowed = size is not None and self._is_allowed(size)
+        if refusal := size and self._refusal(size):
+            self.notes.notes.append(refusal)
         room = 0 if allowance is None or size is None else size.size + allowance
-        if size and need and is_allowed and size.has_limit and self._has_no_limit:
+        if (
+            size
+            and need
+            and not refusal
+            and size.has_limit
+            and not (self.original.amounts.limit or self._pod_limit)
+        ):
             size = self._as_first_limit(jvm, need, size, room)
         basis = self._basis(jvm, need, size)
         is_tighter = bool(size and need and self.original.is_looser_than(size.amounts))
@@ -108,7 +115,7 @@ class Sizer:
             terms = self._terms(jvm, need, size, room, basis, is_tighter=is_tighter)
         if size is None and self._pod_limit and memory.if_no_limit != "skip":
             return None, self._need(jvm, need, terms, basis)  # A kill at that limit will size it.
-        if size is None or not is_allowed:
+        if size is None or refusal:
             return None, self._need(jvm, need, terms)
         if terms:
             standing = ceil_mib(size.size) if self._is_standing else None
@@ -131,7 +138,7 @@ class Sizer:
         *,
         is_tighter: bool,
     ) -> Terms:
-        """Returns the container's terms. Their basis is what the webhook and the controller both see."""
+        """Returns the terms, whose basis is what the webhook and the controller both see."""
         heap, came = need.heap if need and need.is_known else 0, self.original.amounts
         limit = ceil_mib(size.size if size and not self._is_standing else came.larger or self.now.larger)
         terms = Terms(
@@ -152,7 +159,7 @@ class Sizer:
         return terms.with_site(self.container.heap_site) if self.container.heap_site else terms
 
     def _moved(self, size: ContainerSize, terms: Terms, following: NextSize) -> ContainerSize:
-        """Returns the size that follows from the history, and notes what was said on the way."""
+        """Returns the size that follows from the history, and passes its notes on."""
         for note in following.notes:
             rule = self._rule(note.rule) if note.rule else size.rule(self.rules)
             self.notes.notes.append(replace(note, text=f"{self.container.title} {note.text}", rule=rule))
@@ -185,12 +192,8 @@ class Sizer:
 
     @property
     def _pod_limit(self) -> int:
-        """Returns the owner's pod-level limit, which binds a container that has no limit of its own."""
+        """The owner's pod-level limit, which binds a container with none of its own."""
         return Amounts.of(self.pod.spec.resources).limit
-
-    @property
-    def _has_no_limit(self) -> bool:
-        return not (self.original.amounts.limit or self._pod_limit)
 
     def _ceilings(self, room: int) -> Ceilings:
         return Ceilings(limits.container_maximum(self.pod) or 0, room)
@@ -226,7 +229,7 @@ class Sizer:
         *,
         is_tighter: bool = False,
     ) -> MemoryNeed:
-        """Returns what the controller and the reports are told of the container."""
+        """Returns what the controller and the reports are told."""
         memory, limit = self.memory, self.original.amounts.limit
         certainty: Certainty = jvm.certainty_in(limit)
         source = jvm.source
@@ -365,9 +368,8 @@ class Sizer:
                 return Note("denied", Reason.ABOVE_MAX, f"{text}: {size.why}", self._rule("max"))
             return Note("warning", Reason.ABOVE_MAX, f"{text}, and is left as it came", self._rule("max"))
         if size.size > LARGEST_SIZE:
-            return Note(
-                "warning", Reason.ABOVE_MAX, f"{title} is not sized: no node has {shown}", self._rule()
-            )
+            text = f"{title} is not sized: no node has {shown}"
+            return Note("warning", Reason.ABOVE_MAX, text, self._rule())
         # A limit of 1.1Gi is rounded up and such a maximum down, but a limit that stays is copied exactly.
         is_the_maximum = size.size == self.now.limit == (limits.container_maximum(self.pod) or 0) + 1
         if not is_the_maximum and (
@@ -377,11 +379,6 @@ class Sizer:
                 "warning", Reason.LIMIT_RANGE, f"{title} is not sized to {shown}: {cause}", self._rule()
             )
         return None
-
-    def _is_allowed(self, size: ContainerSize) -> bool:
-        if refusal := self._refusal(size):
-            self.notes.notes.append(refusal)
-        return refusal is None
 
     def _warn_if_cramped(self, jvm: Jvm, need: Need | None, size: ContainerSize) -> None:
         """Warns where the size that we arrive at may leave too little beside the heap."""

@@ -24,20 +24,14 @@ class QuotaObjection(NamedTuple):
     excess: int  # zero if the pod fails to state the resource
     text: str
 
-    @property
-    def is_memory(self) -> bool:
-        return self.resource.endswith(".memory")
-
 
 def container_minimum(pod: PodInput) -> int:
-    """Returns the least memory that the LimitRanges allow a container, or zero."""
     if not pod.ranges:
         return 0
     return max((each.min or 0 for each in pod.ranges if each.scope == "Container"), default=0)
 
 
 def container_maximum(pod: PodInput) -> int | None:
-    """Returns the most memory that the LimitRanges allow a container, if they set a maximum."""
     if not pod.ranges:
         return None
     return min((each.max for each in pod.ranges if each.scope == "Container" and each.max), default=None)
@@ -52,7 +46,7 @@ def wants_limit(pod: PodInput, containers: Sequence[Amounts]) -> bool:
 
 
 def lacks_stated_memory(pod: PodInput, containers: Sequence[Amounts]) -> bool:
-    """Says whether a quota wants of every container a memory request or limit that one of these lacks."""
+    """Says whether a container lacks a memory request or limit that a quota wants of all."""
     wanted = {each.resource for each in quota_charges(pod, containers)}
     return not pod.spec.resources and any(
         ("requests.memory" in wanted and not each.request) or ("limits.memory" in wanted and not each.limit)
@@ -73,7 +67,6 @@ def raised_pod_level(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
 
 
 def pod_total(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
-    """Returns the whole pod's memory if its containers had these amounts."""
     if len(containers) == 1 and not pod.spec.resources:
         return containers[0]
     level = raised_pod_level(pod, containers) if pod.spec.resources else Amounts(0, 0)
@@ -81,7 +74,7 @@ def pod_total(pod: PodInput, containers: Sequence[Amounts]) -> Amounts:
 
 
 def range_refusal(pod: PodInput, scope: str, amounts: Amounts) -> str | None:
-    """Says why a LimitRange would refuse a "Container" or a "Pod" of this size, if one would."""
+    """Says why a LimitRange would refuse a "Container" or "Pod" of this size, if so."""
     spend(len(pod.ranges) // 2)
     for limits in pod.ranges:
         if limits.scope == scope and (bound := limits.broken_by(amounts)):
@@ -90,7 +83,7 @@ def range_refusal(pod: PodInput, scope: str, amounts: Amounts) -> str | None:
 
 
 def refusal(pod: PodInput, containers: Sequence[Amounts]) -> tuple[Reason, str] | None:
-    """Returns the reason and the cause for which a pod of these containers would not be let in."""
+    """Returns why a pod of these containers would not be let in, if so."""
     total = pod_total(pod, containers)
     causes = [range_refusal(pod, "Container", each) for each in containers]
     if cause := next(filter(None, causes), None) or range_refusal(pod, "Pod", total):
@@ -119,7 +112,6 @@ def quota_charges(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[Char
 
 
 def quota_objections(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[QuotaObjection]:
-    """Yields each ground on which a quota would refuse the pod if its containers had these amounts."""
     for quota, resource, hard, amount in quota_charges(pod, containers):
         if amount > hard:
             show = _SHOWN.get(resource.rpartition(".")[2], str)
@@ -132,7 +124,7 @@ def quota_objections(pod: PodInput, containers: Sequence[Amounts]) -> Iterator[Q
 
 
 def new_objection(before: Iterable[QuotaObjection], after: Iterable[QuotaObjection]) -> str | None:
-    """Returns an objection that a change would bring on a pod."""
+    """Returns an objection that a change would bring."""
     old = {(each.quota, each.resource, bool(each.excess)) for each in before}
     return next(
         (each.text for each in after if (each.quota, each.resource, bool(each.excess)) not in old), None
@@ -140,7 +132,7 @@ def new_objection(before: Iterable[QuotaObjection], after: Iterable[QuotaObjecti
 
 
 def _use(pod: PodInput, resource: str, total: Amounts, *, with_overhead: bool = False) -> int:
-    """Returns how much of a quota's resource the pod takes, with `total` as its memory."""
+    """Returns how much of a resource the pod takes, with `total` as its memory."""
     if resource in ("pods", "count/pods"):
         return 1
     side, _, name = resource.partition(".")
@@ -188,7 +180,7 @@ def memory_excess(pod: PodInput, containers: Sequence[Amounts], pools: list[Node
         0,
         requests.memory - room,
         pod.room.excess(total),
-        *(each.excess for each in quota_objections(pod, containers) if each.is_memory),
+        *(each.excess for each in quota_objections(pod, containers) if each.resource.endswith(".memory")),
         *(total.larger - each.max for each in pod.ranges if each.scope == "Pod" and each.max),
     )
 

@@ -1,7 +1,4 @@
-"""Plans the sizes of a pod's containers, and checks their total.
-
-It changes nothing: `write` does that.
-"""
+"""Plans the sizes of a pod's containers, and checks their total. Only `write` changes anything."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -37,7 +34,7 @@ _STEPS_TO_SIZE = 45  # for one container
 
 
 class MemoryPlan(Notes):
-    """A plan says what each container has and will have. Containers go by their index in the pod's input."""
+    """What each container has and will have. Containers go by their index in the pod's input."""
 
     pod: PodInput  # It has its owner's `spec.resources`, without an earlier pass's raise.
     before: list[Amounts]
@@ -55,7 +52,7 @@ class MemoryPlan(Notes):
 
     @property
     def came(self) -> list[Amounts]:
-        """Returns what each container would have without podshaper."""
+        """What each container would have without podshaper."""
         records = (self.records.containers.get(each.name) for each in self.pod.containers)
         pairs = zip(self.before, records, strict=True)
         return [original_memory(now, record).amounts if record else now for now, record in pairs]
@@ -65,7 +62,7 @@ PoolsAt = Callable[[int], list[NodePool] | None]
 
 
 def plan_memory(pod: PodInput, rules: MergedRules, pools_at: PoolsAt) -> MemoryPlan:
-    """Returns the plan for a pod. `pools_at` gives the nodes that it could use with a given request."""
+    """Plans a pod. `pools_at` gives the nodes that it could use with a given request."""
     records = read_records(pod.annotation(contract.MEMORY))
     if records.pod and pod.spec.resources:
         pod = replace(pod, spec=replace(pod.spec, resources=records.pod.original(pod.spec.resources)))
@@ -102,7 +99,7 @@ def _fitted(unchanged: MemoryPlan, rules: MergedRules, memory: Memory, pools_at:
     """Returns a plan that sizes every container, and adds to their needs only what there is room for."""
 
     def plan_within(allowance: int | None) -> tuple[MemoryPlan, int]:
-        """Returns the plan in which no container gets more than this beyond its need, and its excess."""
+        """Returns the plan within this allowance, and its excess."""
         plan = _Planner(unchanged, rules, memory, allowance).plan()
         # A kill at the pod's own limit raises a request by what the others leave, so those are sized first.
         if plan.pod.spec.resources and any(each.history for each in plan.pod.containers):
@@ -137,10 +134,7 @@ class _Planner:
         self, unchanged: MemoryPlan, rules: MergedRules, memory: Memory, allowance: int | None
     ) -> None:
         """`allowance` caps what may be added to each container beyond its need, unless it is None."""
-        self._pod = unchanged.pod
-        self._rules = rules
-        self._memory = memory
-        self._allowance = allowance
+        self._pod, self._rules, self._memory, self._allowance = unchanged.pod, rules, memory, allowance
         self._plan = MemoryPlan(unchanged.pod, unchanged.before, list(unchanged.before), unchanged.records)
 
     @property
@@ -199,7 +193,7 @@ class _Planner:
         return peak(requests) - LARGEST
 
     def _targets(self) -> dict[int, Hints]:
-        """Returns the containers to size. Hints go to those that the rule names, or else to the main one."""
+        """Returns the containers to size. Hints go to those that the rule names, or else the main one."""
         containers, hints = self._pod.containers, self._hints()
         if patterns := self._memory.containers:
             named = [i for i, each in enumerate(containers) if matches_any(patterns, each.name)]
@@ -256,16 +250,15 @@ def _drop_if_refused(rules: MergedRules, plan: MemoryPlan) -> None:
     before = list(limits.quota_objections(pod, plan.before))
     was_too_large = any(each.excess for each in before)
     if cause := limits.range_refusal(pod, "Pod", plan.total):
-        plan.warn(Reason.LIMIT_RANGE, f"not sized to a total {plan.total}: {cause}", rules.rule_of("memory"))
+        reason, text = Reason.LIMIT_RANGE, f"not sized to a total {plan.total}: {cause}"
     elif not was_too_large and (
         cause := limits.new_objection(before, limits.quota_objections(pod, plan.after))
     ):
-        plan.warn(Reason.QUOTA, f"not sized, as it would then be refused: {cause}", rules.rule_of("memory"))
+        reason, text = Reason.QUOTA, f"not sized, as it would then be refused: {cause}"
     elif pod.room.excess(plan.total):
-        plan.warn(
-            pod.room.reason, f"not sized to a total {plan.total}: {pod.room.cause}", rules.rule_of("memory")
-        )
+        reason, text = pod.room.reason, f"not sized to a total {plan.total}: {pod.room.cause}"
     else:
         return
+    plan.warn(reason, text, rules.rule_of("memory"))
     plan.sizes = {index: size for index, size in plan.sizes.items() if index not in plan.resized}
     plan.after, plan.resized, plan.raised = list(plan.before), [], 0

@@ -18,8 +18,7 @@ from webhook.shaping.memory import limits
 from webhook.shaping.original import original_memory
 from webhook.shaping.room import ANY_ROOM
 
-TakenBack = dict[int, tuple[Amounts, Note]]
-"""The amounts that containers go back to, with the warning that says why, by each one's index."""
+TakenBack = dict[int, tuple[Amounts, Note]]  # what each container goes back to and why, by its index
 
 
 def take_back(
@@ -31,8 +30,8 @@ def take_back(
 ) -> TakenBack:
     """Returns the containers whose size must be taken back.
 
-    `planned` is what this pass would leave. It has looked at the containers named in `judged`, and could size
-    those whose indexes are in `sized`.
+    `planned` is what this pass would leave. It has looked at the names in `judged`, and could size the
+    indexes in `sized`.
     """
     now = [Amounts.of(container.resources) for container in pod.containers]
     ours = {
@@ -55,9 +54,8 @@ def take_back(
             taken[index] = without_us[index], _why(Reason.TAKEN_BACK, "it has changed since it was sized")
 
     result = [taken[index][0] if index in taken else amounts for index, amounts in enumerate(planned)]
-    if (refusal := limits.refusal(pod, result)) and not limits.refusal(
-        replace(pod, room=ANY_ROOM), without_us
-    ):
+    refusal = limits.refusal(pod, result)
+    if refusal and not limits.refusal(replace(pod, room=ANY_ROOM), without_us):
         why = _why(refusal[0], f"the pod has changed since, and would be refused: {refusal[1]}")
         return {
             i: (amounts, why) for i, amounts in enumerate(without_us) if i in taken or amounts != result[i]
@@ -95,8 +93,6 @@ def _as_vpa_would(pod: PodInput, now: Amounts, record: SizingRecord) -> Amounts:
 def _with_room(pod: PodInput, container: ContainerInput, amounts: Amounts, record: SizingRecord) -> Amounts:
     """Returns the amounts with at least the limit that we had set, if the heap is one of a fixed size."""
     is_fixed = (container.jvm and container.jvm.heap) or pod.annotation(contract.HEAP)
-    return (
-        Amounts(amounts.request, max(amounts.limit, record.given.limit))
-        if amounts.limit and is_fixed
-        else amounts
-    )
+    if amounts.limit and is_fixed:
+        return Amounts(amounts.request, max(amounts.limit, record.given.limit))
+    return amounts

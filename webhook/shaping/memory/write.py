@@ -23,7 +23,7 @@ _DIRECT_ADVICE = "if it uses many direct buffers, set -XX:MaxDirectMemorySize, w
 
 
 def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Draft) -> None:
-    """Adds the plan to the draft, along with the totals that later steps go by."""
+    """Adds the plan to the draft, with the totals that later steps go by."""
     draft.notes += plan.notes
     earlier = plan.records.containers
     records = {each.name: earlier[each.name] for each in pod.containers if each.name in earlier}
@@ -38,12 +38,8 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
         level = PodLevelRecord.of(Amounts.of(plan.pod.spec.resources), raised)
         if ops := _set_memory("/spec", pod.spec.resources, has, raised):
             way = "raised" if raised.request >= has.request and raised.limit >= has.limit else "lowered"
-            draft.change(
-                Reason.MEMORY,
-                f"spec.resources is {way} to {raised} (had {has})",
-                rules.rule_of("memory"),
-                ops,
-            )
+            text = f"spec.resources is {way} to {raised} (had {has})"
+            draft.change(Reason.MEMORY, text, rules.rule_of("memory"), ops)
     if draft.ops or draft.resizes:
         draft.annotations[contract.MEMORY] = str(MemoryRecords(1, records, level))
     before, after = limits.pod_total(pod, plan.before), plan.total
@@ -52,13 +48,13 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
 
 
 def in_words(given: Amounts) -> str:
-    """Returns what a container is given, which is one size unless only its request or its limit is set."""
+    """Words what a container is given: one size, unless only one side is set."""
     which = "" if given.request == given.limit else "a limit of " if given.limit else "a request of "
     return which + format_bytes(given.larger)
 
 
 def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, draft: Draft) -> SizingRecord:
-    """Gives one container its planned size, and returns the record of that."""
+    """Gives one container its planned size, and returns its record."""
     container, size, path = pod.containers[index], plan.sizes[index], pod.path(index)
     text = f"{container.title} gets {in_words(plan.after[index])} (had {plan.before[index]}): {size.why}"
     ops = _set_memory(path, container.resources, plan.before[index], plan.after[index])
@@ -106,11 +102,9 @@ def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | 
         return need
     if unstated := engine_of(jvm).unstated_memory(jvm):
         return f"{unstated} show only in the size that it had"
-    return (
-        None
-        if jvm.certain
-        else "an -Xmx in the image's entrypoint would override the heap that the pod shows"
-    )
+    if jvm.certain:
+        return None
+    return "an -Xmx in the image's entrypoint would override the heap that the pod shows"
 
 
 def _set_heap(path: str, container: ContainerInput, heap: int, *, follows: bool) -> list[patch.Op]:

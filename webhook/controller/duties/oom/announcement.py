@@ -1,7 +1,4 @@
-"""Words the Events that announce a step of the OOM history.
-
-They are worded as soon as a failure is seen, so that the pod, which may be large, need not be kept.
-"""
+"""Words the Events that announce a step, as soon as a failure is seen, so that its pod need not be kept."""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -28,8 +25,6 @@ from webhook.sizing.next_size import NextSize
 
 
 class OomEvent(StrEnum):
-    """The reasons of the Events that announce a step."""
-
     RAISED = "MemoryRaised"
     CEILING = "MemoryCeilingReached"
     EXHAUSTED = "HeapExhausted"

@@ -25,19 +25,18 @@ MOST_PENDING = MOST_ENTRIES  # A new leader may find a whole history's worth of 
 _MOST_ACTIVE = 2 * MOST_ENTRIES
 
 
-class PendingObservation(NamedTuple):
-    """An observation waits with the Events about it, and without its pod."""
+class Held(NamedTuple):
+    """An observation, which waits with the Events about it and without its pod."""
 
-    observation: Sample
+    seen: Sample
     announcements: list[Announcement]
 
 
-Pending = dict[tuple[object, ...], PendingObservation]
-"""Observations under all that tells one from another, so that many like kills are held as one."""
+Pending = dict[tuple[object, ...], Held]  # keyed so that many like kills are held as one
 
 
 class OomDetector:
-    """A detector runs on every replica, so that a kill during a change of leader is not lost."""
+    """Runs on every replica, so that a kill during a change of leader is not lost."""
 
     def __init__(self, found: Callable[[], None]) -> None:
         """`found` is called whenever there is a new observation to store."""
@@ -58,10 +57,8 @@ class OomDetector:
             need, tracked = needs.get(status.name), track.container(status.name)
             if not (need and need.basis and tracked and tracked.is_sure_of(need.basis)):
                 continue
-            key, heap = (
-                (pod.metadata.namespace, track.workload, status.name),
-                (need.jvm and need.jvm.heap) or 0,
-            )
+            key = pod.metadata.namespace, track.workload, status.name
+            heap = ceil_mib((need.jvm and need.jvm.heap) or 0)
             for end in status.terminations:
                 fault, _, is_in_doubt = ending_of(pod, containers[status.name], status, end, need.jvm)
                 at, limit = max(pod.born, unix_time(end.finished_at)), tracked.limit_at(end)
@@ -69,15 +66,7 @@ class OomDetector:
                 is_its_own = fault == Fault.EXHAUSTED and need.jvm and not need.jvm.may_follow_limit
                 if fault and limit and not (is_long_past or (is_its_own and need.is_only_guarded)):
                     seen = Sample(
-                        key,
-                        need.basis,
-                        pod.born,
-                        track.forget_after,
-                        now,
-                        fault=fault,
-                        at=at,
-                        limit=ceil_mib(limit),
-                        heap=ceil_mib(heap),
+                        key, need.basis, pod.born, track.forget_after, now, fault, at, ceil_mib(limit), heap
                     )
                     # To give the owner's size back needs no proof, but a step beyond it does.
                     if not is_in_doubt or need.is_only_guarded or self._has_happened_before(seen, end):
@@ -85,9 +74,7 @@ class OomDetector:
 
     def pending_in(self, namespace: str) -> list[Sample]:
         with self._lock:
-            return [
-                each.observation for each in self._pending.values() if each.observation.key[0] == namespace
-            ]
+            return [seen for seen, _ in self._pending.values() if seen.key[0] == namespace]
 
     def pending(self) -> Pending:
         with self._lock:
@@ -101,7 +88,7 @@ class OomDetector:
                     del self._pending[key]
 
     def take_active(self) -> dict[tuple[str, str], int]:
-        """Returns the workloads that have had a pod since the last call, each with its `forget_after`."""
+        """Returns the `forget_after` of each workload that has had a pod since the last call."""
         with self._lock:
             found, self._active = self._active, {}
         return found
@@ -130,14 +117,14 @@ class OomDetector:
 
     def _hold(self, seen: Sample, end: Termination, pod: LivePod, policy: Policy, facts: Facts) -> None:
         key = seen.key, seen.basis, seen.fault, seen.limit, seen.heap
-        new = PendingObservation(seen, announcements_of(seen, end, pod, policy, facts))
+        new = Held(seen, announcements_of(seen, end, pod, policy, facts))
         with self._lock:
             held = self._pending.pop(key, None)
-            if not held or (held.observation.at, held.observation.born) <= (seen.at, seen.born):
+            if not held or (held.seen.at, held.seen.born) <= (seen.at, seen.born):
                 held = new
             self._pending[key] = held
             if len(self._pending) > MOST_PENDING:
-                namespace, workload, container = self._pending.pop(next(iter(self._pending))).observation.key
+                namespace, workload, container = self._pending.pop(next(iter(self._pending))).seen.key
                 # A standby goes on holding what the leader has stored, and to push that out is no loss.
                 self.dropped += container not in facts.oom_records(namespace, workload)
         self._found()

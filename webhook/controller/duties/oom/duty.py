@@ -80,9 +80,7 @@ class OomDuty(Duty):
         must_sweep = self._is_sweep_due()
         if not (pending or must_sweep) or context.clock.monotonic() < self._paused_until:
             return
-        in_order = sorted(
-            pending.items(), key=lambda each: (each[1].observation.born, each[1].observation.at)
-        )
+        in_order = sorted(pending.items(), key=lambda each: (each[1].seen.born, each[1].seen.at))
         self._unannounced = {key: each for key, each in self._unannounced.items() if key in pending}
         if must_sweep:  # These are kept until a sweep has stored them, which may take several passes.
             self._active |= self._detector.take_active()
@@ -93,7 +91,7 @@ class OomDuty(Duty):
         def with_observations(digest: Digest) -> Digest:
             history, now = OomHistory(digest.history), context.clock.now()
             for key, each in in_order:
-                if history.take_in(each.observation, now):
+                if history.take_in(each.seen, now):
                     self._unannounced[key] = each
             if must_sweep:
                 history.age(self._active | self._with_pods({each.key[:2] for each in history.entries}), now)
@@ -137,14 +135,13 @@ class OomDuty(Duty):
         self._learning = learning
 
     def _is_sweep_due(self) -> bool:
-        """Says whether it is time to look for entries that have lapsed."""
         entries = self.context.digest.last_good.history
         soonest = min((entry.forget_after for entry in entries), default=0)
         since = self.context.clock.monotonic() - self._swept_at
         return bool(entries) and since >= min(soonest / 10, _LONGEST_SWEEP_SECONDS)
 
     def _with_pods(self, workloads: set[tuple[str, str]]) -> dict[tuple[str, str], int]:
-        """Returns those of these workloads that have a pod now, each with its `forget_after` if known."""
+        """Returns the `forget_after`, if known, of each of these workloads that has a pod."""
         records, found = self.context.records, dict[tuple[str, str], int]()
         with records.lock:
             for key, pod in records.pods.records.items():

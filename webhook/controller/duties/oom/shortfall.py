@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from webhook.evidence.statuses import RESTARTS, ending_of
 from webhook.evidence.tracking import PodTrack, as_admitted
-from webhook.formats import contract
 from webhook.formats.history import OomRecord
-from webhook.formats.memory import read_records
+from webhook.formats.memory import records_of
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.pod import Container
@@ -20,7 +19,7 @@ from webhook.shaping.original import original_pod
 
 
 class Shortfall(NamedTuple):
-    """Compares what one container has with what it would get in a new pod, in bytes."""
+    """What one container has, and what it would get in a new pod, in bytes."""
 
     container: str
     had: int  # the limit that it really has
@@ -31,8 +30,7 @@ class Shortfall(NamedTuple):
     is_running: bool
     is_looping: bool  # It is in crash back-off because it ran out of memory.
     obstacle: str  # why it should not be resized in place, if so
-    request: int  # that of a new pod
-    requested: int  # the one in its spec
+    added_request: int  # what a new pod requests beyond its spec
     amounts: Amounts  # what a resize gives it, which has no limit if it goes by its pod's
     pod_level: Amounts  # what that resize gives `spec.resources`, with zero for a side that stays
 
@@ -52,14 +50,12 @@ def may_fall_short(track: PodTrack, records: Mapping[str, tuple[OomRecord, ...]]
 
 def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> list[Shortfall]:
     """Asks the webhook's code what the pod would get now. At a ceiling that is no more than it has."""
-    containers, statuses = (
-        {each.name: each for each in pod.containers},
-        {each.name: each for each in pod.container_statuses},
-    )
+    containers = {each.name: each for each in pod.containers}
+    statuses = {each.name: each for each in pod.container_statuses}
     original, found = original_pod(as_admitted(pod, track), policy, facts, keeps_node=True), []
     decision = decide(original, policy, facts)
     pod_level = _raised_pod_level(pod, original, decision)
-    sized = read_records((pod.metadata.annotations or {}).get(contract.MEMORY)).containers
+    sized = records_of(pod).containers
     for need in decision.demands:
         tracked, container = track.container(need.container), containers[need.container]
         if not (tracked and need.record and need.basis and tracked.is_sure_of(need.basis)):
@@ -76,16 +72,14 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
             states = tracked.state == "running", tracked.state == "backing-off" and has_failed
             sizes = had, tracked.asked, need.limit, heap
             has, obstacle = Amounts.of(container.resources), _obstacle(pod, container, pod_level)
-            requests = need.request, has.request
+            added = max(0, need.request - has.request)
             resize = Amounts(has.request and need.request, has.limit and need.limit), pod_level
-            found.append(
-                Shortfall(need.container, *sizes, wants_limit, *states, obstacle, *requests, *resize)
-            )
+            found.append(Shortfall(need.container, *sizes, wants_limit, *states, obstacle, added, *resize))
     return found
 
 
 def _raised_pod_level(pod: LivePod, original: LivePod, decision: Decision) -> Amounts:
-    """Returns each side of `spec.resources` of which a new pod would have more, and zero for the others."""
+    """Returns each side of `spec.resources` of which a new pod would have more, or zero."""
     has, came = Amounts.of(pod.spec.resources), Amounts.of(original.spec.resources)
     request, limit = came.request + decision.added_bytes, came.limit + decision.added_limit_bytes
     return Amounts(request if 0 < has.request < request else 0, limit if 0 < has.limit < limit else 0)
