@@ -75,7 +75,6 @@ def pay_for_json(value: object, bytes_a_step: int = 64) -> None:
 
 
 def steps_left() -> int:
-    """Returns what `spend` may still draw."""
     return budget.left if (budget := _current.get()) else sys.maxsize
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 
 class Reason(StrEnum):
-    # These concern the pod as a whole.
+    # The pod as a whole
     MIRROR = "mirror"
     NO_CONTAINERS = "no-containers"
     TOO_LARGE = "too-large"
@@ -25,7 +25,7 @@ class Reason(StrEnum):
     TEAM_POLICY = "team-policy"
     CONTESTED = "contested"
 
-    # These concern memory.
+    # Memory
     MEMORY = "memory"
     SIZED = "sized"
     NO_JVM = "no-jvm"
@@ -53,7 +53,7 @@ class Reason(StrEnum):
     MEASURED_CEILING = "measured-ceiling"
     BAD_SIZES = "bad-sizes"
 
-    # These concern placement and capacity.
+    # Placement and capacity
     TOLERATION = "toleration"
     TIER = "tier"
     NEAR_DRIVER = "near-driver"
@@ -69,7 +69,7 @@ class Reason(StrEnum):
     CAPACITY = "capacity"
     NEVER_FITS = "never-fits"
 
-    # These concern batch jobs.
+    # Batch jobs
     GATE = "gate"
     NOT_HELD = "not-held"
     NO_CONTROLLER = "no-controller"
@@ -92,7 +92,7 @@ Level = Literal["changed", "kept", "warning", "denied"]
 
 
 class Note(Struct, frozen=True, gc=False):
-    """A note is one sentence on what was done or not done, with the rule that it is owed to.
+    """One sentence on what was done or not done, with the rule that it is owed to.
 
     Its text is for people: code goes by its level and reason. It never holds the value of a variable.
     """

@@ -21,7 +21,7 @@ _NOTHING: Mapping[str, str] = {}
 
 
 class Target(Struct, frozen=True, gc=False):
-    """A target is what conditions are tried on: a pod, and the namespace in which it is being created."""
+    """What conditions are tried on: a pod, and the namespace in which it is being created."""
 
     pod: Pod
     namespace: str
@@ -84,12 +84,11 @@ _compiled = lru_cache(256)(_Patterns)
 
 
 def matches_any(patterns: tuple[str, ...], name: str) -> bool:
-    """Says whether a name matches one of these globs."""
     return _compiled(patterns).match_any((name,))
 
 
 class Globs:
-    """A condition that holds when any of a pod's names in one field matches any of the patterns."""
+    """Holds when any of a pod's names in one field matches any of the patterns."""
 
     def __init__(self, field: str, patterns: Sequence[str]) -> None:
         self.field = field
@@ -97,17 +96,14 @@ class Globs:
 
     @cached_property
     def compiled(self) -> _Patterns:
-        """Compiles on first use, as the index keeps most rules of a large policy from being tried."""
+        """Compiled on first use, as the index keeps most rules of a large policy from being tried."""
         return _Patterns(self.patterns)
 
     def holds(self, target: Target) -> bool | None:
         return self.compiled.match_any(target.names(self.field))
 
     def tokens(self) -> Iterable[Hashable]:
-        """Returns the literal start of each pattern, for the index.
-
-        A name that matches begins with one of them.
-        """
+        """Returns each pattern's literal start, for the index. A name that matches begins with one."""
         return {_WILDCARD.split(pattern, maxsplit=1)[0] for pattern in self.patterns}
 
     def __str__(self) -> str:
@@ -115,17 +111,14 @@ class Globs:
 
 
 class Requirement:
-    """A condition that holds when one key of a pod's or a namespace's map is as a selector asks."""
+    """Holds when one key of a pod's or a namespace's map is as a selector asks."""
 
     def __init__(self, field: str, key: str, operator: str, values: Sequence[str]) -> None:
-        self.field = field
-        self.key = key
-        self.operator = operator
-        self.values = values
+        self.field, self.key, self.operator, self.values = field, key, operator, values
         self._map = MAPS[field]
 
     def holds(self, target: Target) -> bool | None:
-        """Says whether the condition holds, or returns None when the map is not known."""
+        """Returns None when the map is not known."""
         found = self._map(target)
         return None if found is None else satisfies(found, self.key, self.operator, self.values)
 
@@ -139,7 +132,7 @@ class Requirement:
 
 
 class Position:
-    """A condition that holds for the pods that a block's `ordinal` picks."""
+    """Holds for the pods that a block's `ordinal` picks."""
 
     field = "ordinal"
 

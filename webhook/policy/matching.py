@@ -18,21 +18,21 @@ from webhook.policy.schema import PolicyDocument, Rule, SizeRange, TeamRule, Tie
 
 
 class Candidate(Struct, frozen=True, gc=False):
-    """A candidate is a rule that matches a pod, unless the pod's size after sizing says otherwise."""
+    """A rule that matches a pod, unless the pod's size after sizing says otherwise."""
 
     position: int
     excluded_sizes: tuple[SizeRange, ...] = ()
 
 
 class Miss(Struct, frozen=True, gc=False):
-    """A miss says why a rule does not match: a condition failed, or else an `exclude` block held."""
+    """Why a rule does not match: a condition failed, or else an `exclude` block held."""
 
     condition: Condition | None = None
     exclusion: int | None = None
 
 
 class Matcher:
-    """A matcher holds one rule's `match` and `exclude` blocks, compiled into conditions."""
+    """One rule's `match` and `exclude` blocks, compiled into conditions."""
 
     def __init__(self, position: int, rule: Rule) -> None:
         self.conditions = compile_block(rule.match)
@@ -41,7 +41,6 @@ class Matcher:
         self._steps = (len(self.conditions) + sum(1 + len(each) for each, _ in self.exclusions)) // 4 * 3
 
     def judge(self, target: Target) -> Candidate | Miss:
-        """Returns a Candidate if the rule matches the target, and otherwise the reason why it does not."""
         if self._steps:
             spend(self._steps)
         for condition in self.conditions:
@@ -68,7 +67,7 @@ class Matcher:
 
 
 class _Index:
-    """An index that files each rule under its most telling condition, so that a pod meets few rules."""
+    """Files each rule under its most telling condition, so that a pod meets few rules."""
 
     def __init__(self, matchers: Sequence[Matcher]) -> None:
         demand = Counter(
@@ -99,7 +98,7 @@ class _Index:
         ]
 
     def positions(self, target: Target) -> Iterable[int]:
-        """Returns the positions of the rules that may match a target, in file order."""
+        """Returns the rules that may match a target, in file order."""
         if self._is_small:
             return self._unfiled
         found = self._unfiled.copy()
@@ -115,7 +114,7 @@ class _Index:
 
 
 def _lengths_by_start(prefixes: Iterable[str]) -> tuple[int, dict[str, tuple[int, ...]]]:
-    """Returns the shortest length, and the lengths of the prefixes by their first that many characters."""
+    """Returns the shortest length, and the prefixes' lengths by their starts of that length."""
     by_length, lengths = sorted(prefixes, key=len), defaultdict[str, set[int]](set)
     for prefix in by_length:
         lengths[prefix[: len(by_length[0])]].add(len(prefix))
@@ -123,7 +122,6 @@ def _lengths_by_start(prefixes: Iterable[str]) -> tuple[int, dict[str, tuple[int
 
 
 def waited_for(tiers: Iterable[Tier]) -> Iterator[Toleration]:
-    """Yields the tolerations of the tiers that have a wait."""
     return (each.as_in_pod() for tier in tiers if tier.after for each in tier.tolerations)
 
 
@@ -140,10 +138,7 @@ class TeamRules(Protocol):
 
 
 class Policy:
-    """A policy is the checked rules of its files, with the index that finds those for a pod.
-
-    It never changes.
-    """
+    """The checked rules of a policy's files, with the index that finds those for a pod. It never changes."""
 
     def __init__(self, document: PolicyDocument, first: int = 0) -> None:
         """`first` is the position of its first rule, where these rules follow those of another policy."""
@@ -154,8 +149,8 @@ class Policy:
         self.matchers: Sequence[Matcher] = [Matcher(*each) for each in enumerate(self.rules, first)]
         self.team_namespaces = document.team_policies.namespaces if document.team_policies else ()
         self.teams: Mapping[str, TeamRules] = {}
-        self.team_error = ""  # In a team's namespace, this says why not all of its own policy is in force.
-        self.has_own_rules = False  # This is true for a policy whose rules include those of its one team.
+        self.team_error = ""  # why not all of the namespace's own policy is in force
+        self.has_own_rules = False  # Its rules include those of its one team.
         self.is_excerpt = False  # An excerpt cannot show what the whole policy allows a team.
         self._without_teams: Policy | None = None
         batches = [rule.batch for rule in self.rules if rule.batch]
@@ -169,24 +164,25 @@ class Policy:
         self.most_nodes = max((len(each.node_name) for each in placements), default=0)  # that one rule lists
         self.has_waits = any(tier.after for each in placements for tier in each.tiers)
         teams_own = (rule.placement for rule in self.rules if rule.placement and isinstance(rule, TeamRule))
-        # These are the tolerations that a team's own tiers wait for.
+        # The tolerations that a team's own tiers wait for.
         self.team_waits = tuple(dict.fromkeys(one for each in teams_own for one in waited_for(each.tiers)))
         self.goes_by_ordinal = any(block.ordinal for rule in self.rules for _, block in rule.blocks())
         self.keeps_near_driver = any(each.near_driver for each in placements)
         self.added_annotations = frozenset(key for rule in self.rules for key in rule.metadata.annotations)
         self.measures = any(rule.memory and rule.memory.measure for rule in self.rules)
-        learning = [rule for rule in self.rules if rule.workload or (rule.memory and rule.memory.oom)]
-        # These rules say whose OOM history is kept, and under what name.
-        self.learning: Sequence[Rule] = tuple(learning)
+        # The rules that say whose OOM history is kept, and under what name.
+        self.learning: Sequence[Rule] = tuple(
+            rule for rule in self.rules if rule.workload or (rule.memory and rule.memory.oom)
+        )
         self._index = _Index(self.matchers)
 
     @property
     def central(self) -> "Policy":
-        """Returns the policy without its teams'. That stays the same object when a team makes an edit."""
+        """The policy without its teams'. That stays the same object when a team makes an edit."""
         return self._without_teams or self
 
     def with_rules(self, rules: tuple[Rule, ...]) -> "Policy":
-        """Returns a policy that has these rules in place of its own, the same catalogue, and no teams."""
+        """Returns a policy with these rules, the same catalogue, and no teams."""
         return Policy(msgspec.structs.replace(self.document, rules=rules))
 
     def with_teams(self, teams: Mapping[str, TeamRules]) -> "Policy":
@@ -198,7 +194,6 @@ class Policy:
         return policy
 
     def lets_add_rules(self, namespace: str) -> bool:
-        """Says whether `teamPolicies` names a namespace."""
         return any(fnmatchcase(namespace, each) for each in self.team_namespaces)
 
     def for_namespace(self, namespace: str) -> "Policy":
@@ -233,12 +228,10 @@ class Policy:
         return matching
 
     def rules_needing_namespace_labels(self) -> list[str]:
-        """Returns the names of the rules that cannot be judged without a namespace's labels."""
         return [
             rule.name
             for rule in self.rules
             if any(
-                each.namespace_selector and each.namespace_selector.requirements()
-                for _, each in rule.blocks()
+                one.namespace_selector and one.namespace_selector.requirements() for _, one in rule.blocks()
             )
         ]

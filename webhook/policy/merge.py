@@ -25,7 +25,7 @@ _NOT_GIVEN = (None, (), Affinity())
 
 
 class MergedRules(Struct, frozen=True):
-    """The sections of some rules, merged. A section is None if none of the rules has it."""
+    """Some rules' sections, merged. One is None if no rule has it."""
 
     rules: Sequence[Rule]
     memory: Memory | None
@@ -36,10 +36,7 @@ class MergedRules(Struct, frozen=True):
     overruled: tuple[tuple[str, str], ...] = ()  # each team's rule that gave way, with the key that did
 
     def rule_of(self, *path: str) -> str:
-        """Returns the name of the rule whose value won at a path, or an empty string if none gives one.
-
-        The path goes through fields and map keys, as in `rule_of("placement", "node_selector", "pool")`.
-        """
+        """Returns the rule, if any, that won at a path such as `"placement", "node_selector", "pool"`."""
         if len(self.rules) > 2:
             spend(len(self.rules) // 3)
         for rule in self.rules:
@@ -84,7 +81,7 @@ def _merged(rules: Sequence[Rule]) -> MergedRules:
 
 
 def _within(rule: Rule, central: MergedRules) -> Rule:
-    """Returns a team's rule without the values that would undo a central one from another field."""
+    """Returns a team's rule without what would undo a central value from another field."""
     if rule.memory and central.memory:
         rule = replace(rule, memory=_memory_within(rule.memory, central.memory))
     if rule.capacity and central.capacity:  # A made-up shape would make any pod fit.

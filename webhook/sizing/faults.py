@@ -19,7 +19,7 @@ MOST_STEPS_AT_ONCE = 5  # This makes a whole step of room beside a heap of up to
 
 
 class KillStep(Struct, frozen=True):
-    """The limit that a container needs after a kill, and why. It is zero if there was none."""
+    """The limit that a container needs after a kill, if there was one, and why."""
 
     limit: int = 0
     why: str = ""

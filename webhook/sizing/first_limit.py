@@ -1,7 +1,6 @@
-"""Works out the room that a first limit needs beside heap + overhead, or why no limit is safe.
+"""The room that a first limit needs beside heap + overhead, or why no limit is safe.
 
-A container that had no limit could take whatever its node had, so ours must hold all that its pod lets it
-take. All sizes here are whole MiB.
+A container that had no limit could take whatever its node had, so ours must hold all that its pod lets it.
 """
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 
 from webhook.engines import engine_of
 from webhook.jvm import Jvm
+from webhook.jvm.catalogue.schema import Overhead
 from webhook.kube.quantity import ceil_mib
 from webhook.policy.schema import Memory
 from webhook.sizing import formula
@@ -29,24 +29,21 @@ class OtherUses(Struct, frozen=True, gc=False):
 class FirstLimit(Struct, frozen=True, gc=False):
     """The limit that a container needs. With a `doubt`, it is safer without one."""
 
-    least: int = 0  # This holds all that the pod states.
-    wanted: int = 0  # This also holds direct memory that the pod does not cap.
+    least: int = 0  # for all that the pod states
+    wanted: int = 0  # also for direct memory that the pod does not cap
     arithmetic: str = ""
     doubt: str = ""
 
 
 def first_limit(uses: OtherUses, jvm: Jvm, need: Need, hints: Hints, memory: Memory) -> FirstLimit:
-    """Returns the first limit for a container. An overhead that somebody has chosen is not added to."""
+    """Returns the first limit. An overhead that somebody has chosen is not added to."""
     by_formula = FirstLimit(need.total, need.total)
     if hints.annotated_overhead is not None:
         return by_formula
-    is_chosen = formula.rule_gives_overhead(jvm, memory)
+    is_chosen = memory.overhead != Overhead() or bool(jvm.off_heap_data and memory.off_heap_overhead)
     if doubt := _doubt(uses, jvm, need, hints, is_chosen=is_chosen):
         return replace(by_formula, doubt=doubt)
-    stated = {
-        "what its flags state": ceil_mib(jvm.non_heap),
-        "memory volumes": ceil_mib(uses.in_memory or 0),
-    }
+    stated = {"what its flags state": ceil_mib(jvm.non_heap), "memory volumes": ceil_mib(uses.in_memory or 0)}
     if is_chosen or engine_of(jvm).states_overhead:
         if (beside := sum(stated.values())) <= need.total - need.heap - need.direct:
             return by_formula

@@ -23,7 +23,7 @@ _MOST_CAP = 16  # A cap of more than this many heaps is a way to say that there 
 
 
 class Hints(Struct, frozen=True):
-    """Hints are what the pod's annotations and the rule say about one container, in bytes."""
+    """What the pod's annotations and the rule say about one container, in bytes."""
 
     annotated_heap: int | None = None
     annotated_overhead: int | None = None
@@ -46,16 +46,16 @@ class Need(Struct, frozen=True):
 
 
 def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
-    """Returns a JVM's need, or None where there is no heap to start from."""
+    """Returns None where there is no heap to start from."""
     heap_bytes, source = jvm.heap or 0, jvm.source
     if hints.annotated_heap and hints.annotated_heap > heap_bytes:
         heap_bytes, source = hints.annotated_heap, contract.HEAP
     is_known = heap_bytes > 0
     if not is_known:
-        guessed = [
+        guessed = (
             (hints.assumed_heap or 0, "assumed by the rule"),
-            (jvm.likely_heap, f"likely, from {jvm.source}"),
-        ]
+            (jvm.likely_heap, f"likely, from {source}"),
+        )
         heap_bytes, source = max(guessed, key=lambda each: each[0])
         if not heap_bytes:
             return None
@@ -67,26 +67,19 @@ def need_of(jvm: Jvm, hints: Hints, memory: Memory) -> Need | None:
     if jvm.process > total * MIB:
         total, owed_to = ceil_mib(jvm.process), ()
         arithmetic += f"; {engine_of(jvm).title}'s process size is {total}Mi"
-    if jvm.reserved and (least := _calculator_need(heap, jvm)) > total:
-        total, owed_to = least, ()
-        arithmetic += f"; Paketo's memory calculator wants {total}Mi"
+    if jvm.reserved:
+        least = math.ceil(Fraction(heap + ceil_mib(jvm.reserved + jvm.direct)) * 100 / (100 - jvm.head_room))
+        if least > total:
+            total, owed_to = least, ()
+            arithmetic += f"; Paketo's memory calculator wants {total}Mi"
     is_assumed = not is_known and bool(hints.assumed_heap)
     is_likely = not (is_known or is_assumed)
-    return Need(
-        heap,
-        overhead,
-        total,
-        is_known and not hints.in_doubt,
-        arithmetic,
-        source,
-        is_likely,
-        ("heap",) if is_assumed else owed_to,
-        direct,
-    )
+    is_known, owed_to = is_known and not hints.in_doubt, ("heap",) if is_assumed else owed_to
+    return Need(heap, overhead, total, is_known, arithmetic, source, is_likely, owed_to, direct)
 
 
 def is_no_cap(cap: int, heap: int) -> bool:
-    """Says whether a cap, in bytes, is too large to be meant as one beside a heap of this many MiB."""
+    """Says whether a cap in bytes is too large to be meant, beside a heap in MiB."""
     return cap > _MOST_CAP * heap * MIB
 
 
@@ -115,18 +108,13 @@ def safe_need_of_share(jvm: Jvm, limit: int, hints: Hints, memory: Memory) -> Ne
     )
 
 
-def _calculator_need(heap: int, jvm: Jvm) -> int:
-    return math.ceil(Fraction(heap + ceil_mib(jvm.reserved + jvm.direct)) * 100 / (100 - jvm.head_room))
-
-
 def _overhead(heap: int, jvm: Jvm, hints: Hints, memory: Memory) -> tuple[int, str, tuple[str, ...]]:
     """Returns the overhead in MiB, the words for its basis, and the rule's field that gave it."""
     if hints.annotated_overhead is not None:
         return ceil_mib(hints.annotated_overhead), contract.OVERHEAD, ()
-    is_products = bool(jvm.overhead) and memory.overhead == Overhead()
-    given, whose = (
-        (jvm.overhead, f", for {jvm.product}") if jvm.overhead and is_products else (memory.overhead, "")
-    )
+    given, whose = memory.overhead, ""
+    if jvm.overhead and given == Overhead():
+        given, whose = jvm.overhead, f", for {jvm.product}"
     found = _overhead_by(given, heap, whose, "overhead")
     if jvm.off_heap_data and memory.off_heap_overhead:
         for_data = _overhead_by(memory.off_heap_overhead, heap, f", for {jvm.product}", "off_heap_overhead")
@@ -141,10 +129,6 @@ def _overhead_by(given: Overhead, heap: int, whose: str, key: str) -> tuple[int,
     if share >= least:
         return share, f"{factor:g} x heap{whose}", (key, "factor")
     return least, f"the minimum{whose}", (key, "min")
-
-
-def rule_gives_overhead(jvm: Jvm, memory: Memory) -> bool:
-    return memory.overhead != Overhead() or bool(jvm.off_heap_data and memory.off_heap_overhead)
 
 
 def share_of(size: int, factor: float) -> int:
@@ -172,7 +156,7 @@ def size_for(need: Need, original: OriginalMemory, least: int, allow_shrink: boo
 
 
 def unseen_need(jvm: Jvm) -> str:
-    """Says what a product needs memory for that no heap shows. It is empty for most JVMs."""
+    """Says what a product needs memory for that no heap shows, if anything."""
     if jvm.off_heap_data:
         return f"{jvm.product} keeps its data in the page cache or elsewhere off the heap"
     return f"{jvm.product} runs further processes in its container" if jvm.other_processes else ""

@@ -37,7 +37,7 @@ class History(Struct, frozen=True, gc=False, array_like=True):
         return next((each for each in self.measured if each.basis == basis), None)
 
     def record_at(self, basis: OwnerSize) -> OomRecord | None:
-        """Returns the worst faults of the pods whose owners asked for this size, or for one near it."""
+        """Returns the worst faults of the pods whose owners asked for this size, or one near it."""
         if not (near := [each for each in self.records if _is_near(each.basis, basis)]):
             return None
         worst = max(near, key=lambda each: each.killed and each.killed + each.heap_beyond(basis.heap))
@@ -47,7 +47,7 @@ class History(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Histories:
-    """The histories of one workload's containers. It is false if there is nothing to say of any."""
+    """The histories of one workload's containers. It is false if all are empty."""
 
     def __init__(self, facts: Facts, namespace: str, workload: str, *, is_measured: bool = True) -> None:
         sizes = facts.measured(namespace) if is_measured else None
@@ -93,7 +93,7 @@ class Sample(Struct, frozen=True, gc=False):
 
 
 def grown(record: OomRecord, seen: Sample) -> OomRecord:
-    """Returns a record with a fault in it. It is the same if it has one as large."""
+    """Returns a record with a fault in it, unless it has one as large."""
     if seen.fault == Fault.KILLED and seen.limit > record.killed:
         return replace(record, killed=seen.limit, killed_heap=seen.heap)
     if seen.fault == Fault.EXHAUSTED and (seen.heap or seen.limit) > record.exhausted:

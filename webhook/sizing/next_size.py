@@ -1,4 +1,4 @@
-"""`next_size`, which the webhook, the Events, repair, `recommend` and `explain` all take their sizes from."""
+"""The one source of sizes for the webhook, the Events, repair, `recommend` and `explain`."""
 
 from bisect import bisect_right
 
@@ -39,11 +39,11 @@ class NextSize(Struct, frozen=True, gc=False):
 
     @property
     def answers_fault(self) -> bool:
-        """Says whether the container would fail again without this size."""
+        """Whether the container would fail again without this size."""
         return bool(self.record) and not self.said(Reason.LIMIT_TAKEN_BACK)
 
     def said(self, reason: Reason) -> str:
-        """Returns the text of the note with this reason, if there is one."""
+        """Returns the text of any note with this reason."""
         return next((each.text for each in self.notes if each.reason == reason), "")
 
 
@@ -53,9 +53,8 @@ def next_size(terms: Terms, history: History, *, standing: int | None = None) ->
     The result is above any size that was killed, unless a ceiling is not, and no raise passes a ceiling.
     `standing` is the limit that a container of unknown heap has now, which may hold an earlier raise.
     """
-    sizing = _Sizing(
-        terms, history, MemorySize(terms.base.heap, terms.base.limit if standing is None else standing)
-    )
+    start = MemorySize(terms.base.heap, terms.base.limit if standing is None else standing)
+    sizing = _Sizing(terms, history, start)
     if history.records and terms.memory.oom:
         sizing.by_faults()
     if terms.memory.measure and terms.beside is None:
@@ -65,19 +64,11 @@ def next_size(terms: Terms, history: History, *, standing: int | None = None) ->
         sizing.add_headroom(ceil_mib(terms.came.larger) if may_hold_some else sizing.size.limit)
     if terms.is_tighter and sizing.record:
         sizing.take_back(sizing.record)
-    return NextSize(
-        sizing.size,
-        tuple(sizing.steps),
-        tuple(sizing.notes.notes),
-        sizing.applied,
-        sizing.measured,
-        sizing.has_limit,
-    )
+    steps, notes = tuple(sizing.steps), tuple(sizing.notes.notes)
+    return NextSize(sizing.size, steps, notes, sizing.applied, sizing.measured, sizing.has_limit)
 
 
 class _Sizing:
-    """A size in the making."""
-
     def __init__(self, terms: Terms, history: History, size: MemorySize) -> None:
         self.terms, self.history, self.size = terms, history, size
         self.record = history.record_at(terms.fault_basis)
@@ -96,11 +87,9 @@ class _Sizing:
         """Gives one step more than the container has failed at."""
         terms, record, notes, has = self.terms, self.record, self.notes, self.size
         if not (record and terms.learns):
-            why = (
-                "it is for another size than the owner now asks for"
-                if terms.learns
-                else "no rule gives memory.max"
-            )
+            why = "no rule gives memory.max"
+            if terms.learns:
+                why = "it is for another size than the owner now asks for"
             notes.keep(Reason.OOM, f"has an OOM history, which does not apply: {why}", "oom")
             return
         self.applied, oom, own_heap = record, terms.memory.oom or Oom(), terms.fault_basis.heap
@@ -234,14 +223,15 @@ class _Sizing:
         if killed and heap > record.basis.heap:
             killed = (killed + 2) * heap // record.basis.heap
         unmeasured = base.limit + share_of(base.limit, terms.memory.headroom or 0)
+        unmeasured = min(unmeasured, max(self.size.limit, base.limit))
         is_grown = self.size.heap != base.heap
         if record.exhausted >= max(1, record.basis.heap) and terms.jvm.may_follow_limit and not is_grown:
             cause = "it exhausted its heap, which may have followed the limit that podshaper gave it"
-        elif killed >= min(unmeasured, max(self.size.limit, base.limit)) and not terms.learns:
+        elif killed >= unmeasured and not terms.learns:
             cause = f"it was OOMKilled at the {record.killed}Mi that podshaper gave it"
         else:
             return
-        limit = min(unmeasured, max(self.size.limit, base.limit)) if self.measured else self.size.limit
+        limit = unmeasured if self.measured else self.size.limit
         if terms.came.limit:
             gets, limit = "its own limit back", ceil_mib(terms.came.limit)
         elif terms.needs_limit:

@@ -33,7 +33,7 @@ _SMALLEST_SHARED = 512  # In a smaller limit, HotSpot goes by other percentages.
 
 
 class Advice(Struct, frozen=True):
-    """The size at which the steps would end, and the evidence for it."""
+    """The size at which the steps would end, and its evidence."""
 
     size: MemorySize
     evidence: Evidence
@@ -51,7 +51,7 @@ def recent(peaks: Sequence[Peaks], terms: Terms, now: int) -> list[Peaks]:
 
 
 class Recommender:
-    """A recommender judges one container, which has the size `current`, by its peaks up to `now`."""
+    """Judges one container, which has the size `current`, by its peaks up to `now`."""
 
     def __init__(
         self,
@@ -87,19 +87,17 @@ class Recommender:
     def advise(self, *, is_falling: bool = False) -> Advice:
         """Returns the advice. A cut of under a tenth is made only to finish a size that `is_falling`."""
         current, evidence = self._current, self._evidence()
-        if evidence.hold in (Hold.NO_FIGURES, Hold.STALE) or not any(
-            each.has_figures for each in self._peaks
-        ):
+        has_figures = any(each.has_figures for each in self._peaks)
+        if evidence.hold in (Hold.NO_FIGURES, Hold.STALE) or not has_figures:
             return Advice(current.at_least(self._floor), evidence)
         size = self._raised()
         if not evidence.hold:
             lowered, hold = self._lowered() if current.heap else self._lowered_share()
             if lowered.is_under(self._floor):
                 lowered, hold = self.with_heap(max(lowered.heap, self._floor.heap), lowered.limit), Hold.FLOOR
-            if lowered.is_under(current) and lowered != (
-                cut := cut_clear_of(self._record, self._terms, lowered, current)
-            ):
-                lowered, hold = cut, Hold.FLOOR
+            if lowered.is_under(current):
+                cut = cut_clear_of(self._record, self._terms, lowered, current)
+                lowered, hold = cut, hold if cut == lowered else Hold.FLOOR
             if lowered.limit <= current.limit * (1 if is_falling else 1 - _SMALLEST_CUT):
                 size = lowered
             evidence = replace(evidence, hold=hold if not size.is_under(current) else Hold.NONE)
@@ -151,18 +149,17 @@ class Recommender:
     # The methods up to `_lowered` are for a heap of a fixed size.
 
     def _heap_by_jvm(self, heap: int) -> tuple[int, bool]:
-        """Returns the heap that the JVM's or its engine's own figures ask for, and whether they are enough.
+        """Returns the heap that the JVM's or its engine's figures ask for, and whether they are enough.
 
-        `heap` is the largest that the container has had, and only a crowded one is raised beyond that.
+        `heap` is the largest that it has had, and only a crowded one is raised beyond that.
         """
         by_gc = LIVE_FACTOR * self._live
         if self._live <= CROWDED * heap:
             by_gc = min(by_gc, heap)
         reserve = engine_of(self._terms.jvm).pool_reserve
         by_pool = self._pool and reserve + self._with_margin(max(0, self._pool - reserve))
-        is_enough = self._is_enough([each for each in self._peaks if each.live]) or self._is_enough(
-            [each for each in self._peaks if each.pool_heap]
-        )
+        kinds = [each for each in self._peaks if each.live], [each for each in self._peaks if each.pool_heap]
+        is_enough = any(map(self._is_enough, kinds))
         return max(by_gc, min(max(by_pool, self._least_heap, self._heap_unwatched()), heap)), is_enough
 
     def _heap_unwatched(self) -> int:
@@ -237,9 +234,7 @@ class Recommender:
             heap = max(heap, min(by_use, max(current.heap, self._raised().heap)))
             if by_use > (rss := self._with_margin(max(each.rss for each in self._used))):
                 least_limit = min(heap + rss, current.limit)  # All of RSS may lie beside the heap.
-        if (
-            not terms.jvm.direct
-        ):  # Direct memory is then capped at the heap's size, and may be all that is beside it.
+        if not terms.jvm.direct:  # It is then capped at the heap's size, and may be all that is beside it.
             beside = max((_beside(each, each.rss, 1) for each in self._used), default=0)
             heap = max(heap, min(current.heap, self._with_margin(beside)))
         heap = max(heap, terms.least_heap) if terms.least_heap else current.heap
@@ -291,9 +286,8 @@ class Recommender:
         def fits(limit: int) -> bool:
             return heap <= self._heap_in(limit) <= limit - beside and terms.has_room(limit)
 
-        return MemorySize(
-            0, _least(max(total, _SMALLEST_SHARED), raised.limit, fits) or raised.limit
-        ), Hold.NONE
+        least = _least(max(total, _SMALLEST_SHARED), raised.limit, fits)
+        return MemorySize(0, least or raised.limit), Hold.NONE
 
 
 def _touched(peaks: Peaks) -> int:
@@ -310,7 +304,7 @@ def _beside(peaks: Peaks, used: int, touched: float) -> int:
 
 
 def _least(lowest: int, highest: int, fits: Callable[[int], bool]) -> int:
-    """Returns the least limit in a range that fits, given that all larger ones do, or zero if none does."""
+    """Returns the least limit in a range from which on all fit, or zero."""
     limits = range(lowest, highest + 1)
     index = bisect_left(limits, True, key=fits)
     return limits[index] if index < len(limits) else 0

@@ -24,7 +24,7 @@ _WINDOWS_KEPT = 3  # An entry lapses once its workload has had no pod for this m
 
 
 class StepKind(StrEnum):
-    """The steps that there are, by the reasons of the Events that announce them."""
+    """The reasons of the Events that announce a step."""
 
     RAISED = "MeasuredSizeRaised"
     LOWERED = "MeasuredSizeLowered"
@@ -58,7 +58,7 @@ def take_step(
     tried: Collection[MemorySize] = (),
     record: OomRecord | None = None,
 ) -> SizeStep:
-    """Returns the next step. `tried` has the measured sizes with which a pod has run for long enough."""
+    """Steps once. `tried` has the measured sizes with which a pod has run for long enough."""
     apply, base = terms.measure.apply or "none", terms.base
     # A driver's ConfigMap is made after its pod, so the webhook never sees its heap and would refuse a cut.
     may_cut = apply == "both" and terms.jvm.kind not in engine_of(terms.jvm).late_kinds
@@ -71,10 +71,9 @@ def take_step(
     advice = recommender.advise(is_falling=entry.is_falling)
     target, previous = advice.size, entry.previous
     on_trial = entry.on_trial and current == before and current not in tried
-    is_cut = may_cut and not (on_trial or cause) and target.limit < current.limit
-    cut = (
-        cut_clear_of(record, terms, _cut(recommender, terms, current, target), current) if is_cut else current
-    )
+    cut = current
+    if may_cut and not (on_trial or cause) and target.limit < current.limit:
+        cut = cut_clear_of(record, terms, _cut(recommender, terms, current, target), current)
     if is_cut := cut != current:
         after, previous, on_trial = cut, current, True
     else:
@@ -113,7 +112,7 @@ def after_faults(stored: MeasuredSize, terms: Terms, record: OomRecord | None) -
 
 
 def _believable(size: MemorySize | None, terms: Terms) -> MemorySize:
-    """Returns a stored size if it is possible, or else the unmeasured one. The team may have edited it."""
+    """Returns a stored size if it is possible, or else the unmeasured one. A team can edit it."""
     base = terms.base
     if not size or bool(size.heap) != bool(base.heap) or not size.heap < size.limit:
         return base
@@ -124,7 +123,7 @@ def _believable(size: MemorySize | None, terms: Terms) -> MemorySize:
 def _floor(
     entry: MeasuredSize, terms: Terms, troubles: Collection[Trouble]
 ) -> tuple[MemorySize | None, Hold]:
-    """Returns the floor, and the trouble that has just raised it, if any has.
+    """Returns the floor, and any trouble that has just raised it.
 
     The first trouble takes back one cut. If that was not enough, all of them are taken back.
     """

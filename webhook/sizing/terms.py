@@ -1,4 +1,4 @@
-"""The terms on which one container is sized: what its owner asked for, its rule, and its ceilings."""
+"""The terms on which one container is sized: its owner's size, its rule and its ceilings."""
 
 from bisect import bisect_right
 
@@ -59,12 +59,12 @@ class Terms(Struct, frozen=True, gc=False):
 
     @property
     def learns(self) -> bool:
-        """Says whether a fault leads to a step."""
+        """Whether a fault leads to a step."""
         return bool(self.memory.oom and self.memory.max)
 
     @property
     def ceiling(self) -> int:
-        """Returns the highest limit to which its peaks may raise it, if there is room."""
+        """The highest limit to which its peaks may raise it, if there is room."""
         most = replace(self.ceilings, room=0 if self.memory.max else MOST_GROWTH * self.base.limit * MIB)
         return most.lowest(self.memory)[0]
 
@@ -82,14 +82,14 @@ class Terms(Struct, frozen=True, gc=False):
 
     @property
     def period(self) -> int:
-        """Returns the seconds for which one peak is kept: a day, or a fourteenth of a shorter window."""
+        """The seconds for which one peak is kept: a day, or a fourteenth of a shorter window."""
         return min(self.window, DEFAULT_WINDOW) // _PERIODS
 
     def with_site(self, site: HeapSite | None) -> "Terms":
         """Returns the terms for a heap that is written there. One that an annotation gives stays as it is."""
         own = self.base.heap
-        is_rewritable = site and own == ceil_mib(self.jvm.heap or 0)
-        return replace(self, least_heap=min(site.least or own, own) if site and is_rewritable else 0)
+        least = min(site.least or own, own) if site and own == ceil_mib(self.jvm.heap or 0) else 0
+        return replace(self, least_heap=least)
 
     def need(self, heap: int) -> int:
         """Returns heap + overhead for a fixed heap of this size."""

@@ -4,7 +4,7 @@ from webhook.engines import engine_of
 from webhook.formats.sizes import Evidence, Hold, MemorySize
 from webhook.sizing.terms import LIVE_FACTOR, Terms
 
-_HOLDS = {
+HOLDS = {
     Hold.KILLED: "it was OOMKilled",
     Hold.EXHAUSTED: "it exhausted its heap",
     Hold.CRASHED: "it crashed",
@@ -27,10 +27,6 @@ def size_in_words(size: MemorySize) -> str:
     return f"{size.limit}Mi{f' with a heap of {size.heap}Mi' if size.heap else ''}"
 
 
-def hold_in_words(hold: Hold) -> str:
-    return _HOLDS[hold]
-
-
 def evidence_in_words(evidence: Evidence, terms: Terms) -> str:
     """Returns the evidence as a clause, such as `over 14 days it peaked at 812Mi of RSS`."""
     figures = {
@@ -41,18 +37,15 @@ def evidence_in_words(evidence: Evidence, terms: Terms) -> str:
     }
     peaks = ", ".join(f"{size}Mi {name}" for name, size in figures.items() if size)
     if not peaks:
-        return _HOLDS[evidence.hold or Hold.NO_FIGURES]
+        return HOLDS[evidence.hold or Hold.NO_FIGURES]
     seconds = max(0, evidence.until - evidence.since) + terms.period
-    count, unit = next(
-        (seconds // each, name)
-        for each, name in ((86400, "day"), (3600, "hour"), (1, "second"))
-        if seconds >= each
-    )
+    units = (86400, "day"), (3600, "hour"), (1, "second")
+    count, unit = next((seconds // each, name) for each, name in units if seconds >= each)
     span = f"{count} {unit}{'s' * (count != 1)}"
     runs = f" and {evidence.runs} run{'s' * (evidence.runs > 1)}" if evidence.runs else ""
     is_bound = (
         evidence.least_heap > max(LIVE_FACTOR * evidence.live, evidence.pool_heap) and not evidence.hold
     )
     bound = f"; its peaks or its time in GC call for a heap of {evidence.least_heap}Mi" * is_bound
-    hold = f"; it is not lowered, as {_HOLDS[evidence.hold]}" if evidence.hold else ""
+    hold = f"; it is not lowered, as {HOLDS[evidence.hold]}" if evidence.hold else ""
     return f"in {span}{runs} it peaked at {peaks}{bound}{hold}"
