@@ -13,7 +13,7 @@ from loadtest.contenders import peak_mib
 from testbed.controller import ended, report
 from testbed.waiting import eventually
 from tests.builders import EXACT, container, pod, policy_text
-from tests.e2e.teams import Team, replica
+from tests.e2e.teams import Team, replica, variant
 from webhook.cluster.client import Client
 from webhook.cluster.digest import DigestEditor
 from webhook.formats import contract
@@ -21,7 +21,8 @@ from webhook.formats.history import MOST_ENTRIES, HistoryEntry, OomRecord, Owner
 from webhook.kube import paths
 
 POLICY = (
-    policy_text({"memory": {"max": "32Gi", "oom": {}} | EXACT}) + "teamPolicies: {namespaces: ['test-*']}\n"
+    policy_text(variant("brief", oom={"forgetAfter": "20s"}), {"memory": {"max": "32Gi", "oom": {}} | EXACT})
+    + "teamPolicies: {namespaces: ['test-*']}\n"
 )
 DAY = 86400
 
@@ -98,11 +99,10 @@ def test_a_full_history_says_what_it_drops_and_spares_a_quiet_namespace(podshape
 
 
 def test_a_page_that_is_deleted_is_put_back(podshaper, team, leader, editor):
-    brief = replace(
-        learned(team.name, [0])[0], workload="Deployment/web", forget_after=20, seen=int(time.time())
-    )
-    team.create(replica())  # It keeps that entry, which has the controller sweep every two seconds.
-    editor.edit(lambda digest: replace(digest, history=(brief, *learned(team.name, range(2000)))))
+    editor.edit(lambda digest: replace(digest, history=learned(team.name, range(2000))))
+    team.kill(
+        replica(variant="brief"), restarted=True
+    )  # Its record has the controller sweep every two seconds.
     eventually(lambda: leader.metric("history_entries") == 2001, "the controller to read them")
     page = paths.CONFIG_MAPS.path(podshaper.server.namespace, f"{contract.HISTORY}-1")
     before = team.api.get(page)["data"]
