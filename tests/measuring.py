@@ -82,7 +82,7 @@ class Measured:
     def kill(self, limit, heap):
         """A pod that had this cut is killed."""
         found = msgspec.structs.replace(self.container(), step=MemorySize(heap, limit))
-        self._step(found, Peaks(self.day * DAY, heap, rss=limit, hold=Hold.KILLED), is_tried=False)
+        self._step(found, Peaks(self.day * DAY, heap, hold=Hold.KILLED), is_tried=False)
         return self
 
     def _step(self, found, peaks, *, is_tried):

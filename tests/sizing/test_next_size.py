@@ -2,18 +2,22 @@
 
 from itertools import pairwise
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from testbed.controller import ended
 from tests.builders import EXACT, container, facts, pod, policy, shape
 from tests.measuring import DAY, Measured, service
 from webhook.formats.history import OomRecord, OwnerSize
 from webhook.formats.sizes import Hold, MeasuredEntry, MeasuredSize, MemorySize, Peaks, merge_peaks
 from webhook.jvm import Jvm
+from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
 from webhook.kube.resources import Amounts
+from webhook.kube.status import ContainerStatus
 from webhook.sizing.formula import Hints
 from webhook.sizing.history import History
 from webhook.sizing.next_size import next_size
@@ -21,6 +25,7 @@ from webhook.sizing.stepping import take_step
 from webhook.sizing.terms import Ceilings, Terms
 
 BOTH = {"max": "64Gi", "oom": {}, "measure": {"apply": "both"}} | EXACT
+MEASURING = {"measure": {"apply": "both"}} | EXACT
 WORKLOAD = "StatefulSet/app"
 SIZES = st.integers(64, 40_000)
 
@@ -144,3 +149,31 @@ def test_a_small_change_of_the_heap_keeps_the_raise_and_a_large_one_is_another_j
 def test_a_first_limit_that_has_killed_stays_away_after_a_small_change_of_the_heap():
     known = facts(oom_history={WORKLOAD: {"main": OomRecord(OwnerSize(2048), 3456, 2048)}})
     assert shape(pod(container(heap="2100m"), owner="StatefulSet"), known=known).memory() == (3508, None)
+
+
+def test_a_heap_that_grows_keeps_the_room_that_was_measured_beside_it():
+    growing = BOTH | {"oom": {"growHeap": True}, "measure": {"apply": "up"}}
+    measured = Measured(service("-Xmx8g", limit="9011Mi"), {"memory": growing}).live(1, rss=9450)
+    assert measured.size == (8192, 10254)
+    measured.known = facts(oom_history={WORKLOAD: {"main": OomRecord(OwnerSize(8192), exhausted=8192)}})
+    assert measured.size == (9830, 12056)
+
+
+@pytest.mark.parametrize(
+    ("memory", "limit", "rss"), [(BOTH, "4505Mi", 0), (MEASURING, "4505Mi", 4505), (MEASURING, None, 0)]
+)
+def test_a_kill_counts_as_use_only_if_no_record_answers_it(memory, limit, rss):
+    """Otherwise a kill that has been forgotten, or has lapsed, would come back as a raise."""
+    measured = Measured(service("-Xmx4g", limit=limit), {"memory": memory})
+    stored = msgspec.convert(measured.next_pod().pod, Pod)
+    status = msgspec.convert({"name": "main", "state": ended()}, ContainerStatus)
+    (peaks,) = measured.container().peaks_of_ends(stored, [status], 2**31)
+    assert (peaks.hold, peaks.rss) == (Hold.KILLED, rss)
+
+
+def test_a_measured_raise_that_a_kill_has_overtaken_is_not_called_refused():
+    measured = Measured(service("-XX:MaxRAMPercentage=50", limit="1Gi"), {"memory": BOTH}).live(1, rss=1020)
+    assert measured.entry.size.limit > 1024
+    measured.known = facts(oom_history={WORKLOAD: {"main": OomRecord(OwnerSize(limit=1024), 2000, 0, 1024)}})
+    said = " ".join(note.text for note in measured.next_pod().decision.notes)
+    assert ("does not get" in said, "exhausted its heap under a limit of 1024Mi" in said) == (False, True)

@@ -99,12 +99,13 @@ def forget(
     chosen: list[HistoryEntry] = []
 
     def choose(history: Iterable[HistoryEntry], where: str | None) -> set[HistoryEntry]:
-        chosen[:] = [
+        """A second attempt may find some already forgotten by the first."""
+        chosen.extend(
             entry
             for entry in history
             if entry.record and where in (None, entry.namespace)
             if entry.workload == workload or fnmatchcase(entry.workload, workload)
-        ]
+        )
         if not chosen:
             place = where or "any namespace"
             raise Failure(f"nothing is known of {workload} in {place}; see `podshaper oom list`")

@@ -1,5 +1,6 @@
 """Reads and edits the stored digest, together with the further pages of its OOM history."""
 
+import logging
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from webhook.formats.digest import EMPTY, Digest, read_digest, write_digest
 from webhook.formats.history import PAGES, Page, paged, read_page, write_page
 from webhook.kube import paths
 from webhook.kube.objects import ConfigMap
+
+log = logging.getLogger(__name__)
 
 _ATTEMPTS = 20
 
@@ -61,9 +64,18 @@ class DigestEditor:
     def _edit(self, change: Callable[[Digest], Digest], *, rereads_all: bool) -> Digest:
         stored, version = self._read_own()
         pages = self._read_pages(stored or self.last_good, rereads_all=rereads_all)
-        before = stored.with_pages(each.entries for each in pages) if stored else self.last_good
+        found = before = (stored or replace(self.last_good, history=())).with_pages(
+            each.entries for each in pages
+        )
+        if not (stored and all(each.version for each in pages)):
+            if found.pages:
+                log.warning("a part of the OOM history is missing; what is known of it is put back")
+            known = (*self.last_good.history, *found.history)
+            before = replace(
+                found, history=tuple({(each.key, each.record.basis): each for each in known}.values())
+            )
         digest, wanted = change(before), [stored.history if stored else (), *(each.entries for each in pages)]
-        if not stored or digest.history != before.history:
+        if not stored or digest.history != found.history:
             wanted = paged(digest.history, wanted)
         versions = [self._write_page(name, page) for name, page in zip(PAGES, wanted[1:], strict=False)]
         own = replace(digest, history=wanted[0], pages=tuple(versions))

@@ -195,12 +195,20 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         return min(heap, max(live + free, held / CROWDED))
 
     def peaks_of_ends(
-        self, pod: Pod, statuses: Iterable[ContainerStatus], now: int, track: PodTrack | None = None
+        self,
+        pod: Pod,
+        statuses: Iterable[ContainerStatus],
+        now: int,
+        track: PodTrack | None = None,
+        *,
+        is_recorded: bool = True,
     ) -> Iterator[Peaks]:
         """Yields a sample for each time that the statuses show this container to have run out of memory.
 
-        A kill counts as RSS at the limit, which only its `track` knows once the pod has been resized.
+        A kill counts as RSS at the limit, which only its `track` knows once the pod has been resized. One
+        that `is_recorded` in the OOM history, and leads to a step or a limit taken back, only holds the size.
         """
+        is_answered = is_recorded and (self.terms.learns or (self.terms.is_tighter and not self._is_cut))
         container = next(each for each in pod.containers if each.name == self.name)
         tracked = track and track.container(self.name)
         for status in (each for each in statuses if each.name == self.name):
@@ -209,13 +217,16 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
                 if hold and (hold != Hold.CRASHED or self._may_crash_for_cut(end)):
                     at = min(now, unix_time(end.finished_at) or now)
                     limit = ceil_mib(tracked.limit_at(end)) if tracked else self.limit
-                    rss = limit if fault == Fault.KILLED and not is_in_doubt else 0
+                    rss = limit if fault == Fault.KILLED and not (is_in_doubt or is_answered) else 0
                     yield Peaks(at - at % self.terms.period, self.heap, rss=rss, hold=hold)
+
+    @property
+    def _is_cut(self) -> bool:
+        return bool(self.step and self.step.is_under(self.terms.base))
 
     def _may_crash_for_cut(self, end: Termination) -> bool:
         seconds = unix_time(end.finished_at) - unix_time(end.started_at or end.finished_at)
-        is_cut = bool(self.step and self.step.is_under(self.terms.base))
-        return is_cut and (seconds <= _CRASH_SECONDS or self.is_job)
+        return self._is_cut and (seconds <= _CRASH_SECONDS or self.is_job)
 
 
 def _mebibytes(size: float, least: int) -> int:

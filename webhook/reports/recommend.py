@@ -111,7 +111,13 @@ class _Namespace:
     executors: dict[tuple[str, NameForm], _Row] = field(default_factory=dict)  # those that drivers imply
 
     def add(
-        self, listed: ListedPod, containers: list[MeasuredContainer], now: int, track: PodTrack | None
+        self,
+        listed: ListedPod,
+        containers: list[MeasuredContainer],
+        now: int,
+        track: PodTrack | None,
+        *,
+        has_digest: bool,
     ) -> None:
         name, is_running = listed.pod.metadata.name, listed.phase not in ("Succeeded", "Failed")
         self.pods[name] = containers = [each.as_resized(track) for each in containers]
@@ -122,7 +128,8 @@ class _Namespace:
             if (is_running, listed.created) >= row.rank:
                 row.newest, row.rank = each, (is_running, listed.created)
             row.pods, row.running = row.pods + 1, row.running + is_running
-            row.ends = merge_peaks((*row.ends, *each.peaks_of_ends(listed.pod, listed.statuses, now, track)))
+            ends = each.peaks_of_ends(listed.pod, listed.statuses, now, track, is_recorded=has_digest)
+            row.ends = merge_peaks((*row.ends, *ends))
             with suppress(ValueError):
                 created = int(datetime.fromisoformat(listed.created).timestamp())
                 row.created = min(row.created or created, created) if is_running else row.created
@@ -223,7 +230,9 @@ def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[
             track = track_of(listed.resized, None, policy, facts) if listed.resized else None
             pod = as_admitted(listed.resized, track) if listed.resized and track else listed.pod
             if containers := containers_of(pod):
-                found[namespace].add(listed, containers, now, track)
+                found[namespace].add(
+                    listed, containers, now, track, has_digest=bool(facts.nodes or facts.oom_history)
+                )
             engine = engine_of_pod(listed.pod.metadata.labels)
             for executor in engine.workers_of(listed.pod, facts.config_maps(namespace)):
                 found[namespace].add_executors(listed, containers_of(executor))

@@ -97,7 +97,8 @@ class _Sizing:
         # A heap that was exhausted below its owner's size had been cut, or has been raised since.
         if record.exhausted >= max(1, own_heap) and not can_grow:
             why = "podshaper cannot safely rewrite it" if oom.grow_heap else "growHeap is off"
-            text = f"has exhausted its heap of {record.exhausted}Mi; more overhead would not help"
+            size = f"{'of' if terms.jvm.heap else 'under a limit of'} {record.exhausted}Mi"
+            text = f"has exhausted its heap {size}; more overhead would not help"
             notes.warn(Reason.HEAP_EXHAUSTED, f"{text}, and {why}", "oom")
         chosen = ceil_mib(terms.came.larger)
         shrunk_from = chosen if record.killed and chosen > has.limit else 0
@@ -177,23 +178,24 @@ class _Sizing:
         size = MemorySize(size.heap if is_fixed else 0, size.limit)
         if not size.heap < size.limit <= _ABSURD_GROWTH * has.limit or (is_fixed and not size.heap):
             return has, "it is impossible for this container"
-        refusal = self._refusal_of_cut(size) if size.is_under(has) else ""
-        if refusal and (size := size.at_least(has)) == has:
-            return has, refusal
+        is_cut = size.is_under(terms.base)
+        if is_cut and (refusal := self._refusal_of_cut(size)):
+            if (size := size.at_least(has)) == has:
+                return has, refusal
+            is_cut = False
         if is_fixed:
-            heap = size.heap if terms.least_heap else has.heap
-            size = MemorySize(heap, max(size.limit - (size.heap - heap), terms.need(heap)))
-            size = size.at_least(has) if terms.measure.apply != "both" else size
-        if not size.is_under(terms.base):
-            size = size.at_least(has)
-        elif not has.is_under(size):
+            # Under another heap than the stored one, the room that was measured beside it stays.
+            heap = has.heap if not terms.least_heap else size.heap if is_cut else max(size.heap, has.heap)
+            growth = terms.need(heap) - terms.need(size.heap) if heap > size.heap else heap - size.heap
+            size = MemorySize(heap, max(size.limit + growth, terms.need(heap)))
+        if is_cut and not has.is_under(size):
             cut = cut_clear_of(record, terms, size, has)
             return cut, "it has failed at a size too near that" if cut == has != size else ""
+        if not is_cut or (record and record.exhausted):
+            size = size.at_least(has)
         if size == has or not (record and terms.learns):
             return size, ""
-        # A raise takes nothing from what the faults have given, nor from the room beside the heap.
-        raised = size.at_least(has) if record.exhausted else size
-        return MemorySize(raised.heap, clear_of(replace(record, exhausted=0), terms, raised).limit), ""
+        return clear_of(replace(record, exhausted=0), terms, size), ""
 
     def _refusal_of_cut(self, size: MemorySize) -> str:
         terms, has = self.terms, self.size

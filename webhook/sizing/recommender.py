@@ -67,13 +67,7 @@ class Recommender:
         """`peaks` are in order of time. Unless it `waits`, one figure is evidence enough for a cut."""
         self._terms = terms
         self._record = record
-        # A kill counts as RSS at the limit, unless it has led to a step or to a limit taken back.
-        is_answered = record and (terms.learns or (terms.is_tighter and record.killed >= terms.base.limit))
-        answered = record.killed if record and is_answered else 0
-        self._peaks = [
-            replace(each, rss=0) if each.hold.is_trouble and each.rss <= answered else each
-            for each in recent(peaks, terms, now)
-        ]
+        self._peaks = recent(peaks, terms, now)
         self._used = [each for each in self._peaks if each.rss or each.working_set]
         self._current = current
         self._now = now

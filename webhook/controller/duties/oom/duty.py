@@ -86,7 +86,7 @@ class OomDuty(Duty):
             self._active |= self._detector.take_active()
             known = {entry.key[:2] for entry in context.digest.last_good.history}
             self._active = {key: each for key, each in self._active.items() if key in known}
-        dropped: list[HistoryEntry] = []
+        dropped: dict[HistoryEntry, None] = {}  # An attempt that fails may have written some pages.
 
         def with_observations(digest: Digest) -> Digest:
             history, now = OomHistory(digest.history), context.clock.now()
@@ -95,7 +95,8 @@ class OomDuty(Duty):
                     self._unannounced[key] = each
             if must_sweep:
                 history.age(self._active | self._with_pods({each.key[:2] for each in history.entries}), now)
-            kept, dropped[:] = history.bounded()
+            kept, left_out = history.bounded()
+            dropped.update(dict.fromkeys(left_out))
             return replace(digest, history=kept)
 
         try:
@@ -106,7 +107,7 @@ class OomDuty(Duty):
         if must_sweep:
             self._swept_at, self._active = context.clock.monotonic(), {}
         self._detector.settle(pending)
-        self._report_dropped(dropped)
+        self._report_dropped(list(dropped))
         self._announce_stored(context.facts().with_digest(digest))
         self._unannounced.clear()
 
