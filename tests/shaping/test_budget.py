@@ -10,9 +10,10 @@ import msgspec
 import pytest
 
 from testbed.costly import MOST, NAMESPACE, Tenant
-from tests.builders import container, pod, shape
+from tests.builders import container, pod, policy, shape
 from webhook import budget
 from webhook.budget import Budget, OverBudget, count_values, spend
+from webhook.kube.facts import NO_FACTS
 from webhook.kube.pod import Pod
 from webhook.shaping import decide
 
@@ -143,3 +144,10 @@ def test_values_are_counted_outside_strings_alone_wherever_the_text_is_cut(monke
 def test_counting_stops_past_the_most():
     assert 10 < count_values(b'"",' * 1_000_000, 10) < 30_000
     assert 10 < count_values(b'"' * 1_000_000, 10) < 30_000
+
+
+def test_a_pod_with_too_many_gates_is_refused_before_its_containers_are_read(monkeypatch):
+    monkeypatch.setattr("webhook.shaping.input.read_jvms", None)
+    gated = pod(container(heap="1g"), schedulingGates=[{"name": f"g{n}"} for n in range(50_000)])
+    decision = decide(msgspec.convert(gated, Pod), policy({"memory": {}}), NO_FACTS)
+    assert [each.reason for each in decision.warnings] == ["too-large"]

@@ -148,8 +148,10 @@ class _Flags:
         for option in options:
             if (name := _SHORT_FORMS.get(option[:4])) and not option.startswith(_OPENJ9_FORMS):
                 self._set(name, option[4:], place)
-                if name == "InitialHeapSize":
-                    self._set("MinHeapSize", option[4:], place)
+                if name == "InitialHeapSize" and name in self._sizes:
+                    self._sizes["MinHeapSize"] = self._sizes[name]
+                elif name == "InitialHeapSize":
+                    self._sizes.pop("MinHeapSize", None)
             elif option.startswith(("@", "-XX:VMOptionsFile=", "-XX:Flags=")):
                 self._hide(HeapCause.OPTIONS_FILE, place)
             elif option.startswith("-XX:"):
@@ -204,6 +206,8 @@ class _Flags:
         """Records an option under its -XX name, if it bears on memory."""
         if name == "MaxHeapSize":
             self._set_heap(value, place)
+        elif name in _SIZES and not is_hidden(value):
+            self._sizes[name] = _parse_size(value)
         elif is_hidden(name):
             self._hide(HeapCause.HIDDEN_PART, place)
         elif name in _OTHER_ERGONOMICS:
@@ -217,8 +221,6 @@ class _Flags:
                 self._hidden_caps.add(name)
             if name in _SHARES or name in _FLOORS or name == "MaxRAM":
                 self._doubt = HeapCause.HIDDEN_PART, place
-        elif name in _SIZES:
-            self._sizes[name] = _parse_size(value)
         elif name in _SHARES:
             self._shares[name], self._share_place = _parse_percent(value), place
 
@@ -296,7 +298,8 @@ def launch(places: Places, env: Environment) -> HeapReading:
         steps += 2 * len(options)
         size += len(options) + sum(map(len, options))
     env.budget.spend(steps, size)
-    return _launches.get((tool, jdk, places, strongest), size)
+    inputs = tool, jdk, places, strongest
+    return _launch(inputs) if env.budget.is_trial else _launches.get(inputs, size)  # A trial is remembered.
 
 
 def read_options(options: Options, env: Environment) -> HeapReading:

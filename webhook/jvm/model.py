@@ -177,13 +177,13 @@ class WorkBudget:
     Callers pay before they work, and before they ask a memo, so that a memo hit changes no answer.
     """
 
-    __slots__ = ("_is_trial", "has_run_out", "left")
+    __slots__ = ("has_run_out", "is_trial", "left")
 
     def __init__(self, trial_steps: int = 0) -> None:
         """A trial has that many steps, and whoever uses its answer pays the review for it."""
         self.left = trial_steps or min(REVIEW_STEPS, steps_left()) - _LEFT_TO_SHAPE
         self.has_run_out = False
-        self._is_trial = bool(trial_steps)
+        self.is_trial = bool(trial_steps)
 
     def spend(self, steps: int, chars: int = 0) -> None:
         """Pays for steps and for handling characters, or raises `Unknown`."""
@@ -193,7 +193,7 @@ class WorkBudget:
             self.has_run_out = True
             raise Unknown(TOO_LARGE)
         self.left -= cost
-        if cost and not self._is_trial:
+        if cost and not self.is_trial:
             spend(cost)
 
 

@@ -286,7 +286,7 @@ def pay_for_pod(pod: Pod) -> None:
     images = {each.image for each in containers}
     spend(sum(_STEPS_AN_IMAGE + len(image[:512].partition("@")[0]) for image in images))
     lists: list[Sized | None] = [metadata.labels, metadata.annotations, metadata.owner_references]
-    lists += spec.volumes, spec.tolerations, spec.node_selector
+    lists += spec.volumes, spec.tolerations, spec.node_selector, spec.scheduling_gates, spec.resource_claims
     for each in containers:
         given = each.resources or Resources()
         lists += each.volume_mounts, each.env_from, each.ports, given.requests, given.limits

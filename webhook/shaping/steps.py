@@ -131,7 +131,8 @@ def shape(
         if pod.annotation(contract.POLICY):
             return SharedDecision(_without_records(pod))
         return SharedDecision(left_alone(Reason.TOO_LARGE, "it has more than 256 KiB of annotations"))
-    if fault := malformed(pod.spec.affinity, pod.spec.topology_spread_constraints):
+    affinity, spreads = pod.spec.affinity, pod.spec.topology_spread_constraints
+    if fault := (affinity or spreads) and malformed(affinity, spreads):
         return SharedDecision(left_alone(Reason.UNREADABLE, f"its constraints cannot be read: {fault}"))
     enforcing = [each for each in candidates if policy.rules[each.position].mode == "enforce"]
     try:
