@@ -38,6 +38,7 @@ KNOWN: list[Traits] = [
     {"commands": 1250, "quotas": 2700},
     {"escapes": 340_000, "task groups": 13, "killed": 1},
     {"exports": 1527, "gates": 49_883, "variables": 16_596, "probes": 12_000},
+    {"escapes": 600_000, "task groups": 34, "selector": 20_537},
     {"jvms": 2000, "flags": 22_352},
     {"exports": 108, "containers": 96, "variables": 27_851, "ConfigMaps": 1},
     {"argument": 3_000_000, "product": 1, "volumes": 17_000},

@@ -71,7 +71,8 @@ def spend(steps: int) -> None:
 
 def pay_for_json(value: object, bytes_a_step: int = 64) -> None:
     """Pays for a pass over a nested value, by its size. Encoding it is far quicker than such a pass."""
-    spend(len(_encode(value)) // bytes_a_step)
+    encoded = _encode(value)
+    spend(len(encoded) // bytes_a_step + encoded.count(b"\\") // 100)  # An escape is slow to write.
 
 
 def steps_left() -> int:
