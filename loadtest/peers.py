@@ -13,9 +13,9 @@ import jsonpatch
 from gunicorn.app.base import BaseApplication
 
 from loadtest.workloads import SELECTOR, TOLERATION
+from webhook.https.http import ConnectionStage
+from webhook.https.listener import SECONDS
 from webhook.process.settings import listen
-from webhook.server.http import ConnectionStage
-from webhook.server.listener import SECONDS
 from webhook.server.worker import GunicornLogger, WebhookServer
 from webhook.tls.certificates import service_names
 from webhook.tls.directory import ensure_certificate, read_directory

@@ -23,7 +23,7 @@ PACKAGES = {
     "actionlint": "actionlint==1.7.12",
     "wrk": "wrk==4.2.0",
 }
-JDKS = {8: "openjdk==8.0.472", 17: "openjdk==17.0.18", 25: "openjdk==25.0.2"}
+JDKS = {8: "openjdk==8.0.472", 17: "openjdk==17.0.18", 21: "openjdk==21.0.10", 25: "openjdk==25.0.2"}
 # conda-forge has no promtool and no VictoriaMetrics, so these come from the system's apt sources.
 _APT_GROUPS = ("prometheus", "promtool"), ("victoria-metrics",)
 FROM_APT = {name: group for group in _APT_GROUPS for name in group}

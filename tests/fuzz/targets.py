@@ -36,6 +36,7 @@ from webhook.formats.sizes import MeasuredEntry, read_sizes, write_sizes
 from webhook.formats.status import NamespaceKnowledge, StatusConfigMap, TeamStatus, read_status
 from webhook.formats.teams import TeamCopy
 from webhook.formats.usage import AppUsage, Usage, read_usage, report_of
+from webhook.https.http import RequestReader
 from webhook.kube import quantity
 from webhook.kube.live import LivePod
 from webhook.kube.objects import ConfigMap
@@ -47,7 +48,6 @@ from webhook.policy.teams import TeamPolicy
 from webhook.reports.account import account_of
 from webhook.reports.explain import explain
 from webhook.server.admission import admit, validate
-from webhook.server.http import RequestReader
 from webhook.shaping import Reason, decide
 from webhook.shaping.original import original_pod
 from webhook.sizing.stepping import take_step

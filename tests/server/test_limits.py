@@ -12,8 +12,8 @@ import pytest
 import uvloop
 
 from testbed.waiting import eventually
-from webhook.server.http import ConnectionStage, HttpResponse
-from webhook.server.listener import SECONDS, Connection, HttpListener, Limits
+from webhook.https.http import ConnectionStage, HttpResponse
+from webhook.https.listener import SECONDS, Connection, HttpListener, Limits
 from webhook.tls.directory import ensure_certificate, read_directory
 from webhook.tls.identity import Identity
 

@@ -11,7 +11,7 @@ import pytest
 from testbed.server import Server
 from testbed.uploads import connect
 from tests.builders import container, pod, review
-from webhook.server.http import CONTINUE, LARGEST_HEAD, HttpRequest, Refusal, RequestReader
+from webhook.https.http import CONTINUE, LARGEST_HEAD, HttpRequest, Refusal, RequestReader
 
 POST = b"POST /mutate HTTP/1.1\r\nHost: a\r\n"
 LAST = b"GET /healthz HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"

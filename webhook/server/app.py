@@ -10,14 +10,14 @@ from urllib.parse import unquote_to_bytes
 import flask
 
 from webhook.budget import REVIEW_BYTES
+from webhook.https.http import HttpRequest, HttpResponse, Refusal
+from webhook.https.listener import Limit
+from webhook.https.stream import Certificate
 from webhook.kube.review import NotAReviewError
 from webhook.server.admission import admit
-from webhook.server.http import HttpRequest, HttpResponse, Refusal
-from webhook.server.listener import Limit
 from webhook.server.metrics import Metrics, Reporter
 from webhook.server.routes import create_routes
 from webhook.server.runtime import Runtime
-from webhook.server.stream import Certificate
 from webhook.shaping.room import Grants
 
 _UNTRUSTED = Refusal(403, "this route needs the API server's client certificate")

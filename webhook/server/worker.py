@@ -18,8 +18,8 @@ from gunicorn.arbiter import Arbiter
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
+from webhook.https.listener import HttpListener, Limits
 from webhook.server.app import App
-from webhook.server.listener import HttpListener, Limits
 
 _BEAT_SECONDS = 0.1
 _LAST_REQUEST_SECONDS = 1

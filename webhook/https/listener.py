@@ -15,8 +15,8 @@ from functools import partial
 from time import monotonic
 from typing import Literal, Protocol
 
-from webhook.server.http import IDLE, ConnectionStage, HttpRequest, HttpResponse, Refusal, RequestReader
-from webhook.server.stream import Certificate, TlsStream
+from webhook.https.http import IDLE, ConnectionStage, HttpRequest, HttpResponse, Refusal, RequestReader
+from webhook.https.stream import Certificate, TlsStream
 
 log = logging.getLogger(__name__)
 
