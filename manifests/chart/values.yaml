@@ -74,7 +74,7 @@ controller:
   measure: false # memory.measure needs this. It may then write the ConfigMap podshaper-sizes in any namespace.
   # Each `helm upgrade` restarts a controller that uses the Secret podshaper-prometheus. If you only render the chart,
   # restart it yourself when that changes.
-  prometheus: # where measured use comes from. Without it, only Spark's executors are measured.
+  prometheus: # where measured use comes from. Without it or the agent, only Spark's executors are measured.
     url: "" # one with a user and a password is kept in the Secret podshaper-prometheus
     urlSecret: "" # a Secret of your own, whose key `url` takes the place of that
     labels: {} # those that pick this cluster's series, such as {cluster: prod}
@@ -90,6 +90,25 @@ controller:
   affinity: {}
   priorityClassName: ""
   extraArgs: [] # for `podshaper controller`, such as --lease-duration=30
+
+# Reads each JVM from outside, on every node. It can read any process's memory there: see docs/security.md.
+# The controller may then write the ConfigMaps podshaper-jvms and podshaper-sizes in any namespace.
+agent:
+  enabled: false
+  namespace: podshaper-agent # It needs the Pod Security level privileged, so it is not podshaper's own.
+  createNamespace: true
+  networkPolicy: true # admits only the controller
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 128Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  priorityClassName: "" # default: that of the other pods
+  securityContext: {} # added to its container's, such as {seLinuxOptions: {type: spc_t}}
+  extraArgs: [] # for `podshaper agent`, such as --interval=1
 
 monitoring:
   serviceMonitor:

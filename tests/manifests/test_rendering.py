@@ -13,6 +13,7 @@ from testbed.install import BASE, CHART, WITH_CONTROLLER, CommandFailed, run
 from testbed.tools import tool
 from tests.builders import DATA, policy, policy_text
 from webhook import __version__
+from webhook.cli.agent import agent
 from webhook.cli.controller import controller
 from webhook.cli.serve import serve
 from webhook.formats import contract
@@ -106,6 +107,7 @@ def options_of(objects):
         ((BASE, "repair"), {"controller": {"repair": True}}),
         ((WITH_CONTROLLER, "resize-pods"), {"controller": {"enabled": True, "resizePods": True}}),
         ((WITH_CONTROLLER, "no-patch-pods"), {"controller": {"enabled": True, "patchPods": False}}),
+        ((BASE, "agent"), {"agent": {"enabled": True}}),
     ],
     ids=[
         "base",
@@ -120,6 +122,7 @@ def options_of(objects):
         "repair-alone",
         "resize",
         "no-patch",
+        "agent",
     ],
 )
 def test_the_chart_and_kustomize_do_not_drift(render, folder, values, tmp_path):
@@ -460,3 +463,53 @@ def test_an_own_issuer_replaces_the_self_signed_ca(render):
 def test_values_that_cannot_work_are_refused(render, values, cause):
     with pytest.raises(CommandFailed, match=cause):
         render(values)
+
+
+def test_the_agent_is_off_by_default_and_has_two_capabilities_and_nothing_else(render):
+    assert [name for _, name in render({}) if "agent" in name] == []
+    objects = render({"agent": {"enabled": True, "namespace": "watchers"}})
+    template = objects["DaemonSet", contract.AGENT]["spec"]["template"]
+    pod, (container,) = template["spec"], template["spec"]["containers"]
+    command, *arguments = container["args"]
+    options = agent.make_context(command, arguments).params
+
+    assert container["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"], "add": ["SYS_PTRACE", "DAC_READ_SEARCH"]},
+    }
+    assert {key: each for key, each in pod.items() if key.startswith(("host", "auto", "serviceAccount"))} == {
+        "hostPID": True,
+        "automountServiceAccountToken": False,
+    }
+    assert [each["readOnly"] for each in container["volumeMounts"]] == [True, True]
+    assert contract.AGENT_LABELS.items() <= template["metadata"]["labels"].items()
+    assert options["controller_certificate"].name == contract.AGENT_TRUST_KEY
+    assert options["port"] == container["ports"][0]["containerPort"]
+    assert options_of(objects)["agent_namespace"] == objects["Namespace", "watchers"]["metadata"]["name"]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"agent": {"enabled": True, "namespace": contract.NAMESPACE}}, "restricted"),
+        ({"agent": {"enabled": True}, "controller": {"enabled": False}}, "needs the controller"),
+    ],
+)
+def test_an_agent_that_cannot_work_or_would_loosen_podshapers_namespace_is_refused(render, values, cause):
+    with pytest.raises(CommandFailed, match=cause):
+        render(values)
+
+
+def test_the_agent_can_be_turned_on_in_an_upgrade_that_reuses_older_values(render, tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(DATA / "release-0.1.0" / "values.yaml", chart)
+    (tmp_path / "kubeconfig").touch(mode=0o600)
+    values = "--set=agent.enabled=true,controller.enabled=true", f"--namespace={contract.NAMESPACE}"
+    text = run("helm", "template", "podshaper", chart, *values, kubeconfig=tmp_path / "kubeconfig")
+    fresh = render({"agent": {"enabled": True}}).values()
+
+    def agents(objects):
+        return [each for each in objects if each and contract.AGENT in each["metadata"]["name"]]
+
+    assert agents(yaml.safe_load_all(text)) == agents(fresh) != []

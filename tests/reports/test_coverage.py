@@ -25,7 +25,7 @@ def test_containers_are_counted_by_what_is_known_of_them(audit):
     report = audit(*pods)
     assert report["coverage"] == {
         "containers": 6,
-        "jvms": {"certain": 1, "overridable": 1, "likely": 1, "unknown": 1},
+        "jvms": {"observed": 0, "certain": 1, "overridable": 1, "likely": 1, "unknown": 1},
         "notJvms": 1,
         "unrecognised": 1,
         "notJudged": 2,

@@ -6,8 +6,9 @@ import pytest
 
 from tests.builders import EXACT, facts, nodes, policy, pool, shape, shape_once
 from tests.measuring import BOTH, service, with_sizes
+from webhook.formats.entries import MOST_BYTES
 from webhook.formats.history import OwnerSize
-from webhook.formats.sizes import KEY, MOST_BYTES, MeasuredEntry, Peaks, read_sizes, write_sizes
+from webhook.formats.sizes import KEY, MeasuredEntry, Peaks, read_sizes, write_sizes
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.quota import Quota
 

@@ -14,6 +14,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from webhook import __version__
+from webhook.cli.agent import agent, jvms
 from webhook.cli.audit import audit, recommend
 from webhook.cli.check import check, schema, test
 from webhook.cli.common import Failure
@@ -81,6 +82,8 @@ def completion(context: click.Context, shell: str) -> None:
         recommend,
         doctor,
         controller,
+        agent,
+        jvms,
         oom,
         usage,
         release_gates,

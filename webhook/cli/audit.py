@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -14,6 +14,7 @@ from webhook.cli.common import FILE, PATH, Failure, Labels, kubectl_client, opti
 from webhook.cli.policies import Paths, open_policy
 from webhook.cli.prometheus import prometheus_options
 from webhook.evidence import PrometheusSettings
+from webhook.formats import contract
 from webhook.kube.facts import Facts
 from webhook.policy import Policy, PolicyError
 from webhook.policy.excerpt import policy_in
@@ -139,18 +140,23 @@ def _price(text: str) -> float:
 
 
 @click.command(short_help="Recommend JVMs' sizes from their measured use.")
-@prometheus_options(is_required=True)
+@prometheus_options
 @common.policy_option
 @option("--price", type=_price, metavar="AMOUNT", help="What one GiB costs for a month, in any currency.")
 @_inventory_options
 def recommend(
-    prometheus: PrometheusSettings, policy: Paths, price: float | None, output: str, top: int, **source: Any
+    prometheus: PrometheusSettings | None,
+    policy: Paths,
+    price: float | None,
+    output: str,
+    top: int,
+    **source: Any,
 ) -> None:
-    """Recommend a heap and a limit for each JVM, from what Prometheus has seen it use.
+    """Recommend a heap and a limit for each JVM, from what Prometheus or the agents have seen it use.
 
-    Only reads, and works before podshaper is installed. The policy gives the overhead, the ceilings, and any
-    margin and window. In place of a cluster, SAVED is a file, a folder or - with the output of: kubectl get
-    pods,namespaces,limitranges,resourcequotas,configmaps -A -o json
+    Only reads, and with --prometheus works before podshaper is installed. The policy gives the overhead, the
+    ceilings, and any margin and window. In place of a cluster, SAVED is a file, a folder or - with the output
+    of: kubectl get pods,namespaces,limitranges,resourcequotas,configmaps -A -o json
     """
     from webhook.evidence.prometheus.client import Prometheus
     from webhook.reports.recommend import recommend_sizes
@@ -158,11 +164,15 @@ def recommend(
 
     loaded = open_policy(policy)
     with (
-        closing(Prometheus(prometheus)) as client,
+        closing(Prometheus(prometheus)) if prometheus else nullcontext() as client,
         _inventory([], "Measuring", keeps_finished=True, **source) as found,
     ):
         if source["inputs"] and not found.inventory.count:
             _fail_without_pods(found.inventory)
+        if not (client or any(map(found.facts.measured, found.inventory.namespaces))):
+            raise click.UsageError(
+                f"give --prometheus, or turn the agent on: no {contract.SIZES} with its figures was found"
+            )
         loaded, now = with_teams_in(found.facts, loaded), int(time.time())
         if count := len(found.inventory.not_looked_at):
             found.inventory.notes.append(f"unrendered items are not measured ({count:,}); `audit` names them")

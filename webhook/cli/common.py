@@ -113,6 +113,9 @@ policy_configmap_option = option(
 read_configmaps_option = option(
     "--read-configmaps", is_flag=True, help="Watch all ConfigMaps, for the heaps that are set in them."
 )
+agent_namespace_option = option(
+    "--agent-namespace", type=namespace_name, metavar="NS", help="Go by what the node agents there have seen."
+)
 own_namespace_option = option(
     "--namespace",
     envvar="PODSHAPER_OWN_NAMESPACE",  # PODSHAPER_NAMESPACE is the workloads' namespace to other commands.

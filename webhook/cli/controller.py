@@ -13,6 +13,7 @@ from webhook.cli.prometheus import prometheus_options
 @common.policy_option
 @common.policy_configmap_option
 @common.read_configmaps_option
+@common.agent_namespace_option
 @option("--kubeconfig", type=PATH, metavar="FILE", help="Without it, the pod's own account.")
 @common.own_namespace_option
 @option("--host", default="127.0.0.1", help="The address for --port.")
@@ -39,7 +40,7 @@ from webhook.cli.prometheus import prometheus_options
     default=True,
     help="Whether it may create Volcano's PodGroups. If not, the webhook names none.",
 )
-@prometheus_options(is_required=False)
+@prometheus_options
 @common.log_level_option
 def controller(**options: Any) -> None:
     """Watch pods and nodes, to keep raises harmless and for the policy's optional sections.

@@ -136,6 +136,8 @@ def _print(explanation: Explanation) -> None:
         say(f"  {verdict.result:9}rule {verdict.rule}{why}", colour=_COLOURS.get(verdict.result))
     for jvm in explanation.jvms:
         say(f"  {'found':9}{jvm}")
+        for text in jvm.surprises:
+            say(f"  {'':9}{text}", colour=_COLOURS["warning"])
     _print_notes(explanation.notes)
 
 

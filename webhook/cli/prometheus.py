@@ -54,16 +54,10 @@ class _Url(click.ParamType[str]):
         return text
 
 
-def prometheus_options(*, is_required: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def prometheus_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options to a command, which gets them together as its argument `prometheus`."""
     options = (
-        option(
-            "--prometheus",
-            type=_Url(),
-            required=is_required,
-            metavar="URL",
-            help="Where measured use comes from.",
-        ),
+        option("--prometheus", type=_Url(), metavar="URL", help="Where measured use comes from."),
         option(
             "--prometheus-token-file",
             type=PATH,
@@ -87,19 +81,16 @@ def prometheus_options(*, is_required: bool) -> Callable[[Callable[..., None]], 
         ),
     )
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def with_settings(*, prometheus: str | None, **given: Any) -> None:
-            token_file, ca = given.pop("prometheus_token_file"), given.pop("prometheus_ca")
-            headers, labels = dict(given.pop("prometheus_header")), dict(given.pop("prometheus_label"))
-            if not prometheus and (token_file or ca or headers or labels):
-                raise click.UsageError("the options for Prometheus need --prometheus")
-            settings = PrometheusSettings(prometheus, token_file, ca, headers, labels) if prometheus else None
-            command(prometheus=settings, **given)
+    @wraps(command)
+    def with_settings(*, prometheus: str | None, **given: Any) -> None:
+        token_file, ca = given.pop("prometheus_token_file"), given.pop("prometheus_ca")
+        headers, labels = dict(given.pop("prometheus_header")), dict(given.pop("prometheus_label"))
+        if not prometheus and (token_file or ca or headers or labels):
+            raise click.UsageError("the options for Prometheus need --prometheus")
+        settings = PrometheusSettings(prometheus, token_file, ca, headers, labels) if prometheus else None
+        command(prometheus=settings, **given)
 
-        decorated: Callable[..., None] = with_settings
-        for each in reversed(options):
-            decorated = each(decorated)
-        return decorated
-
-    return decorate
+    decorated: Callable[..., None] = with_settings
+    for each in reversed(options):
+        decorated = each(decorated)
+    return decorated

@@ -32,6 +32,7 @@ from webhook.formats import contract
 @common.own_namespace_option
 @common.policy_configmap_option
 @common.read_configmaps_option
+@common.agent_namespace_option
 @option(
     "--cert-secret", metavar="NAME", help="Keep a CA and certificate in this Secret, and inject the caBundle."
 )

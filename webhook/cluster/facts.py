@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -103,27 +103,17 @@ class FactsWatcher:
         self._facts, self._facts_if_live = facts, replace(facts, controller_is_live=True)
 
     def _digest_changed(self, found: ConfigMap | None) -> None:
-        try:
-            digest = read_digest(found) if found else None
-        except FormatError as error:
-            self._refuse(str(error))
-            return
-        with self._lock:
-            self._digest = digest
+        with self._lock, self._refusing():
+            self._digest = read_digest(found) if found else None
             self._publish_digest()
 
     def _watch_page(self, client: Client, key: Key) -> Watch[Any]:
         """Returns the watch of a page of the history, which begins once the digest lists that page."""
 
         def changed(found: ConfigMap | None) -> None:
-            try:
-                page = read_page(found) if found else None
-            except FormatError as error:
-                self._refuse(str(error))
-                return
-            with self._lock:
-                if page is not None:  # One that is deleted stays in use, as the controller puts it back.
-                    self._pages[key.name] = page
+            with self._lock, self._refusing():
+                if found:  # One that is deleted stays in use, as the controller puts it back.
+                    self._pages[key.name] = read_page(found)
                     self._publish_digest()
 
         watch = watch_one(client, paths.CONFIG_MAPS, key, ConfigMap, changed)
@@ -137,10 +127,16 @@ class FactsWatcher:
         self._history, self.last_digest = digest.history, digest if self._digest else self.last_digest
         self.digest_error, self._publisher = "", digest.leader
 
-    def _refuse(self, cause: str) -> None:
-        if cause != self.digest_error:
-            log.error("digest refused; the last good one stays in use", extra={"fields": {"error": cause}})
-        self.digest_error, self._publisher = cause, ""
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except FormatError as error:
+            if (cause := str(error)) != self.digest_error:
+                log.error(
+                    "digest refused; the last good one stays in use", extra={"fields": {"error": cause}}
+                )
+            self.digest_error, self._publisher = cause, ""
 
 
 def list_fact_objects(
@@ -174,7 +170,7 @@ def list_fact_objects(
 
 def _own_config_maps(client: Client, namespace: str) -> Iterator[Json]:
     """Yields podshaper's ConfigMaps in a namespace, for a user who may get them but not list any."""
-    for name in (contract.POLICY_CONFIG_MAP, contract.SIZES):
+    for name in (contract.POLICY_CONFIG_MAP, contract.SIZES, contract.JVMS):
         with suppress(ApiError):
             yield client.get(paths.CONFIG_MAPS.path(namespace, name))
 

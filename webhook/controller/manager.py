@@ -63,6 +63,7 @@ class DutyContext:
     may_patch_pods: bool = True
     may_create_groups: bool = True
     prometheus: PrometheusSettings | None = None
+    agent_namespace: str | None = None
 
     def duty(self, kind: type[T]) -> T | None:
         """Returns another duty, if it runs, so that it can be asked for what it knows."""

@@ -70,7 +70,7 @@ class Controller:
         live = self._source.policy
         self._teams = TeamPolicySource(client, settings.namespace, live)
         while_wanted: WhileWanted = {
-            SizesConfigMap: lambda: live.current.measures,
+            SizesConfigMap: lambda: live.current.measures or bool(settings.agent_namespace),
             StatusConfigMap: lambda: bool(live.current.team_namespaces),
         }
         self._facts = settings.watch_facts(client, while_wanted)
@@ -99,6 +99,7 @@ class Controller:
             may_patch_pods=settings.patch_pods,
             may_create_groups=settings.create_podgroups,
             prometheus=settings.prometheus,
+            agent_namespace=settings.agent_namespace,
         )
         self._manager: Manager = Manager([duty(context) for duty in DUTIES])
 

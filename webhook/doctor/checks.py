@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from webhook.cluster import ApiError, ClusterError, Forbidden, NotFound
 from webhook.cluster.client import Client
 from webhook.cluster.install import Install
+from webhook.doctor.agents import check_agents
 from webhook.doctor.controller import check_controller, check_guards, check_team_rights
 from webhook.doctor.neighbours import check_neighbours
 from webhook.doctor.probe import ProbeResult, choose_namespaces, send_probe
@@ -77,6 +78,7 @@ def _check_links(install: Install, wanted: str | None, fallback: str) -> Iterato
         yield check_team_rights(install)
     yield from check_neighbours(install, policy)
     yield from check_controller(install, policy)
+    yield from check_agents(install)
 
 
 def check_configuration(client: Client, name: str) -> tuple[Install, CheckResult]:

@@ -63,6 +63,7 @@ _PATCH = Right("patch", paths.PODS)
 _RESIZE = Right("patch", paths.PODS, subresource="resize")
 _EVICT = Right("create", paths.PODS, subresource="eviction")
 _MEASURE = _rights("get list watch create patch", paths.CONFIG_MAPS, contract.SIZES)
+_OBSERVE = _rights("get list watch create patch", paths.CONFIG_MAPS, contract.JVMS)
 _READ_TEAMS = _rights("list watch", paths.CONFIG_MAPS, contract.POLICY_CONFIG_MAP)
 _STATUS = _rights("list watch create patch", paths.CONFIG_MAPS, contract.STATUS)
 _COPIES = _rights("get patch", paths.CONFIG_MAPS, SHARDS[0], is_own=True)
@@ -78,7 +79,7 @@ class _Switch(NamedTuple):
     result: Callable[[str, str, str], CheckResult] = warning
 
 
-def _switches(policy: Policy) -> Iterator[_Switch]:
+def _switches(policy: Policy, *, has_agents: bool) -> Iterator[_Switch]:
     """Yields the optional rights that a policy has a use for, the most needed first."""
 
     def turn_on(value: str, component: str) -> str:
@@ -93,6 +94,8 @@ def _switches(policy: Policy) -> Iterator[_Switch]:
         yield _Switch((_RESIZE, _EVICT), "oom.repair cannot work", turn_on("repair", "repair"), broken)
     if policy.measures:
         yield _Switch(_MEASURE, "memory.measure cannot work", turn_on("measure", "measure"), broken)
+    if has_agents:
+        yield _Switch(_MEASURE + _OBSERVE, "what the agents see is not kept", REAPPLY, broken)
     if policy.team_namespaces:
         effect = "it can neither follow teams' rules nor tell them their history"
         yield _Switch(_READ_TEAMS + _STATUS, effect, _TURN_ON_TEAMS, broken)
@@ -219,7 +222,7 @@ def _check_rights(install: Install, policy: Policy | None, deployment: Json) -> 
     is_granted = partial(_is_granted, install, account)
     try:
         lacking = [each for each in RIGHTS if not is_granted(each)]
-        switches = _switches(policy) if policy else ()
+        switches = _switches(policy, has_agents=bool(install.flag("--agent-namespace"))) if policy else ()
         off = [(each, [right for right in each.rights if not is_granted(right)]) for each in switches]
     except Forbidden:
         return unchecked(_RIGHTS, "you may not create SubjectAccessReviews")

@@ -21,6 +21,7 @@ from webhook.jvm.configuration import (
 )
 from webhook.jvm.environment import Environment, Position
 from webhook.jvm.model import MEMO_KEY_SIZE, Jvm, Memo, Unknown, WorkBudget
+from webhook.jvm.override import Override, override_for
 from webhook.jvm.rewrite import HeapSite, with_texts
 from webhook.kube.pod import Container, EnvSource, EnvVar, Pod, PodSpec
 
@@ -68,10 +69,16 @@ def read_jvms(
 
 def find_heap_site(
     pod: Pod, container: Container, jvm: Jvm, knowledge: Knowledge, budget: WorkBudget | None = None
-) -> HeapSite | None:
-    """Returns where a heap is written, once another size that is put there has been read back."""
+) -> HeapSite | Override | None:
+    """Returns where a heap is written, once another size that is put there has been read back.
+
+    For a heap that the pod does not show, that is an override, if the agents have seen that one is safe.
+    """
     if not jvm.heap:
         return None
+    override = override_for(container, jvm)
+    if (override and override.heap) or (jvm.observed and not jvm.observed.is_stated):
+        return override
     budget = budget or WorkBudget()
 
     def gives(site: HeapSite, mebibytes: int) -> bool:
@@ -86,7 +93,7 @@ def find_heap_site(
                 return site
             if gives(upward := replace(site, floors=(), least=0), (jvm.heap >> 20) + 1021):
                 return site if site.least << 20 == jvm.heap else upward
-    return None
+    return override
 
 
 def _may_be_replaced(jvm: Jvm, pod: Pod, at: int, knowledge: Knowledge, budget: WorkBudget) -> bool:

@@ -67,6 +67,7 @@ class Figures(Struct, gc=False):
     zgc: float = 0  # above zero if its collector is ZGC
     cycle_share: float = 0  # of the time, for a collector that runs beside the program
     stalls: float = 0  # above zero if the JVM has counted an allocation stall
+    oom_kills: int = 0  # of any of its processes
 
     @property
     def touched(self) -> float:
@@ -136,6 +137,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             return Peaks(figures.start, self.heap, hold=Hold.ABSURD)
         is_unseen = self.has_huge_pages or (self.names_zgc and not figures.working_set)
         holds = {
+            Hold.KILLED: bool(figures.oom_kills),
             Hold.OTHER_HEAP: is_other_heap,
             Hold.SPILL: figures.has_spilled,
             Hold.HEAVY_GC: figures.gc_share > HEAVY_GC,
@@ -263,8 +265,9 @@ def measured_containers(
         if not ((need := measured.get(container.name)) and (terms := need.terms)):
             continue
         if need.jvm:
-            site = find_heap_site(pod, container, need.jvm, knowledge_of(namespace, policy, facts))
-            terms = terms.with_site(site)
+            # A new image's first pods must not undo the steps that its later ones will get.
+            jvm, knowledge = need.jvm.as_if_seen(), knowledge_of(namespace, policy, facts)
+            terms = terms.with_site(find_heap_site(pod, container, jvm, knowledge))
         record = records.get(container.name)
         limit = Amounts.of(container.resources).limit or Amounts.of(pod.spec.resources).limit
         is_rewritten = record and need.jvm and record.owners_heap(need.jvm.heap)

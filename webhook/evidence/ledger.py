@@ -5,10 +5,11 @@ A pod is kept for a while after its end, because its last figures reach Promethe
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import TypeVar
 
 from webhook.engines.podnames import run_in
 from webhook.engines.workload import app_of, position_of
@@ -26,7 +27,8 @@ from webhook.policy import Policy
 from webhook.shaping import decide
 from webhook.sizing.stepping import Trouble
 
-LONGEST_INTERVAL = 60
+T = TypeVar("T")
+
 MOST_ENDED = 20_000
 MOST_IDLE = 20_000
 LONGEST_LAG = 120  # Figures are taken to reach Prometheus within this many seconds, or else within a period.
@@ -35,17 +37,12 @@ _LAST_POLL_SECONDS = 2  # A driver's answer may still be on its way when its exe
 _MOST_SIZES = 16
 
 
-def interval_for(period: int) -> int:
-    """Returns the seconds between two looks at a container."""
-    return max(1, min(period // 2, LONGEST_INTERVAL))
-
-
 @dataclass(slots=True)
 class MeasuredPod:
     """One measured pod. Its times are zero until they come."""
 
     born: int
-    policy: str  # the hash of the policy under which its containers were found
+    policy: Hashable  # the policy, and the observed JVMs, under which its containers were found
     containers: tuple[MeasuredContainer, ...]
     run: str
     app: str  # An engine's worker has these two.
@@ -104,10 +101,10 @@ class Ledger:
     ) -> None:
         """Takes in one version of a pod. One that has been resized in place should come with its `track`."""
         namespace, name = pod.key
-        with self.lock:
-            earlier = self.namespaces[namespace].pods.get(name) if namespace in self.namespaces else None
-        earlier = earlier if earlier and earlier.born == pod.born else None
-        if earlier and earlier.policy == policy.hash:
+        earlier = self.pod(pod.key, pod.born)
+        observed = facts.observed(namespace)
+        under = _shared((policy.hash, observed and observed.revision))
+        if earlier and earlier.policy == under:
             containers = earlier.containers
         else:
             admitted = as_admitted(pod, track) if track else pod
@@ -121,7 +118,7 @@ class Ledger:
         known = earlier or MeasuredPod(pod.born, "", (), run_in(name), app, position)
         ends = [unix_time(end.finished_at) for each in pod.container_statuses for end in each.terminations]
         with self.lock:
-            known.policy, known.containers = policy.hash, containers
+            known.policy, known.containers = under, containers
             if pod.status.phase == "Running" and not known.started:
                 known.started = unix_time(pod.status.start_time) or now
             if pod.is_finished:
@@ -136,6 +133,15 @@ class Ledger:
     def pods_in(self, namespace: str) -> dict[str, MeasuredPod]:
         with self.lock:
             return dict(self.namespaces[namespace].pods) if namespace in self.namespaces else {}
+
+    def pod(self, key: Key, born: int) -> MeasuredPod | None:
+        with self.lock:
+            pod = (
+                self.namespaces[key.namespace].pods.get(key.name)
+                if key.namespace in self.namespaces
+                else None
+            )
+        return pod if pod and pod.born == born else None
 
     def add(self, namespace: str, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
         """Adds a source's figures to the period in which their `start` lies."""
@@ -164,14 +170,20 @@ class Ledger:
                     found.troubles, found.tried = found.troubles - was.troubles, found.tried - was.tried
                     found.peaks = () if is_stored and found.peaks is was.peaks else found.peaks
 
-    def sweep(self, facts: Facts, now: int, *, awaits_figures: bool) -> None:
-        """Notes the sizes that have been tried and the runs that have ended, and forgets what is over."""
+    def sweep(self, facts: Facts, now: int, awaited: Container[Key] = (), *, awaits_figures: bool) -> None:
+        """Notes the sizes that have been tried and the runs that have ended, and forgets what is over.
+
+        A pod that is `awaited` is not over, as an agent still has its last figures.
+        """
         with self.lock:
             pods = (pod for each in self.namespaces.values() for pod in each.pods.values())
             is_crowded = sum(bool(pod.ended) for pod in pods) > MOST_ENDED
             idle = []
             for namespace, ledger in list(self.namespaces.items()):
-                _sweep_pods(ledger, now, awaits_figures=awaits_figures and not is_crowded)
+                kept = {
+                    name for name, pod in ledger.pods.items() if pod.ended and (namespace, name) in awaited
+                }
+                _sweep_pods(ledger, now, kept, awaits_figures=awaits_figures and not is_crowded)
                 idle += [
                     (each.seen_at, ledger, key) for key, each in ledger.findings.items() if each.seen_at < now
                 ]
@@ -194,7 +206,7 @@ def _findings(ledger: NamespaceLedger, container: MeasuredContainer, pod: LivePo
     return found
 
 
-def _sweep_pods(ledger: NamespaceLedger, now: int, *, awaits_figures: bool) -> None:
+def _sweep_pods(ledger: NamespaceLedger, now: int, kept: set[str], *, awaits_figures: bool) -> None:
     runs: dict[str, list[str]] = defaultdict(list)
     for name, pod in ledger.pods.items():
         runs[pod.run if pod.containers and pod.containers[0].is_job else name].append(name)
@@ -207,6 +219,7 @@ def _sweep_pods(ledger: NamespaceLedger, now: int, *, awaits_figures: bool) -> N
     for names in runs.values():
         pods = {name: ledger.pods[name] for name in names}
         over = [name for name, pod in pods.items() if _is_over(pod, now, awaits_figures=awaits_figures)]
+        over = [name for name in over if name not in kept]
         if all(pod.ended and not pod.has_failed for pod in pods.values()):
             for name in over:
                 _count_run(ledger, pods[name])
@@ -234,6 +247,6 @@ def _note_tried(found: Findings, container: MeasuredContainer) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _shared(containers: tuple[MeasuredContainer, ...]) -> tuple[MeasuredContainer, ...]:
+def _shared(value: T) -> T:
     """Returns one copy for all the pods that are alike."""
-    return containers
+    return value

@@ -7,6 +7,7 @@ budget.
 import http.client
 import ipaddress
 import socket
+import ssl
 import threading
 import time
 from contextlib import closing, suppress
@@ -52,15 +53,16 @@ def _is_pods_own(address: str) -> bool:
 class PodPoll:
     """The requests of one poll, with what is left of its budget."""
 
-    def __init__(self, address: PodAddress, prefix: str = "") -> None:
+    def __init__(self, address: PodAddress, prefix: str = "", tls: ssl.SSLContext | None = None) -> None:
         """`prefix` starts the path of every request."""
-        self._address, self._prefix = address, prefix
+        self._address, self._prefix, self._tls = address, prefix, tls
         self._deadline = time.monotonic() + POLL_SECONDS
         self._bytes, self._values, self._reads = POLL_BYTES, POLL_VALUES, POLL_READS
 
-    def get(self, route: str, decoder: msgspec.json.Decoder[T]) -> T:
+    def get(self, route: str, decoder: msgspec.json.Decoder[T], question: bytes | None = None) -> T:
+        """Returns a route's answer. With a `question`, the request is a POST."""
         try:
-            body = self._fetch(self._prefix + route)
+            body = self._fetch(self._prefix + route, question)
             self._values -= count_values(body, self._values)
             if self._values < 0:
                 raise EvidenceError(f"it answered with over {POLL_VALUES:,} values")
@@ -70,16 +72,20 @@ class PodPoll:
             cause = f"it took over {POLL_SECONDS} s" if is_late else describe_error(error)[:200]
         raise EvidenceError(cause)
 
-    def _fetch(self, path: str) -> bytearray:
+    def _fetch(self, path: str, question: bytes | None) -> bytearray:
         host, port = self._address
         seconds = max(0.01, self._deadline - time.monotonic())
         with closing(http.client.HTTPConnection(host, port, timeout=seconds)) as connection:
             connection.connect()
+            if self._tls:
+                connection.sock = self._tls.wrap_socket(connection.sock)
             # A socket's time-out starts again with each byte, so only this ends an answer that trickles.
             watchdog = threading.Timer(self._deadline - time.monotonic(), _shut, [connection.sock])
             watchdog.start()
             try:
-                connection.request("GET", path, headers={"Accept": "application/json"})
+                connection.request(
+                    "POST" if question else "GET", path, question, {"Accept": "application/json"}
+                )
                 with connection.getresponse() as response:
                     if response.status != HTTPStatus.OK:
                         raise EvidenceRefused(f"it answered {response.status}")

@@ -1,11 +1,14 @@
 """What the controller asks of a source of figures."""
 
+import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from webhook.evidence import PrometheusSettings
 from webhook.evidence.ledger import Ledger
+from webhook.evidence.sightings import Sightings
+from webhook.formats import contract
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
@@ -13,6 +16,19 @@ from webhook.kube.paths import Key
 Subject = TypeVar("Subject", bound=Hashable)
 
 LONGEST_BACK_OFF = 600
+
+
+class Agents(NamedTuple):
+    """What it takes to collect from the node agents."""
+
+    namespace: str
+    tls: ssl.SSLContext  # It shows this replica's certificate.
+    sightings: Sightings
+    troubles: dict[str, str]  # what was wrong at each node's last poll, if anything was
+
+    def is_agent(self, pod: LivePod) -> bool:
+        labels = pod.metadata.labels or {}
+        return pod.metadata.namespace == self.namespace and contract.AGENT_LABELS.items() <= labels.items()
 
 
 class SourceContext(NamedTuple):
@@ -23,6 +39,7 @@ class SourceContext(NamedTuple):
     now: Callable[[], int]  # in Unix seconds
     monotonic: Callable[[], float]
     prometheus: PrometheusSettings | None
+    agents: Agents | None = None
 
 
 class Source(ABC, Generic[Subject]):
@@ -35,6 +52,7 @@ class Source(ABC, Generic[Subject]):
     name: ClassVar[str]  # in its metric, `podshaper_controller_NAME_reads_total`
     failure: ClassVar[str] = "cannot read figures; sizes stay as they are"  # for the log
     is_one_server: ClassVar[bool] = False  # It is polled by one thread, and an outage pauses all polls.
+    polls_at_once: ClassVar[int] = 8  # if it is not one server
 
     def __init__(self, context: SourceContext) -> None:
         self.context = context

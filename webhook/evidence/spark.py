@@ -13,9 +13,9 @@ from webhook.budget import POLL_ITEMS
 from webhook.engines.spark import labels as spark
 from webhook.evidence import EvidenceRefused
 from webhook.evidence.figures import Figures
-from webhook.evidence.ledger import LONGEST_INTERVAL
 from webhook.evidence.pods import PodAddress, PodPoll, address_of
 from webhook.evidence.source import Source
+from webhook.formats.sizes import Spans
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
 from webhook.kube.pod import View
@@ -102,7 +102,7 @@ class SparkSource(Source[Driver]):
 
     def longest_back_off(self, subject: Driver) -> float:
         """A driver's figures go when it ends, so each poll leaves at most a twentieth of its run unseen."""
-        return max(1, min((self.context.now() - subject.started) / 20, LONGEST_INTERVAL))
+        return max(1, min((self.context.now() - subject.started) / 20, Spans().interval))
 
     def fields_of(self, namespace: str, subject: Driver) -> dict[str, str]:
         return {"pod": f"{namespace}/{subject.pod}"}

@@ -33,7 +33,7 @@ def ending_of(
     pod: Pod, container: Container, status: ContainerStatus, end: Termination, jvm: Jvm | None
 ) -> Ending:
     own = engine_of(jvm).fault_of(end) if jvm else None
-    if own or (end.exit_code == _JVM_OUT_OF_MEMORY and container.mentions("+ExitOnOutOfMemoryError")):
+    if own or (end.exit_code == _JVM_OUT_OF_MEMORY and _exits_when_full(container, jvm)):
         fault = own or Fault.EXHAUSTED
         return Ending(fault, Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED)
     if end.reason == OOM_KILLED:
@@ -44,6 +44,11 @@ def ending_of(
     if is_sigkill and not _has_other_cause(pod, container, status, end):
         return Ending(Fault.KILLED, Hold.KILLED, is_in_doubt=True)
     return Ending(hold=Hold.CRASHED if end.exit_code == _CRASH and own is None else Hold.NONE)
+
+
+def _exits_when_full(container: Container, jvm: Jvm | None) -> bool:
+    is_observed = jvm and jvm.observed and jvm.observed.record.exits_when_full
+    return bool(is_observed) or container.mentions("+ExitOnOutOfMemoryError")
 
 
 def _is_limit_ours(pod: Pod, container: Container) -> bool:

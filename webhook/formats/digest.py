@@ -54,6 +54,14 @@ class ContestedPod(View, frozen=True):
         return self.namespace, self.name, self.operator
 
 
+class AgentSummary(View, frozen=True):
+    """How the leader's last poll of each node's agent went."""
+
+    working: int = 0
+    failing: int = 0
+    causes: dict[str, str] = field(default_factory=dict)  # by node, for the first few that fail
+
+
 class Digest(View, frozen=True):
     version: int
     leader: str = ""  # The digest is current only while this replica holds the Lease.
@@ -64,6 +72,7 @@ class Digest(View, frozen=True):
     free_room: FreeRoom | None = None
     contested: tuple[ContestedPod, ...] = ()
     pages: Annotated[tuple[str, ...], Meta(max_length=len(PAGES))] = ()  # each further one's resourceVersion
+    agents: AgentSummary | None = None
 
     def with_pages(self, further: Iterable[Page]) -> "Digest":
         return replace(self, history=sum(further, self.history))

@@ -1,35 +1,47 @@
 """Measured sizes, in version 1: a ConfigMap in each namespace. Sizes are in MiB, and times in Unix seconds.
 
-The controller writes it and the webhook reads it, but the namespace's team may edit it too. So every entry is
-checked alone, and its figures are only a proposal: shaping applies its own limits to them.
+The namespace's team may edit it, so its figures are only a proposal: shaping applies its own limits to them.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
-from webhook.formats import codec, contract
+from webhook.formats import contract
 from webhook.formats.codec import FormatError
+from webhook.formats.entries import EntryList
 from webhook.formats.history import OwnerSize
 from webhook.kube import paths
-from webhook.kube.names import printable_json
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import View
 
 KEY = "sizes.json"
-MOST_ENTRIES = 2000
-MOST_BYTES = 900 * 1024  # A ConfigMap holds 1 MiB, and the team may keep other keys in this one.
+SIZES = EntryList(contract.SIZES, KEY, "sizes")
 MOST_PEAKS = 200
 ENOUGH_RUNS = 5
 
 Figure = Annotated[int, Meta(ge=0, le=1 << 30)]
 Seconds = Annotated[int, Meta(ge=0, le=1 << 40)]
 EntryKey = tuple[str, str, OwnerSize]  # a workload, its container, and what their owner asks for
+
+
+class Spans(NamedTuple):
+    """The seconds over which a source takes each kind of figure."""
+
+    interval: int = 60  # between two looks at a container
+    trough: int = 3600
+    brief_trough: int = 600
+    gc: int = 600  # GC time is averaged over this long, so that one long pause is not heavy GC.
+
+    @classmethod
+    def of(cls, period: int) -> "Spans":
+        """Returns the spans for a period. A window of minutes has shorter ones than the usual."""
+        return cls(*map(min, cls(), (max(1, period // 2), 2 * period, period, 14 * period)))
 
 
 class MemorySize(View, frozen=True):
@@ -169,24 +181,12 @@ class MeasuredEntry(MeasuredSize, frozen=True):
     peaks: Annotated[tuple[Peaks, ...], Meta(max_length=MOST_PEAKS)] = ()
 
 
-class _Document(View, frozen=True):
-    sizes: list[Raw]
-
-
 Entry = TypeVar("Entry", bound=MeasuredSize)
 
 
 def read_sizes(data: object, kind: type[Entry]) -> tuple[list[Entry], int]:
     """Returns the entries in a ConfigMap's `data`, and how many are unreadable or too many."""
-    text = data.get(KEY) if isinstance(data, dict) else None
-    if not text:
-        return [], 0
-    items = codec.decode(contract.SIZES, str(text), _Document).sizes
-    entries, decode = [], msgspec.json.Decoder(kind).decode
-    for item in items[:MOST_ENTRIES]:
-        with suppress(*codec.UNREADABLE):
-            entries.append(decode(item))
-    return entries, len(items) - len(entries)
+    return SIZES.read(data, kind)
 
 
 def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[EntryKey]]:
@@ -197,14 +197,8 @@ def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[
     ranked = sorted(
         entries, key=lambda each: (not (each.size or each.floor), -each.keep_until, each.workload)
     )
-    lines, spent = [], 0
-    for entry in ranked[:MOST_ENTRIES]:
-        line = printable_json(msgspec.json.encode(entry))
-        if (spent := spent + len(line) + 2) > MOST_BYTES:
-            break
-        lines.append(line)
-    text = b'{"version":1,"sizes":[\n%b\n]}\n' % b",\n".join(sorted(lines))
-    return {KEY: text.decode()}, [each.key for each in ranked[len(lines) :]]
+    data, count = SIZES.write(ranked)
+    return data, [each.key for each in ranked[count:]]
 
 
 class NamespaceSizes(Struct, frozen=True):
@@ -212,6 +206,7 @@ class NamespaceSizes(Struct, frozen=True):
 
     packed: Mapping[str, bytes] = {}  # by workload
     error: str = ""  # why some or all of them could not be read
+    peaks: Mapping[EntryKey, bytes] = {}  # Only the commands keep these.
 
     @classmethod
     def of(cls, sizes: Iterable[MeasuredSize], error: str = "") -> "NamespaceSizes":
@@ -222,6 +217,9 @@ class NamespaceSizes(Struct, frozen=True):
 
     def sizes(self, workload: str) -> tuple[MeasuredSize, ...]:
         return _unpack(packed) if (packed := self.packed.get(workload)) else ()
+
+    def peaks_of(self, key: EntryKey) -> tuple[Peaks, ...]:
+        return msgspec.msgpack.decode(self.peaks[key], type=tuple[Peaks, ...]) if key in self.peaks else ()
 
 
 _MOST_A_WORKLOAD = 32  # A review unpacks them all.
@@ -245,3 +243,12 @@ class SizesConfigMap(FactKind[NamespaceSizes], frozen=True):
         return NamespaceSizes.of(
             sizes, f"{contract.SIZES} has entries that cannot be read" if left_out else ""
         )
+
+
+class SizesWithPeaks(SizesConfigMap, frozen=True):
+    """The same ConfigMap as the commands read it, since `recommend` has a use for its peaks."""
+
+    def fact(self) -> NamespaceSizes:
+        sizes = super().fact()
+        entries = read_sizes(self.data, MeasuredEntry)[0] if sizes.packed else ()
+        return replace(sizes, peaks={each.key: _pack(each.peaks) for each in entries})

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from webhook.budget import REVIEW_STEPS, spend, steps_left
 from webhook.formats.configmap import UNREAD
+from webhook.formats.observed import ObservedJvm
 from webhook.jvm.catalogue.schema import Overhead
 
-Certainty = Literal["certain", "overridable", "likely", "unknown"]
+Certainty = Literal["observed", "certain", "overridable", "likely", "unknown"]
 
 # These markers stand for text that only exists at run time. They pass through expansion like any other
 # character, so a hidden value costs us the heap only if it lands where a heap flag could be.
@@ -55,6 +56,16 @@ class HeapShare(Struct, frozen=True, omit_defaults=True):
         return max(min(heap, self.most or heap), self.least)
 
 
+class Observation(Struct, frozen=True):
+    """What the agents have seen of a container's JVM in its workload's earlier pods."""
+
+    record: ObservedJvm
+    shown: "Jvm | None"  # what the pod alone shows
+    is_presumed: bool = False  # This image or these settings have not been seen, so it may only raise.
+    is_stated: bool = False  # The heap is written in the pod, and is the one that reaches the JVM.
+    least_heap: int = 0  # An override may lower the heap to this many MiB. It is zero if none is safe.
+
+
 class Jvm(Struct, frozen=True, omit_defaults=True):
     """What a pod shows of one container's JVM. Sizes are in bytes."""
 
@@ -81,6 +92,15 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     # The heap is in a variable that scripts read by convention, and this one is not known to.
     may_be_ignored: bool = False  # It is still its owner's stated heap, so only reports go by this.
     doubt: str = ""  # why these flags may not bound what the container uses; it quotes nothing either
+    observed: Observation | None = None
+
+    @property
+    def is_presumed(self) -> bool:
+        return bool(self.observed and self.observed.is_presumed)
+
+    def as_if_seen(self) -> "Jvm":
+        """Returns the JVM as it will be once an agent has seen its pod."""
+        return replace(self, observed=replace(self.observed, is_presumed=False)) if self.observed else self
 
     @property
     def may_follow_limit(self) -> bool:
@@ -107,6 +127,8 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
         """Says how far `heap_in` can be trusted."""
         if not self.heap_in(limit):
             return "unknown"
+        if self.observed:
+            return "likely" if self.observed.is_presumed else "observed"
         if self.likely_heap or self.may_be_ignored or (self.share and self.share.is_assumed):
             return "likely"
         return "certain" if self.certain else "overridable"

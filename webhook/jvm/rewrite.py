@@ -10,12 +10,12 @@ from webhook.jvm.model import WorkBudget
 from webhook.kube.pod import Container
 from webhook.kube.quantity import SHIFTS
 
-_SIZE = r"([0-9]{1,20}[kmgtKMGT]?)(?!\w)"
-_FLAG = re.compile(rf"(?:-Xmx|-XX:MaxHeapSize=){_SIZE}")
+SIZE = r"([0-9]{1,20}[kmgtKMGT]?)(?!\w)"
+HEAP_FLAG = re.compile(rf"(?:-Xmx|-XX:MaxHeapSize=){SIZE}")
 # A JVM refuses to start if one of these is above its maximum heap.
 _FLOOR_NAME = r"-Xms|(?<![\w-])-ms(?=[0-9])|-XX:(?:Initial|Min|SoftMax)HeapSize="
-_FLOOR = re.compile(rf"(?:{_FLOOR_NAME}){_SIZE}")
-_YOUNG = re.compile(rf"(?:-Xmn|-XX:(?:Max)?NewSize=){_SIZE}")
+FLOOR_FLAG = re.compile(rf"(?:{_FLOOR_NAME}){SIZE}")
+YOUNG_FLAG = re.compile(rf"(?:-Xmn|-XX:(?:Max)?NewSize=){SIZE}")
 # These may put such a flag where we cannot rewrite it. The last two are OpenJ9's, which we do not rewrite.
 _HIDDEN_FLOOR = re.compile(
     rf"(?:{_FLOOR_NAME}|-Xmn)(?![0-9]+[kmgtKMGT]?(?!\w))|(?<!\S)@|-XX:(?:VMOptionsFile|Flags)="
@@ -50,12 +50,12 @@ class HeapSite(Struct, frozen=True, gc=False):
         """
 
         def followed(flag: re.Match[str]) -> str:
-            size = _bytes_in(flag[1])
+            size = bytes_in(flag[1])
             is_moved = size > mebibytes << 20 or size == follows != 0
             return f"{flag[0].removesuffix(flag[1])}{mebibytes}m" if is_moved else flag[0]
 
-        others = ((place, old, _FLOOR.sub(followed, old)) for place, old in self.floors)
-        own = {(self.field, self.index): _FLOOR.sub(followed, f"{self.before}{mebibytes}m{self.after}")}
+        others = ((place, old, FLOOR_FLAG.sub(followed, old)) for place, old in self.floors)
+        own = {(self.field, self.index): FLOOR_FLAG.sub(followed, f"{self.before}{mebibytes}m{self.after}")}
         return own | {place: new for place, old, new in others if new != old}
 
 
@@ -68,7 +68,7 @@ def flag_sites(container: Container, least: int, budget: WorkBudget) -> Iterator
     """Yields the site of each -Xmx. Its heap may be lowered to `least` MiB, if nothing stands in the way."""
     budget.spend(sum(len(text) // 64 for _, text in _texts(container) if len(text) <= _LONGEST_TEXT))
     for place, text in _texts(container):
-        for flag in _FLAG.finditer(text if len(text) <= _LONGEST_TEXT else ""):
+        for flag in HEAP_FLAG.finditer(text if len(text) <= _LONGEST_TEXT else ""):
             site = HeapSite(*place, text[: flag.start(1)], text[flag.end(1) :])
             yield _with_floors(site, container, least, budget)
 
@@ -76,7 +76,7 @@ def flag_sites(container: Container, least: int, budget: WorkBudget) -> Iterator
 def least_heap_beside(container: Container, least: int, budget: WorkBudget) -> int:
     """Returns `least`, or the MiB that a stated young generation calls for if that is more."""
     texts = _flagged(container, budget).values()
-    young = (_bytes_in(size) >> 20 for text in texts for size in _YOUNG.findall(text))
+    young = (bytes_in(size) >> 20 for text in texts for size in YOUNG_FLAG.findall(text))
     return max(least, 2 * max(young, default=0))
 
 
@@ -96,7 +96,7 @@ def _with_floors(site: HeapSite, container: Container, least: int, budget: WorkB
     budget.spend(sum(len(each.name[:253]) for each in container.env) // 6)
     texts, least = _flagged(container, budget), least_heap_beside(container, least, budget)
     floors = [
-        each for each in texts.items() if each[0] != (site.field, site.index) and _FLOOR.search(each[1])
+        each for each in texts.items() if each[0] != (site.field, site.index) and FLOOR_FLAG.search(each[1])
     ]
     is_hidden = (
         len(floors) > _MOST_FLOORS
@@ -123,5 +123,5 @@ def _texts(container: Container) -> Iterator[tuple[Place, str]]:
             yield (field, index), text
 
 
-def _bytes_in(size: str) -> int:
+def bytes_in(size: str) -> int:
     return int(size.rstrip("kmgtKMGT")) << SHIFTS.get(size[-1].lower(), 0)

@@ -15,7 +15,8 @@ from webhook.formats import contract
 from webhook.formats.configmap import ConfigMapSettings
 from webhook.formats.digest import Digest, FreeRoom, NodeSummary
 from webhook.formats.history import OomRecord, OomRecords, arranged
-from webhook.formats.sizes import NamespaceSizes, SizesConfigMap
+from webhook.formats.observed import JvmsConfigMap, NamespaceJvms
+from webhook.formats.sizes import NamespaceSizes, SizesConfigMap, SizesWithPeaks
 from webhook.formats.teams import TeamConfigMap
 from webhook.kube.autoscaler import HorizontalPodAutoscaler
 from webhook.kube.limitrange import LimitRange, MemoryRange
@@ -87,6 +88,9 @@ class Facts(Struct, frozen=True):
 
     def measured(self, namespace: str) -> NamespaceSizes | None:
         return self.of(SizesConfigMap, namespace).get(contract.SIZES)
+
+    def observed(self, namespace: str) -> NamespaceJvms | None:
+        return self.of(JvmsConfigMap, namespace).get(contract.JVMS)
 
     def volume_terms(self, namespace: str, volumes: Sequence[Volume]) -> tuple[list[Json], ...]:
         """Returns what a pod's bound volumes require of its node."""
@@ -161,7 +165,7 @@ class FactSet:
     def add(self, data: Json, default_namespace: str) -> Fact:
         """Adds an object of `FACT_KINDS`, or raises msgspec.ValidationError if it cannot be read."""
         kind, metadata = FACT_KINDS[data["kind"]], data["metadata"]
-        for each in (SizesConfigMap, TeamConfigMap):
+        for each in (SizesWithPeaks, JvmsConfigMap, TeamConfigMap):
             if (kind.resource, metadata.get("name")) == (each.resource, each.only_name):
                 kind = each
         namespace = str(metadata.get("namespace") or default_namespace) if kind.resource.is_namespaced else ""

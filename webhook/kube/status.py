@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec import field
+
 from webhook.kube.pod import Resources, View
 
 OOM_KILLED = "OOMKilled"
@@ -32,6 +34,9 @@ class _State(View, frozen=True):
 
 class ContainerStatus(View, frozen=True):
     name: str = ""
+    container_id: str = field(default="", name="containerID")
+    image_id: str = field(default="", name="imageID")
+    ready: bool = False
     state: _State = _State()
     last_state: _State = _State()
     resources: Resources | None = None  # what the kubelet has given it, which a resize changes only later

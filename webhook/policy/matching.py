@@ -5,6 +5,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Protocol
 
 import msgspec
@@ -14,7 +15,7 @@ from webhook.budget import spend
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
 from webhook.kube.pod import Metadata, Pod, PodSpec, Toleration
 from webhook.policy.conditions import MAPS, NAMES, Condition, Target, compile_block
-from webhook.policy.schema import PolicyDocument, Rule, SizeRange, TeamRule, Tier
+from webhook.policy.schema import Measure, Memory, PolicyDocument, Rule, SizeRange, TeamRule, Tier
 
 
 class Candidate(Struct, frozen=True, gc=False):
@@ -235,3 +236,13 @@ class Policy:
                 one.namespace_selector and one.namespace_selector.requirements() for _, one in rule.blocks()
             )
         ]
+
+
+MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()))
+
+
+@lru_cache(maxsize=256)
+def measuring_all(policy: Policy) -> Policy:
+    """Returns one namespace's policy with a last rule, which measures every JVM and applies nothing."""
+    last = TeamRule(MEASURES_ALL.name, memory=MEASURES_ALL.memory) if policy.has_own_rules else MEASURES_ALL
+    return policy.with_rules((*policy.rules, last))

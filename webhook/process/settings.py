@@ -3,11 +3,14 @@
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from webhook.cluster import in_pod
 from webhook.cluster.client import Client
 from webhook.cluster.facts import FactsWatcher, WhileWanted
 from webhook.formats.configmap import ConfigMapSettings
+from webhook.formats.observed import JvmsConfigMap
+from webhook.kube.objects import FactKind
 
 
 class StartError(Exception):
@@ -25,6 +28,7 @@ class ProcessSettings:
     host: str
     log_level: str
     read_configmaps: bool = False
+    agent_namespace: str | None = None
 
     def __post_init__(self) -> None:
         if self.policy and self.policy_configmap:
@@ -36,7 +40,9 @@ class ProcessSettings:
 
     def watch_facts(self, client: Client, while_wanted: WhileWanted) -> FactsWatcher:
         """Returns a watcher, not yet started, of the facts that these settings ask for."""
-        optional = [ConfigMapSettings] if self.read_configmaps else []
+        kinds: dict[type[FactKind[Any]], object]
+        kinds = {ConfigMapSettings: self.read_configmaps, JvmsConfigMap: self.agent_namespace}
+        optional = [kind for kind, is_wanted in kinds.items() if is_wanted]
         return FactsWatcher(client, self.namespace, optional, while_wanted)
 
 

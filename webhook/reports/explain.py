@@ -18,7 +18,7 @@ from webhook.policy.conditions import MAPS, NAMES, Condition, Globs, Position, T
 from webhook.policy.matching import Miss
 from webhook.policy.schema import Rule, SizeRange
 from webhook.reports.account import PodAccount
-from webhook.reports.jvms import NEEDS_FLAG, JvmSurvey, heap_source
+from webhook.reports.jvms import NEEDS_FLAG, JvmSurvey, heap_source, runtime_of, surprises
 from webhook.shaping import Decision, Note
 from webhook.shaping.workload import enforcing_rules, workload_under
 
@@ -31,7 +31,7 @@ class RuleResult(Struct, omit_defaults=True):
     why: str = ""
 
 
-class JvmSummary(Struct):
+class JvmSummary(Struct, omit_defaults=True):
     """What podshaper knows of one container's JVM."""
 
     container: str
@@ -39,9 +39,12 @@ class JvmSummary(Struct):
     heap: int | None  # in bytes, and None where it is unknown
     certainty: Certainty
     source: str  # for people: where the heap was read, or why it is unknown
+    runtime: str = ""  # These two are what an agent has seen.
+    surprises: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        runs = f"container {quoted(self.container, 63)} runs {self.product or 'a JVM'}"
+        what = " on ".join(filter(None, (self.product, self.runtime))) or "a JVM"
+        runs = f"container {quoted(self.container, 63)} runs {what}"
         heap = f"a heap of {ceil_mib(self.heap)}Mi that is" if self.heap else "a heap that is"
         return f"{runs}, with {heap} {self.certainty} ({self.source})"
 
@@ -82,9 +85,21 @@ def explain(title: str, pod: Pod, policy: Policy, facts: Facts, decision: Decisi
         notes.append(Note("kept", Reason.OOM, text if workload else "it has no workload, so no OOM history"))
     survey = JvmSurvey(policy, facts)
     jvms = [
-        JvmSummary(name, title_of(need.jvm) or None, need.heap or None, need.certainty, heap_source(need))
+        JvmSummary(
+            name,
+            title_of(need.jvm) or None,
+            need.heap or None,
+            need.certainty,
+            heap_source(need),
+            runtime_of(need),
+            surprises(need),
+        )
         for name, need in survey.needs(pod, decision).items()
     ]
+    if (observed := facts.observed(namespace)) and observed.error:
+        notes.append(
+            Note("warning", Reason.BAD_SIZES, f"what the agents have seen is left out: {observed.error}")
+        )
     if survey.rests_on_config_maps(pod):
         notes.append(Note("kept", Reason.CONFIG_MAP, NEEDS_FLAG))
     return Explanation(title, decision.outcome, policy.hash, verdicts, notes, jvms)

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from webhook.engines.read import Knowledge, read_jvms
 from webhook.formats import contract
+from webhook.formats.agent import UNCHOSEN_SERIAL, GarbageCollector
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
+from webhook.kube.quantity import ceil_mib
 from webhook.policy import DEFAULT_POLICY, Policy, load_policy
 from webhook.policy.schema import Rule
 from webhook.shaping import Decision, decide
@@ -30,6 +32,41 @@ def heap_source(need: MemoryNeed) -> str:
     return f"{need.source}, which the image is assumed to pass on" if may_be_ignored else need.source
 
 
+def runtime_of(need: MemoryNeed) -> str:
+    """Returns the version and the collector that an agent has seen, if one has seen this very image."""
+    if not (need.jvm and (seen := need.jvm.observed)) or seen.is_presumed:
+        return ""
+    version = ".".join(map(str, seen.record.version))
+    return f"Java {version} with {seen.record.collector or 'an unknown collector'}"
+
+
+def surprises(need: MemoryNeed) -> list[str]:
+    """Returns where a JVM was seen to run otherwise than its pod would have a reader think."""
+    if not (need.jvm and (seen := need.jvm.observed)) or seen.is_presumed:
+        return []
+    record, shown, found = seen.record, seen.shown, []
+    has = f"{record.percent:g}% of its limit" if record.percent else f"{record.heap}Mi"
+    if shown and not record.is_stated:
+        told = ceil_mib(shown.heap or shown.likely_heap)
+        if told and (record.percent or told != record.heap):
+            found.append(f"the {told}Mi of {shown.source} does not reach its JVM, whose heap is {has}")
+        elif shown.share and not (
+            shown.share.is_assumed or record.is_scripted or need.jvm.share == shown.share
+        ):
+            found.append(
+                f"its pod asks for a heap of {shown.share.percent:g}% of its limit, but it has {has}"
+            )
+    if record.percent and not record.limit:
+        found.append(
+            f"it has no limit, so its heap is {record.percent:g}% of its node's memory: {record.heap}Mi"
+        )
+    if record.collector == GarbageCollector.SERIAL and not record.is_collector_chosen:
+        found.append(UNCHOSEN_SERIAL)
+    if record.jvms > 1:
+        found.append("more than one JVM has run in it, and this heap is the largest one's")
+    return found
+
+
 class JvmSurvey:
     """Finds the JVMs of pods with one policy's catalogue and one snapshot of the facts."""
 
@@ -37,7 +74,14 @@ class JvmSurvey:
         """`otherwise` has the rules for what the policy does not size, in place of the packaged ones."""
         self._policy = policy
         self._facts = facts
-        self._sizes_all = policy.with_rules(otherwise or load_policy(DEFAULT_POLICY).document.rules)
+        naming = (
+            Rule(each.name, match=each.match, exclude=each.exclude, workload=each.workload)
+            for each in policy.rules
+            if each.workload and each.mode == "enforce"
+        )
+        self._sizes_all = policy.with_rules(
+            (*naming, *(otherwise or load_policy(DEFAULT_POLICY).document.rules))
+        )
 
     def among(self, facts: Facts) -> "JvmSurvey":
         """Returns the same survey with other facts, without the cost of setting up its policy again."""

@@ -1,4 +1,6 @@
-"""Recommends a size for every JVM of an inventory, from its past in Prometheus, as the controller would.
+"""Recommends a size for every JVM of an inventory, from its past, as the controller would.
+
+That past is in Prometheus, or in the peaks that the controller has stored from its agents, or in both.
 
 `-o json` prints these types as they are, with sizes in bytes, so the names of their fields are public.
 """
@@ -20,12 +22,13 @@ from webhook.evidence.figures import MeasuredContainer, measured_containers
 from webhook.evidence.prometheus.client import Prometheus
 from webhook.evidence.prometheus.past import WorkloadPast, read_history
 from webhook.evidence.tracking import PodTrack, as_admitted, track_of
+from webhook.formats import contract
 from webhook.formats.sizes import Evidence, Hold, MeasuredSize, MemorySize, Peaks, merge_peaks
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
 from webhook.policy import Policy
-from webhook.policy.schema import Measure, Memory, Rule
+from webhook.policy.matching import MEASURES_ALL
 from webhook.reports.audit.report import SkippedObject
 from webhook.reports.inventory.gather import Inventory, ListedPod
 from webhook.reports.jvms import JvmSurvey
@@ -35,7 +38,6 @@ from webhook.sizing.next_size import next_size
 from webhook.sizing.recommender import Advice, Recommender
 from webhook.sizing.words import evidence_in_words
 
-_MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()))
 # These holds are the server's doing, so only a report has them.
 _PARTIAL_ANSWER, _SHORT_HISTORY = "partial-answer", "short-history"
 
@@ -83,7 +85,7 @@ class Recommendation(Struct, frozen=True, gc=False):
 class Recommendations(Struct, kw_only=True):
     version: int = 1
     source: str
-    prometheus: str
+    prometheus: str  # empty if there is none
     price: float | None
     saving: int
     monthly_saving: float | None
@@ -153,7 +155,7 @@ def recommend_sizes(
     inventory: Inventory,
     facts: Facts,
     policy: Policy,
-    prometheus: Prometheus,
+    prometheus: Prometheus | None,
     now: int,
     price: float | None,
     progress: Callable[[], object],
@@ -169,7 +171,9 @@ def recommend_sizes(
             for row in namespace.rows.values():
                 row.refusal = error
         for row, past in zip(namespace.rows.values(), pasts, strict=True):
-            if row.pods or past.past_pods or row.refusal:
+            if not prometheus or facts.observed(name):
+                past.peaks = merge_peaks((*past.peaks, *_stored_peaks(facts, name, row.newest)))
+            if row.pods or past.past_pods or past.peaks or row.refusal:
                 measured.append((name, row, past))
             else:
                 unfound.append(f"{name}/{row.newest.workload}")
@@ -181,10 +185,12 @@ def recommend_sizes(
             f"no executors were found for {unfound[0]}{others}; those that are gone are found only if "
             "they and their containers had Spark's own names"
         )
-    kept_since, unchecked = _kept_since(prometheus, [past for _, _, past in measured], now, notes), 0
+    kept_since = unchecked = 0
+    if prometheus:
+        kept_since = _kept_since(prometheus, [past for _, _, past in measured], now, notes)
     for name, row, past in measured:
         advice = _advice(name, past, facts, now)
-        rows.append(_recommendation(name, row, past, advice, price, kept_since))
+        rows.append(_recommendation(name, row, past, advice, price, kept_since if prometheus else None))
         # Only the heap's use gives a least heap.
         is_alone = advice.evidence.live > 0 and not advice.evidence.least_heap
         unchecked += is_alone and rows[-1].recommended.heap < rows[-1].current.heap
@@ -197,20 +203,20 @@ def recommend_sizes(
     saving = sum(row.saving for row in rows)
     return Recommendations(
         source=inventory.source,
-        prometheus=prometheus.url,
+        prometheus=prometheus.url if prometheus else "",
         price=price,
         saving=saving,
         monthly_saving=_in_money(saving, price),
         recommendations=rows,
         skipped=inventory.skipped,
-        notes=[*notes, *_notes(rows, len(inventory.skipped))],
+        notes=[*notes, *_notes(rows, len(inventory.skipped), has_prometheus=bool(prometheus))],
     )
 
 
 def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[str, _Namespace]:
     """Returns each namespace's JVMs, measured by the policy or else by the defaults."""
-    policy = policy.with_rules((*policy.rules, _MEASURES_ALL)).with_teams(policy.teams)
-    survey, found = JvmSurvey(policy, facts, (_MEASURES_ALL,)), defaultdict[str, _Namespace](_Namespace)
+    policy = policy.with_rules((*policy.rules, MEASURES_ALL)).with_teams(policy.teams)
+    survey, found = JvmSurvey(policy, facts, (MEASURES_ALL,)), defaultdict[str, _Namespace](_Namespace)
 
     def containers_of(pod: Pod) -> list[MeasuredContainer]:
         """Returns a pod's JVMs, or raises ValueError with the reason why they cannot be told."""
@@ -243,10 +249,19 @@ def _read(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[
     return found
 
 
-def _pasts(prometheus: Prometheus, name: str, namespace: _Namespace, now: int) -> list[WorkloadPast]:
+def _stored_peaks(facts: Facts, namespace: str, container: MeasuredContainer) -> Iterator[Peaks]:
+    """Yields the controller's peaks in this policy's periods, which may be longer than its own."""
+    sizes, period = facts.measured(namespace), container.terms.period
+    for each in sizes.peaks_of(container.key) if sizes else ():
+        yield replace(each, start=each.start - each.start % period)
+
+
+def _pasts(prometheus: Prometheus | None, name: str, namespace: _Namespace, now: int) -> list[WorkloadPast]:
     """Returns the past of each row. A pod of its owner's earlier size counts, at the heap that it has."""
     rows = namespace.rows
     pasts = [WorkloadPast(row.newest, now - row.newest.terms.window, row.ends) for row in rows.values()]
+    if not prometheus:
+        return pasts
     pods = {
         pod: [replace(each, terms=rows[each.workload, each.name].newest.terms) for each in containers]
         for pod, containers in namespace.pods.items()
@@ -299,7 +314,7 @@ def _starting_size(container: MeasuredContainer) -> MemorySize:
 def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advice:
     """Returns the size where the steps would end if any heap could be rewritten, as its owner can do that."""
     container = past.newest
-    terms, start = container.terms, _starting_size(container)
+    terms, start = replace(container.terms, jvm=container.terms.jvm.as_if_seen()), _starting_size(container)
     history = Histories(facts, namespace, container.workload).of(container.name) or History()
     stored, record = history.measured_at(terms.basis), history.record_at(terms.fault_basis)
     if terms.base.heap and terms.least_heap in (0, terms.base.heap):
@@ -321,7 +336,7 @@ def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advic
 
 
 def _recommendation(
-    namespace: str, row: _Row, past: WorkloadPast, advice: Advice, price: float | None, kept_since: int
+    namespace: str, row: _Row, past: WorkloadPast, advice: Advice, price: float | None, kept_since: int | None
 ) -> Recommendation:
     container, size, evidence = row.newest, advice.size, advice.evidence
     terms = container.terms
@@ -346,13 +361,17 @@ def _recommendation(
     return Recommendation(*whose, *pods, current, recommended, use, saving, _in_money(saving, price), setting)
 
 
-def _summary_and_hold(row: _Row, past: WorkloadPast, evidence: Evidence, kept_since: int) -> tuple[str, str]:
+def _summary_and_hold(
+    row: _Row, past: WorkloadPast, evidence: Evidence, kept_since: int | None
+) -> tuple[str, str]:
     """Returns the evidence in words and its hold, which blames the server where the server is the cause."""
     period = row.newest.terms.period
     if row.refusal and evidence.hold == Hold.NO_FIGURES:
         is_partial = isinstance(row.refusal, PartialAnswer)
         words = "answered with only a part of its data" if is_partial else "refused to give its figures"
         return f"Prometheus {words}", _PARTIAL_ANSWER if is_partial else evidence.hold
+    if kept_since is None:
+        return evidence_in_words(evidence, row.newest.terms), evidence.hold
     is_older = 0 < row.created < evidence.since - period
     may_be_older = evidence.since <= kept_since and bool(past.past_pods or not row.created)
     if evidence.hold == Hold.TOO_EARLY and (is_older or may_be_older):
@@ -366,14 +385,17 @@ def _in_money(size: int, price: float | None) -> float | None:
     return None if price is None else round(size / (1 << 30) * price, 2)
 
 
-def _notes(rows: list[Recommendation], skipped: int) -> Iterator[str]:
+def _notes(rows: list[Recommendation], skipped: int, *, has_prometheus: bool) -> Iterator[str]:
     """Yields what could not be seen, so that silence is not taken for a right size."""
     if blind := sum(row.evidence.hold in (Hold.NO_FIGURES, Hold.STALE) for row in rows):
-        text = f"Prometheus has no recent figures for {blind:,} of {len(rows):,} containers"
+        source = "Prometheus" if has_prometheus else contract.SIZES
+        text = f"{source} has no recent figures for {blind:,} of {len(rows):,} containers"
         advice = "; check that it scrapes the kubelets' /metrics/cadvisor, and any --prometheus-label"
+        if not has_prometheus:
+            advice = "; the agents watch only opted-in namespaces, and `podshaper doctor` checks them"
         yield text + advice * (blind == len(rows))
     if any(row.evidence.hold == Hold.HEAP_FILLED for row in rows):
-        yield "a heap that fills is lowered only on the figures of a JVM exporter, or on Spark's own"
+        yield "a heap that fills is lowered only on the figures of a JVM exporter, the agent or Spark"
     if any(not row.running and row.current != row.recommended for row in rows):
         yield "the saving counts the pods that run now, so a job adds nothing to it between its runs"
     if skipped:

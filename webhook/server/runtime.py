@@ -38,8 +38,9 @@ class Runtime:
                 raise StartError(
                     "--policy-configmap and --cert-secret need a cluster: run in a pod, or give --kubeconfig"
                 )
-            if settings.read_configmaps:
-                raise StartError("--read-configmaps needs a cluster: run in a pod, or give --kubeconfig")
+            if settings.read_configmaps or settings.agent_namespace:
+                flag = "--read-configmaps" if settings.read_configmaps else "--agent-namespace"
+                raise StartError(f"{flag} needs a cluster: run in a pod, or give --kubeconfig")
             log.info(
                 "no cluster: LimitRanges are not checked, and rules that need namespace labels do not match"
             )

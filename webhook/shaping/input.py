@@ -21,6 +21,7 @@ from webhook.formats.memory import MemoryRecords, read_records
 from webhook.formats.tiers import lacking
 from webhook.jvm import Jvm
 from webhook.jvm.model import WorkBudget
+from webhook.jvm.override import Override
 from webhook.jvm.rewrite import HeapSite
 from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
 from webhook.kube.facts import Facts
@@ -34,6 +35,7 @@ from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
 from webhook.policy.matching import Candidate
 from webhook.shaping.batch.job import BatchJob
+from webhook.shaping.observed import observed_jvms
 from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 from webhook.sizing.first_limit import OtherUses
@@ -56,7 +58,7 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     resources: Resources | None
     jvm: Jvm | None
     history: History | None = None
-    heap_site: HeapSite | None = None  # looked for only where a heap may have to be rewritten
+    heap_site: HeapSite | Override | None = None  # looked for only where a heap may have to be rewritten
     is_no_jvm: bool = False  # It plainly runs something else; looked at only if a rule assumes a heap.
     uses: OtherUses = OtherUses()  # looked at only where it may be given its first limit
     reads_request: bool = False  # A variable holds its memory request, and its JVM's sizes may follow that.
@@ -125,7 +127,13 @@ def input_of(
     metadata, spec, labels = pod.metadata, pod.spec, pod.metadata.labels
     containers: list[ContainerInput] = []
     namespace, knowledge = facts.namespace(name), knowledge_of(name, policy, facts)
-    jvms = read_jvms(pod, knowledge, budget := WorkBudget())
+    earlier = metadata.annotations.get(contract.MEMORY) if metadata.annotations else None
+    observed, workload = facts.observed(name) if facts.objects else None, None
+    has_past = name in facts.oom_history or (policy.measures and facts.measured(name))
+    if has_past or observed:  # Naming the workload takes time.
+        workload = workload_under(enforcing_rules(policy, candidates), metadata)
+    records, budget = observed and workload and observed.records(workload), WorkBudget()
+    jvms = observed_jvms(pod, records, knowledge, budget) if records else read_jvms(pod, knowledge, budget)
     if namespace.quotas or namespace.ranges:
         spend(len(namespace.ranges) + sum(each.size for each in namespace.quotas))
     resources_of = _all_resources if job or namespace.quotas or facts.nodes else _resources_but_cpu
@@ -136,15 +144,12 @@ def input_of(
     for each in spec.containers or ():
         containers.append(ContainerInput(each.name, "app", resources_of(each), jvms[len(containers)]))
     has_history = False
-    # Naming the workload takes time, so it is done only in a namespace that has a history.
-    if name in facts.oom_history or (policy.measures and facts.measured(name)):
-        workload = workload_under(enforcing_rules(policy, candidates), metadata)
+    if has_past:
         histories = Histories(
             facts, name, workload or bare_workload(metadata), is_measured=bool(workload and policy.measures)
         )
         if has_history := bool(histories):
             containers = [replace(each, history=histories.of(each.name)) for each in containers]
-    earlier = metadata.annotations.get(contract.MEMORY) if metadata.annotations else None
     if has_history or earlier:
         _find_heap_sites(pod, containers, read_records(earlier), knowledge, budget)
     if policy.assumes_heap and None in jvms:

@@ -17,7 +17,8 @@ from webhook.formats.memory import OriginalMemory, Side, SizingRecord, records_o
 from webhook.formats.placement import read_record
 from webhook.formats.tiers import read_tiers
 from webhook.jvm.model import WorkBudget
-from webhook.jvm.rewrite import with_texts
+from webhook.jvm.override import override_in, without_override
+from webhook.jvm.rewrite import HeapSite, with_texts
 from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Container, Pod, PodSpec, Resources
@@ -102,8 +103,10 @@ def _with_own_memory(pod: AnyPod, policy: Policy, facts: Facts, *, was_resized: 
     for index, container in enumerate(pod.containers):
         if not (record := records.containers.get(container.name)):
             continue
-        if jvms and (jvm := jvms[index]) and record.owners_heap(jvm.heap):
-            if not (site := find_heap_site(pod, container, jvm, knowledge, budget)):
+        if override_in(container):
+            container = without_override(container)
+        elif jvms and (jvm := jvms[index]) and record.owners_heap(jvm.heap):
+            if not isinstance(site := find_heap_site(pod, container, jvm, knowledge, budget), HeapSite):
                 return pod, False
             container = with_texts(
                 container, site.texts(record.heap, record.grown * MIB if record.measured else 0)

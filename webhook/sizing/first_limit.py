@@ -38,19 +38,23 @@ class FirstLimit(Struct, frozen=True, gc=False):
 def first_limit(uses: OtherUses, jvm: Jvm, need: Need, hints: Hints, memory: Memory) -> FirstLimit:
     """Returns the first limit. An overhead that somebody has chosen is not added to."""
     by_formula = FirstLimit(need.total, need.total)
-    if hints.annotated_overhead is not None:
+    if hints.annotated_overhead is not None and not jvm.is_presumed:
         return by_formula
     is_chosen = memory.overhead != Overhead() or bool(jvm.off_heap_data and memory.off_heap_overhead)
     if doubt := _doubt(uses, jvm, need, hints, is_chosen=is_chosen):
         return replace(by_formula, doubt=doubt)
     stated = {"what its flags state": ceil_mib(jvm.non_heap), "memory volumes": ceil_mib(uses.in_memory or 0)}
+    seen = max(0, formula.seen_beyond(jvm, need) - sum(stated.values()))
     if is_chosen or engine_of(jvm).states_overhead:
+        if seen:
+            return replace(by_formula, doubt="its overhead cannot hold what has been seen beside its heap")
         if (beside := sum(stated.values())) <= need.total - need.heap - need.direct:
             return by_formula
         return replace(
             by_formula, doubt=f"its overhead cannot hold {beside}Mi of stated caps and memory volumes"
         )
 
+    stated["what has been seen beside its heap"] = seen
     direct = 0 if jvm.direct else max(min(need.heap, _DIRECT_IN_FULL), need.heap // _DIRECT_PARTS)
     least = need.heap + need.overhead + need.direct + sum(stated.values())
     parts = [f"{name} {size}Mi" for name, size in {**stated, "direct memory": direct}.items() if size]

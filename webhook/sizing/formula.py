@@ -15,7 +15,7 @@ from webhook.jvm import Jvm
 from webhook.jvm.catalogue.schema import Overhead
 from webhook.jvm.model import SMALL_PERCENT
 from webhook.kube.quantity import MIB, ceil_mib
-from webhook.policy.schema import DEFAULT_FACTOR, DEFAULT_MIN_OVERHEAD, Memory
+from webhook.policy.schema import DEFAULT_FACTOR, DEFAULT_MARGIN, DEFAULT_MIN_OVERHEAD, Memory
 
 SAFE_PERCENT = 25  # The JVM's own default share of the limit is taken to leave enough beside the heap.
 _BESIDE_SHARE = 512  # A larger share should leave this many MiB, as no raise can make room beside it later.
@@ -159,7 +159,13 @@ def unseen_need(jvm: Jvm) -> str:
     """Says what a product needs memory for that no heap shows, if anything."""
     if jvm.off_heap_data:
         return f"{jvm.product} keeps its data in the page cache or elsewhere off the heap"
-    return f"{jvm.product} runs further processes in its container" if jvm.other_processes else ""
+    return f"{jvm.product or 'it'} runs further processes in its container" if jvm.other_processes else ""
+
+
+def seen_beyond(jvm: Jvm, need: Need) -> int:
+    """Returns the MiB that the agents have seen beside a heap, with a margin, beyond what a need allows."""
+    seen = share_of(jvm.observed.record.beside, 1 + DEFAULT_MARGIN) if jvm.observed else 0
+    return max(0, seen - (need.total - need.heap))
 
 
 def ample_overhead(need: Need) -> int:

@@ -92,7 +92,9 @@ class _Sizing:
                 why = "it is for another size than the owner now asks for"
             notes.keep(Reason.OOM, f"has an OOM history, which does not apply: {why}", "oom")
             return
-        self.applied, oom, own_heap = record, terms.memory.oom or Oom(), terms.fault_basis.heap
+        self.applied, oom = record, terms.memory.oom or Oom()
+        # A record from before its heap was observed is kept under its limit.
+        own_heap = terms.fault_basis.heap or (terms.base.heap if terms.jvm.observed else 0)
         can_grow = bool(oom.grow_heap and terms.least_heap and own_heap)
         # A heap that was exhausted below its owner's size had been cut, or has been raised since.
         if record.exhausted >= max(1, own_heap) and not can_grow:
@@ -201,6 +203,8 @@ class _Sizing:
         terms, has = self.terms, self.size
         if terms.measure.apply != "both":
             return "apply is up"
+        if terms.jvm.is_presumed:
+            return terms.jvm.doubt
         if size.heap < has.heap and not 0 < terms.least_heap <= size.heap:
             return "its heap cannot safely be rewritten to that"
         if not (has.heap or terms.jvm.share):

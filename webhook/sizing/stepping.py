@@ -62,6 +62,7 @@ def take_step(
     apply, base = terms.measure.apply or "none", terms.base
     # A driver's ConfigMap is made after its pod, so the webhook never sees its heap and would refuse a cut.
     may_cut = apply == "both" and terms.jvm.kind not in engine_of(terms.jvm).late_kinds
+    may_cut = may_cut and not terms.jvm.is_presumed
     before = _believable(entry.size, terms) if apply != "none" else base
     before = before if apply == "both" else before.at_least(base)
     floor, cause = _floor(entry, terms, troubles)

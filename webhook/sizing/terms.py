@@ -9,6 +9,7 @@ from webhook.documents.values import LARGEST_SIZE
 from webhook.formats.history import OwnerSize
 from webhook.formats.sizes import MemorySize
 from webhook.jvm import Jvm
+from webhook.jvm.override import Override
 from webhook.jvm.rewrite import HeapSite
 from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
@@ -85,7 +86,7 @@ class Terms(Struct, frozen=True, gc=False):
         """The seconds for which one peak is kept: a day, or a fourteenth of a shorter window."""
         return min(self.window, DEFAULT_WINDOW) // _PERIODS
 
-    def with_site(self, site: HeapSite | None) -> "Terms":
+    def with_site(self, site: HeapSite | Override | None) -> "Terms":
         """Returns the terms for a heap that is written there. One that an annotation gives stays as it is."""
         own = self.base.heap
         least = min(site.least or own, own) if site and own == ceil_mib(self.jvm.heap or 0) else 0

@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -47,6 +47,11 @@ def make_authority(now: datetime, lifetime: timedelta) -> KeyPair:
         .sign(key, hashes.SHA256())
     )
     return KeyPair(certificate, key)
+
+
+def self_signed() -> KeyPair:
+    """Returns a key that lives only in this process, with a certificate that outlasts it."""
+    return make_authority(datetime.now(UTC), timedelta(days=3650))
 
 
 def issue(authority: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> KeyPair:

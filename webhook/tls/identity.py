@@ -52,6 +52,15 @@ class Identity:
             connection.context = self._current
 
 
+def client_context(certificate: bytes, key: bytes) -> ssl.SSLContext:
+    """Returns a context that shows this pair, and takes any server for the one at its address."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with _as_file(certificate) as certificate_path, _as_file(key) as key_path:
+        context.load_cert_chain(certificate_path, key_path)
+    return context
+
+
 @contextmanager
 def _as_file(pem: bytes) -> Iterator[str]:
     """Yields a path from which `pem` can be read once, as the ssl module reads only from files.

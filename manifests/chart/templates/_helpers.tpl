@@ -17,6 +17,16 @@ app.kubernetes.io/name: podshaper
 app.kubernetes.io/component: controller
 {{- end }}
 
+{{- define "podshaper.agentSelector" -}}
+app.kubernetes.io/name: podshaper
+app.kubernetes.io/component: agent
+{{- end }}
+
+{{/* The agents' namespace, or nothing if there are none. --reuse-values leaves out the defaults of a later release. */}}
+{{- define "podshaper.agentNamespace" -}}
+{{- with .Values.agent }}{{ if .enabled }}{{ .namespace | default "podshaper-agent" }}{{ end }}{{ end }}
+{{- end }}
+
 {{- define "podshaper.image" -}}
 {{- with .Values.image }}
 {{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}

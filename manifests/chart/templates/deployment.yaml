@@ -95,6 +95,9 @@ spec:
             {{- if .Values.readConfigMaps }}
             - --read-configmaps
             {{- end }}
+            {{- with include "podshaper.agentNamespace" . }}
+            - --agent-namespace={{ . }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -34,6 +34,12 @@ rules:
     resourceNames: [podshaper-sizes]
     verbs: [list, watch]
   {{- end }}
+  {{- if include "podshaper.agentNamespace" . }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podshaper-jvms, podshaper-sizes]
+    verbs: [list, watch]
+  {{- end }}
   {{- if .Values.teamPolicies }}
   - apiGroups: [""]
     resources: [configmaps]

@@ -13,22 +13,24 @@ from msgspec.structs import replace
 from prometheus_client.core import Metric
 
 from webhook.cluster.store import Change
+from webhook.controller.duties.observed import ObservedDuty
 from webhook.controller.duties.oom import OomDuty
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
+from webhook.controller.stored import NamespaceStore
 from webhook.controller.writes import Priority, Send
-from webhook.evidence.ledger import Findings, Ledger, interval_for
+from webhook.evidence.ledger import Findings, Ledger
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
 from webhook.formats.history import OomRecord
-from webhook.formats.sizes import EntryKey, Hold, MeasuredEntry, merge_peaks, read_sizes, write_sizes
+from webhook.formats.sizes import EntryKey, Hold, MeasuredEntry, Spans, merge_peaks, read_sizes, write_sizes
 from webhook.kube import paths
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
-from webhook.kube.owners import reference
 from webhook.kube.paths import Key
-from webhook.kube.pod import Json
 from webhook.kube.quantity import MIB
+from webhook.policy import Policy
+from webhook.policy.matching import measuring_all
 from webhook.process.metrics import counters, gauges
 from webhook.sizing.history import History
 from webhook.sizing.next_size import next_size
@@ -51,7 +53,6 @@ class _NamespaceState:
     judged: dict[EntryKey, int] = field(default_factory=dict)  # the hash of what each was last judged by
     holds: Counter[Hold] = field(default_factory=Counter)
     targets: dict[EntryKey, int] = field(default_factory=dict)
-    refusal: str = ""
     was_stored: bool = False  # The watch showed its ConfigMap at the last pass.
 
     def sum_up(self, judged: dict[EntryKey, int], entries: list[MeasuredEntry]) -> None:
@@ -66,6 +67,7 @@ class MeasureDuty(Duty):
     def __init__(self, context: DutyContext) -> None:
         super().__init__(context)
         self.ledger = Ledger()
+        self._sizes = NamespaceStore(context, contract.SIZES, "SizesRefused")
         self._states: dict[str, _NamespaceState] = {}
         self._steps: Counter[StepKind] = Counter()
         self._policy = ""  # the hash of the policy under which the pods were looked at
@@ -74,10 +76,15 @@ class MeasureDuty(Duty):
 
     def observe(self, pod: LivePod) -> None:
         policy, facts = self.context.policy().for_namespace(pod.metadata.namespace), self.context.facts()
-        if policy.measures and facts.namespace(pod.metadata.namespace).is_enabled:
+        if self._measures(policy) and facts.namespace(pod.metadata.namespace).is_enabled:
+            policy = measuring_all(policy) if self.context.agent_namespace else policy
             oom = self.context.duty(OomDuty)
             track = oom.detail_of(pod) if oom and pod.resized_at else None
             self.ledger.observe(pod, policy, facts, self.context.clock.now(), track)
+
+    def _measures(self, policy: Policy) -> bool:
+        """With agents every JVM is measured, since nothing else keeps its past for `recommend`."""
+        return policy.measures or bool(self.context.agent_namespace)
 
     def pod_changed(self, change: Change[PodRecord]) -> None:
         if change.new is None:
@@ -92,7 +99,9 @@ class MeasureDuty(Duty):
             for name, ledger in ledgers.items():
                 state = self._states[name]
                 has_news = ledger.has_news and now >= state.looked_at + _LEAST_PAUSE_SECONDS
-                has_trouble = not state.refusal and any(each.troubles for each in ledger.findings.values())
+                has_trouble = name not in self._sizes.refusals and any(
+                    each.troubles for each in ledger.findings.values()
+                )
                 if now >= state.due_at or has_news or has_trouble:
                     writes[Key(name, contract.SIZES)] = partial(self._store, name)
         self.context.writes.want(_ACTION, writes)
@@ -137,15 +146,17 @@ class MeasureDuty(Duty):
 
     def _sweep(self) -> None:
         context, policy = self.context, self.context.policy()
-        if policy.measures and self._policy not in ("", policy.hash):
+        if self._measures(policy) and self._policy not in ("", policy.hash):
             context.records.relist_pods()
         self._policy = policy.hash
-        if not policy.measures:
+        if not self._measures(policy):
             with self.ledger.lock:
                 self.ledger.namespaces.clear()
         elif (started := context.clock.monotonic()) >= self._sweep_at:
             awaits_figures = bool(context.prometheus) or not context.is_leader()
-            self.ledger.sweep(context.facts(), context.clock.now(), awaits_figures=awaits_figures)
+            observed = context.duty(ObservedDuty)
+            awaited = observed.agents.sightings.awaited() if observed and observed.agents else ()
+            self.ledger.sweep(context.facts(), context.clock.now(), awaited, awaits_figures=awaits_figures)
             # In a large cluster a sweep takes a while, so it gets at most a twentieth of the time.
             self._sweep_at = started + 20 * (context.clock.monotonic() - started)
 
@@ -153,8 +164,7 @@ class MeasureDuty(Duty):
         """Brings one namespace's ConfigMap up to date. It runs on a worker of the write queue."""
         if not (state := self._states.get(namespace)):
             return False
-        path = paths.CONFIG_MAPS.path(namespace, contract.SIZES)
-        stored = self.context.install.client.get_or_none(path) or {}
+        stored = self._sizes.read(namespace)
         if not (findings := self.ledger.copy_findings(namespace)):
             return False
         started, now = self.context.clock.monotonic(), self.context.clock.now()
@@ -162,7 +172,7 @@ class MeasureDuty(Duty):
         try:
             found, _ = read_sizes(stored.get("data"), MeasuredEntry)
         except FormatError as error:
-            self._refuse(namespace, state, f"{str(error)[:200]}; it is left as it is; mend it, or delete it")
+            self._sizes.refuse_corrupt(namespace, error)
         else:
             entries = {each.key: each for each in found if each.keep_until >= now or each.key in findings}
             is_overdue = started >= state.write_at
@@ -176,25 +186,15 @@ class MeasureDuty(Duty):
             entries |= {key: step.entry for key, step in steps.items()}
             if is_due:
                 data, left_out = write_sizes(entries.values())
-                is_written = self._write(path, stored, data)
-                self._refuse(namespace, state, _FULL if left_out else "")
+                is_written = self._sizes.write(namespace, stored, data)
+                self._sizes.refuse(namespace, _FULL if left_out else "")
                 for key in steps.keys() - left_out:
                     self._announce(steps[key], findings[key], records.get(key[0], {}).get(key[1], ()))
                 state.write_at = started + period / _WRITES_A_PERIOD
             self.ledger.settle(namespace, findings, is_stored=is_due)
             state.sum_up(judged, [entries[key] for key in findings if key in entries])
-        state.looked_at, state.due_at = started, started + interval_for(period)
+        state.looked_at, state.due_at = started, started + Spans.of(period).interval
         return is_written
-
-    def _write(self, path: str, stored: Json, data: dict[str, str]) -> bool:
-        """Writes `data` unless it is there already. It fails if `stored` is no longer the newest."""
-        if data.items() <= stored.get("data", {}).items():
-            return False
-        version = stored.get("metadata", {}).get("resourceVersion", "")
-        metadata = {"name": contract.SIZES, "resourceVersion": version}
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
-        self.context.install.client.apply(path, body)
-        return True
 
     def _announce(self, step: SizeStep, found: Findings, records: tuple[OomRecord, ...]) -> None:
         """Announces a step, unless the container's faults have given it that size anyway."""
@@ -217,12 +217,6 @@ class MeasureDuty(Duty):
         else:
             evidence = evidence_in_words(replace(entry.evidence, hold=Hold.NONE), terms)
             events.inform(found.about, step.kind, printable(f"{subject}: {evidence}; {change}"))
-
-    def _refuse(self, namespace: str, state: _NamespaceState, cause: str) -> None:
-        if cause and cause != state.refusal:
-            about = reference(paths.CONFIG_MAPS, namespace, contract.SIZES)
-            self.context.events.warn(about, "SizesRefused", printable(cause))
-        state.refusal = cause
 
 
 def _judge(

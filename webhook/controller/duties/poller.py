@@ -14,6 +14,7 @@ from prometheus_client.core import Metric
 from webhook.cluster import ClusterError
 from webhook.cluster.store import Change
 from webhook.controller.duties.measure import MeasureDuty
+from webhook.controller.duties.observed import ObservedDuty
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
 from webhook.evidence import EvidenceRefused
@@ -25,7 +26,6 @@ from webhook.process.timeshare import TimeShare
 
 log = logging.getLogger(__name__)
 
-POLLS_AT_ONCE = 8
 POLLS_A_NAMESPACE = 2
 
 _BURST_SECONDS = 0.2
@@ -54,10 +54,12 @@ class Poller(Duty):
         measure, clock = context.duty(MeasureDuty), context.clock
         assert measure, "the measure duty must be made first"
         self.name = kind.name
+        observed = context.duty(ObservedDuty)
+        sources = context.prometheus, observed.agents if observed else None
         self._source = kind(
-            SourceContext(measure.ledger, context.facts, clock.now, clock.monotonic, context.prometheus)
+            SourceContext(measure.ledger, context.facts, clock.now, clock.monotonic, *sources)
         )
-        self._most_workers = 1 if kind.is_one_server else POLLS_AT_ONCE
+        self._most_workers = 1 if kind.is_one_server else kind.polls_at_once
         self._pool = ThreadPoolExecutor(self._most_workers, f"{kind.name}-poll")
         self._time = TimeShare(_BURST_SECONDS, clock.monotonic)
         self._pods: dict[Key, Hashable] = {}  # It is under the records' lock, and all below under our own.
@@ -67,6 +69,7 @@ class Poller(Duty):
         self._busy: Counter[str] = Counter()
         self._workers = self._outages = 0
         self._paused_until = float("-inf")
+        self._has_skipped = False  # A target that is due waits for its namespace's turn.
         self._reads: Counter[str] = Counter()
 
     def detail_of(self, pod: LivePod) -> _Subject | None:
@@ -88,6 +91,7 @@ class Poller(Duty):
             self._targets = {each: self._targets.get(each) or _Target(*each) for each in wanted}
             due = (each for each in self._targets.values() if max(each.due_at, self._paused_until) <= now)
             self._line = deque(sorted(due, key=lambda each: each.due_at))
+            self._has_skipped = False
             for _ in range(min(len(self._line), self._most_workers - self._workers)):
                 self._workers += 1
                 self._pool.submit(self._work)
@@ -110,7 +114,7 @@ class Poller(Duty):
                 target.due_at = self.context.clock.monotonic() + pause
                 self._busy -= Counter([target.namespace])
                 self._reads["failed" if target.failures else "done"] += 1
-            if pause <= 0 or not self._source.is_one_server:
+            if pause <= 0 or self._has_skipped:
                 self.wake()
 
     def _take(self) -> _Target | None:
@@ -122,6 +126,7 @@ class Poller(Duty):
                     self._busy[target.namespace] += 1
                     target.due_at = float("inf")
                     return target
+                self._has_skipped = True
             self._workers -= 1
             return None
 

@@ -9,6 +9,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from webhook.formats.sizes import Spans
+
 CONTAINER_SERIES = {"rss": "container_memory_rss", "working_set": "container_memory_working_set_bytes"}
 FIGURE = "figure"  # the label that says which field of `Figures` a result is for
 MOST_PODS = 100
@@ -65,10 +67,6 @@ _STALLS = {
     "jvm_gc_duration_seconds_count": 'jvm_gc_cause="Allocation Stall"',
 }
 
-# A window of minutes has shorter spans than these.
-_GC_SECONDS = 600  # GC time is averaged over this long, so that one long pause is not heavy GC.
-_TROUGH_SECONDS = 3600
-_BRIEF_TROUGH_SECONDS = 600
 _STEP_SECONDS = 300
 
 FIGURES = frozenset(
@@ -109,7 +107,8 @@ class _Expressions:
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         seconds, period, step = self._seconds, self._period, self._step
-        gc_seconds = min(_GC_SECONDS, 14 * period)
+        spans = Spans.of(period)
+        gc_seconds = spans.gc
         for figure, name in CONTAINER_SERIES.items():
             yield figure, self._over("max", name, _CONTAINERS, seconds)
         for figure, name, pools in _POOL_SUMS:
@@ -117,8 +116,8 @@ class _Expressions:
         for name in _USED:
             yield "used", self._over("max", name, _HEAP, seconds)  # No sample of the largest pool is skipped.
             yield "used", self._highest(self._heap("last", name, step))
-            yield "trough", self._trough(name, min(_TROUGH_SECONDS, 2 * period))
-            yield "brief_trough", self._trough(name, min(_BRIEF_TROUGH_SECONDS, period))
+            yield "trough", self._trough(name, spans.trough)
+            yield "brief_trough", self._trough(name, spans.brief_trough)
         for name in _COMMITTED:
             # It may fall while RSS stays, as under generational Shenandoah. So that a short read does not
             # take the gap for a need, it spans at least as much as it does in `beside`.

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from webhook.evidence.ledger import LONGEST_LAG, Findings, interval_for
+from webhook.evidence.ledger import LONGEST_LAG, Findings
 from webhook.evidence.prometheus.client import Prometheus
 from webhook.evidence.prometheus.past import WorkloadPast, read_history
 from webhook.evidence.source import LONGEST_BACK_OFF, Source, SourceContext
+from webhook.formats.sizes import Spans
 from webhook.kube.paths import Key
 
 _BATCHES_A_TURN = 10  # A namespace with a long past gets this many, and then the others have their turn.
@@ -52,7 +53,7 @@ class PrometheusSource(Source[int]):
         try:
             if monotonic() >= reading.due_at:
                 self._read_newest(self._client, namespace, subject, reading)
-                reading.due_at = monotonic() + interval_for(subject)
+                reading.due_at = monotonic() + Spans.of(subject).interval
             reading.history = reading.history or self._read_history(self._client, namespace, subject)
             if len(list(islice(reading.history, _BATCHES_A_TURN))) == _BATCHES_A_TURN:
                 return 0

@@ -25,7 +25,7 @@ from webhook.reports.audit.report import (
     plural,
 )
 from webhook.reports.inventory.gather import AuditedPod, Inventory
-from webhook.reports.jvms import NEEDS_FLAG, heap_source
+from webhook.reports.jvms import NEEDS_FLAG, heap_source, runtime_of, surprises
 
 _MOST_NOTES = 10
 
@@ -90,6 +90,8 @@ def audit(
         rollout_quotas=sorted(quotas.rollouts(inventory.surges), key=lambda row: not row.stalls),
         autoscaled=totals.autoscaled.by_pods(),
         likely_heaps=totals.likely_heaps.by_pods(),
+        observed_heaps=totals.observed_heaps.by_pods(),
+        misleading=totals.misleading.by_pods(),
     )
 
 
@@ -130,6 +132,7 @@ class _ReportTotals:
         self.missed, self.warnings, self.edits = _Messages(), _Messages(), _Messages()
         self.unknown_heaps, self.unrecognised, self.first_limits = _Messages(), _Messages(), _Messages()
         self.autoscaled, self.likely_heaps = _Messages(), _Messages()
+        self.observed_heaps, self.misleading = _Messages(), _Messages()
         self.coverage = Coverage()
         self.resting_on_config_maps = 0
 
@@ -175,6 +178,17 @@ class _ReportTotals:
             if each.certainty == "likely"
         )
         self.likely_heaps.add(group, name, pods, texts)
+        texts = (
+            f"container {quoted(each.container)} runs {runtime_of(each)}, "
+            f"and has {readable_bytes(each.heap)}: {each.source}"
+            for each in result.jvms
+            if each.certainty == "observed"
+        )
+        self.observed_heaps.add(group, name, pods, texts)
+        texts = (
+            f"container {quoted(each.container)}: {text}" for each in result.jvms for text in surprises(each)
+        )
+        self.misleading.add(group, name, pods, texts)
 
 
 def _finding(group: Group, risk: ContainerRisk) -> RiskFinding:
@@ -214,6 +228,9 @@ def _notes(inventory: Inventory, facts: Facts, policy: Policy, resting_on_config
     if audited := [rule.name for rule in policy.all_rules() if rule.mode == "audit"]:
         yield f"rules in audit mode change nothing, so they add nothing here: {', '.join(audited)}"
     yield from islice(unread_teams(facts, policy), _MOST_NOTES)
+    errors = ((name, found.error) for name in sorted(inventory.namespaces) if (found := facts.observed(name)))
+    unread = (f"what the agents have seen in {name} is left out: {error}" for name, error in errors if error)
+    yield from islice(unread, _MOST_NOTES)
     if count := len(inventory.not_looked_at):
         yield f"the totals leave out the pods of {plural(count, 'item')} not looked at"
     if skipped := len(inventory.skipped):

@@ -183,3 +183,5 @@ class Report(Struct, rename="camel", kw_only=True):
     rollout_quotas: list[RolloutQuota] = field(default_factory=list)
     autoscaled: list[WorkloadMessage] = field(default_factory=list)
     likely_heaps: list[WorkloadMessage] = field(default_factory=list)
+    observed_heaps: list[WorkloadMessage] = field(default_factory=list)
+    misleading: list[WorkloadMessage] = field(default_factory=list)

@@ -136,6 +136,8 @@ def tables(report: Report, most: int) -> list[ReportTable]:
         table("Rollouts that would not fit in their quotas", report.rollout_quotas, _rollout),
         table("What the edit changes", report.edits, _edit),
         table("JVMs at risk now", report.findings, _finding),
+        table("Where the spec misleads", report.misleading, _message),
+        table("Heaps that were observed", report.observed_heaps, _message),
         table("Workloads that an autoscaler scales on memory", report.autoscaled, _message),
         table("Heaps that are only likely", report.likely_heaps, _message),
         table("Containers that could not be judged", report.not_judged, _message),

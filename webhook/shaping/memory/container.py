@@ -261,6 +261,7 @@ class Sizer:
         allow_shrink = bool(
             self.memory.allow_shrink and (self.hints.annotated_heap or jvm.certain or not jvm.doubt)
         )
+        allow_shrink = allow_shrink and not (need and formula.seen_beyond(jvm, need))
         if not original.amounts.limit and self.memory.if_no_limit == "skip":
             text = f"{self.container.title} is not sized: it has no memory limit"
             self.notes.keep(Reason.NO_LIMIT, text, self._rule("if_no_limit"))

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from webhook.engines import engine_of
 from webhook.formats import contract
 from webhook.formats.memory import MemoryRecords, PodLevelRecord, SizingRecord
+from webhook.jvm.override import VARIABLE, Override
 from webhook.jvm.rewrite import path_of
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import MIB, format_bytes
@@ -102,6 +103,8 @@ def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | 
         return need
     if unstated := engine_of(jvm).unstated_memory(jvm):
         return f"{unstated} show only in the size that it had"
+    if jvm.observed and not jvm.observed.is_stated:
+        return "a script in its image may be making its -Xmx from its limit"
     if jvm.certain:
         return None
     return "an -Xmx in the image's entrypoint would override the heap that the pod shows"
@@ -110,8 +113,18 @@ def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | 
 def _set_heap(path: str, container: ContainerInput, heap: int, *, follows: bool) -> list[patch.Op]:
     """Returns the operations that rewrite a heap. With `follows`, an -Xms that equals it stays equal."""
     site, jvm = container.heap_site, container.jvm
+    if isinstance(site, Override):
+        return _set_override(f"{path}/env", site, heap)
     texts = site.texts(heap, (jvm.heap or 0) if follows else 0) if site and jvm else {}
     return [patch.overwrite(path + path_of(place), text) for place, text in texts.items()]
+
+
+def _set_override(path: str, site: Override, heap: int) -> list[patch.Op]:
+    entry = {"name": VARIABLE, "value": site.text(heap)}
+    if site.index is None:
+        return patch.append(path, site.has_env or None, [entry])
+    path = f"{path}/{site.index}"
+    return [patch.remove(path) if heap == site.own else patch.overwrite(path, entry)]
 
 
 def _set_memory(

@@ -116,6 +116,9 @@ spec:
             {{- if $prometheus.caConfigMap }}
             - --prometheus-ca=/etc/podshaper/prometheus-ca/ca.crt
             {{- end }}
+            {{- with include "podshaper.agentNamespace" . }}
+            - --agent-namespace={{ . }}
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}

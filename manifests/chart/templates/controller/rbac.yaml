@@ -77,6 +77,12 @@ rules:
     resourceNames: [podshaper-sizes]
     verbs: [get, list, watch, create, patch]
   {{- end }}
+  {{- if include "podshaper.agentNamespace" . }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podshaper-jvms, podshaper-sizes]
+    verbs: [get, list, watch, create, patch]
+  {{- end }}
   {{- if .Values.teamPolicies }}
   - apiGroups: [""]
     resources: [configmaps]
