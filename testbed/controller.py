@@ -154,13 +154,16 @@ def run_podshaper(
     namespace: str = "podshaper-system",
     scope: dict[str, str] | None = None,
     controller_args: Sequence[str] = (),
+    server_args: Sequence[str] = (),
 ) -> Iterator[Podshaper]:
     """A registered webhook and one controller that leads. `policy` is the policy's text."""
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / "policy.yaml"
     path.write_text(dedent(policy))
     with ExitStack() as cleanup:
-        server = Server(directory, policy=path, kubeconfig=plane.kubeconfig, namespace=namespace)
+        server = Server(
+            directory, policy=path, kubeconfig=plane.kubeconfig, namespace=namespace, args=server_args
+        )
         cleanup.enter_context(server)
         cleanup.callback(register(plane.api, server, scope=scope).remove)
         podshaper = Podshaper(plane, server, path, [], controller_args)

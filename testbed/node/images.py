@@ -45,6 +45,7 @@ class Image:
 
     name: str
     folder: Path
+    entrypoint: tuple[str, ...] = ()  # in place of the one that it was built with
 
     @property
     def disk(self) -> Path:
@@ -52,7 +53,8 @@ class Image:
 
     @property
     def config(self) -> Json:
-        return dict(json.loads((self.folder / "config.json").read_text()))
+        built = dict(json.loads((self.folder / "config.json").read_text()))
+        return built | {"Entrypoint": self.entrypoint} if self.entrypoint else built
 
 
 def guest_folder() -> Path:

@@ -5,15 +5,23 @@ A target takes any bytes, and raises only for a fault. Its seeds are good inputs
 
 import json
 import logging
+import zlib
 from contextlib import contextmanager, suppress
 from unittest.mock import patch
 
 import msgspec
 from msgspec.structs import replace
 
+from testbed.agent import BASE
+from testbed.pretender import hotspot_image
 from tests import builders
 from tests.builders import DATA, NAMESPACE, ROOT, container, pod
 from tests.controller.bench import Bench
+from webhook.agent import UnreadableJvm
+from webhook.agent.cgroups import CgroupSample
+from webhook.agent.hotspot import HotSpot
+from webhook.agent.memory import ProcessMemory
+from webhook.agent.spans import UseLog
 from webhook.budget import count_values
 from webhook.controller.duties import DUTIES
 from webhook.controller.duties.tiers import waiting_in_words
@@ -29,6 +37,7 @@ from webhook.engines.flink import memory as flink_memory
 from webhook.evidence import EvidenceError, spark
 from webhook.evidence.pods import PodAddress, PodPoll
 from webhook.formats import batch, contract
+from webhook.formats.agent import ContainerReport
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import Digest, FreeRoom, Vacancy, read_digest
 from webhook.formats.history import HistoryEntry, OomRecord, OwnerSize
@@ -49,6 +58,7 @@ from webhook.reports.account import account_of
 from webhook.reports.explain import explain
 from webhook.server.admission import admit, validate
 from webhook.shaping import Reason, decide
+from webhook.shaping.observed import settings_hash
 from webhook.shaping.original import original_pod
 from webhook.sizing.stepping import take_step
 
@@ -354,3 +364,62 @@ def spark_answers(data):
     answers = iter([*data.split(b"\n", 2), b"", b""])
     with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers)):
         spark.executor_figures(spark.Driver(PodAddress("127.0.0.1", 1), "app"))
+
+
+class _Memory(ProcessMemory):
+    """A process that has these bytes at `BASE`, and nothing else."""
+
+    def __init__(self, data):
+        self._data = data
+
+    def read(self, address, size):
+        if not (size > 0 and 0 <= address - BASE < len(self._data)):
+            raise UnreadableJvm
+        return self._data[address - BASE : address - BASE + size]
+
+
+def _sampled(data):
+    """Whatever a JVM's memory holds, the controller must be able to decode the node's answer."""
+    with suppress(UnreadableJvm):
+        jvm, log = HotSpot(_Memory(data), BASE), UseLog()
+        for now in (1, 2):
+            log.add(now, CgroupSample(1, 1, 1, 1, 1, 1, 1, 1), jvm.sample(), is_zgc=False)
+        report = ContainerReport("a", "b", 1, jvm.settings, use=log.since(0, 2, is_over=True))
+        assert msgspec.json.decode(msgspec.json.encode(report), type=ContainerReport) == report
+
+
+JVM_MEMORY = hotspot_image(BASE, options=["-Xmx1g", "-Xmn9m"], counters={"collector.1.time": 5})
+
+
+@target(JVM_MEMORY, hotspot_image(BASE, collector="UseZGC", options=(), is_relocated=False))
+def jvm_memory(data):
+    _sampled(data)
+
+
+@target(bytes(range(40)), bytes(range(255, 0, -3)))
+def jvm_memory_overwritten(data):
+    """A change of length spoils every address, so these inputs only say what to overwrite, and with what."""
+    memory = bytearray(JVM_MEMORY)
+    for at in range(0, min(len(data), 12) - 3, 4):
+        place = zlib.crc32(data, at) % len(memory)
+        memory[place : place + 4] = data[at : at + 4][: len(memory) - place]
+    _sampled(bytes(memory))
+
+
+SEEN = {"workload": "named/app", "container": "main", "settings": "0", "jvms": 1, "heap": 900, "limit": 1000}
+
+
+@target(
+    {
+        "version": 1,
+        "jvms": [SEEN | {"takesOverride": True, "initial": 8, "least": 1, "beside": 64, "direct": 1}],
+    },
+    {"version": 1, "jvms": [SEEN | {"percent": 25.0, "initial": 8}, SEEN | {"isScripted": True}]},
+    {"version": 1, "jvms": [SEEN | {"isScripted": True, "obstacle": "openj9", "collector": "G1"}]},
+)
+def observed_jvms(data):
+    plain = pod(container(limit="2Gi"), annotations=NAMED)
+    settings = settings_hash(msgspec.convert(plain, Pod).containers[0], None)
+    for text in (text_of(data[: 1 << 20]), text_of(data[: 1 << 20]).replace('"0"', f'"{settings}"')):
+        found = {"kind": "ConfigMap", "metadata": {"name": contract.JVMS}, "data": {"jvms.json": text}}
+        decided(plain, facts=builders.with_objects(FACTS, found))

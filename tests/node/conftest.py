@@ -4,13 +4,14 @@ import pytest
 
 from testbed.node import images
 from testbed.node.cluster import NodeCluster
-from tests.node.jobs import Chart, Team
+from tests.node.jobs import SERVICES, Chart, Team
 
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     released = images.podshaper_image(images.released_source(), "released")
     wanted = [images.jvm_image(), images.podshaper_image(), released]
+    wanted += [images.Image(name, wanted[0].folder, start) for name, start in SERVICES.items()]
     with NodeCluster(tmp_path_factory.mktemp("node"), wanted) as running:
         yield running
 

@@ -11,6 +11,10 @@ from tests.builders import memory
 from webhook.formats import contract
 
 JVM = "localhost/jvm:1"
+SERVICES = {  # images whose pods show no sign of Java
+    "localhost/orders:1": ("java", "-Xms1g", "-Xmx1g", "-Xmn32m", "-Xint", "Hog"),
+    "localhost/ledger:1": ("java", "-Xmx128m", "-Xint", "-XX:+ExitOnOutOfMemoryError", "Hog"),
+}
 slowly = partial(eventually, timeout=600, interval=1)  # The guest is some twenty times slower than its host.
 
 
@@ -58,12 +62,13 @@ class Team:
             f"/apis/batch/v1/namespaces/{self.name}/jobs", {"metadata": {"name": name}, "spec": spec}
         )
 
-    def deployment(self, name, command, replicas=1):
+    def deployment(self, name, command, replicas=1, **container):
         spec = {
             "replicas": replicas,
             "selector": {"matchLabels": {"app": name}},
             "template": template(name, command),
         }
+        spec["template"]["spec"]["containers"][0] |= container
         body = {"metadata": {"name": name}, "spec": spec}
         self.api.create(f"/apis/apps/v1/namespaces/{self.name}/deployments", body)
 
@@ -78,6 +83,14 @@ class Team:
             each for each in self.api.pods(self.name, selector) if "deletionTimestamp" not in each["metadata"]
         ]
         return sorted(found, key=lambda each: each["metadata"]["creationTimestamp"])
+
+    def replace(self, name):
+        """Deletes a Deployment's one pod, which must never have restarted, and returns the next."""
+        (old,) = self.pods(f"app={name}")
+        assert status_of(old)["restartCount"] == 0
+        self.api.delete(f"{self.path}/pods/{old['metadata']['name']}")
+        (new,) = slowly(lambda: [each for each in self.pods(f"app={name}") if status_of(each).get("ready")])
+        return new
 
     def runs(self, selector):
         """Waits for a pod to succeed, and returns the limit of each pod in MiB with how it ended."""

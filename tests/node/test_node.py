@@ -3,6 +3,7 @@
 The first test leaves the chart installed, so that the others need not wait for it to start again.
 """
 
+import json
 import subprocess
 import sys
 import threading
@@ -102,11 +103,15 @@ def test_by_default_a_first_limit_holds_direct_buffers_and_one_that_kills_is_tak
     assert "later pods get no limit" in team.events("LimitTakenBack")[0]
 
 
-def test_the_chart_comes_up_and_doctor_passes(cluster, chart, installed, team):
-    command = [sys.executable, "-m", "webhook", "doctor", "-n", team.name, "--kubeconfig", cluster.kubeconfig]
+def podshaper(cluster, team, *args):
+    command = [sys.executable, "-m", "webhook", *args, "-n", team.name, "--kubeconfig", cluster.kubeconfig]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=120)
-    print(done.stdout)
-    assert done.returncode == 0, done.stderr
+    print(done.stdout, done.stderr)
+    return done
+
+
+def test_the_chart_comes_up_and_doctor_passes(cluster, chart, installed, team):
+    assert podshaper(cluster, team, "doctor").returncode == 0
     for pod in chart.pods():
         assert status_of(pod)["restartCount"] == 0
         assert in_container(chart, pod, "id") == "uid=65532 gid=65532 groups=65532"
@@ -223,13 +228,6 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
     }
     measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}} | EXACT})
 
-    def replaced(name):
-        (old,) = team.pods(f"app={name}")
-        chart.kubectl("delete", "pod", "-n", team.name, old["metadata"]["name"])
-        (new,) = slowly(lambda: [each for each in team.pods(f"app={name}") if status_of(each).get("ready")])
-        assert status_of(old)["restartCount"] == 0
-        return new
-
     with PrometheusServer(tmp_path, scrapes=[kubelet], port=cluster.prometheus_port):
         try:
             chart.apply(
@@ -243,9 +241,9 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
                 448,
             ]
 
-            roomy = replaced("roomy")
+            roomy = team.replace("roomy")
             # For a few seconds its grant counts once for each replica, which leaves this node no room.
-            cramped = slowly(lambda: limit_of(new := replaced("cramped")) and new, "a pod that is sized")
+            cramped = slowly(lambda: limit_of(new := team.replace("cramped")) and new, "a pod that is sized")
             in_container(chart, cramped, "touch", "/tmp/go")
             slowly(lambda: all(map(team.has_done_its_steps, (roomy, cramped))), "both to do their work")
             assert roomy["spec"]["containers"][0]["command"][1] == "-Xmx820m"
@@ -254,6 +252,63 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
             assert [status_of(each)["restartCount"] for each in team.pods("app")] == [0, 0]
         finally:
             chart.apply(REPAIRING, repair=True)
+
+
+def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_one_is_raised(
+    cluster, chart, installed, team, tmp_path
+):
+    measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}} | EXACT})
+    (tmp_path / "policy.yaml").write_text(measuring)
+    nameless = {"runAsUser": 54321, "runAsGroup": 54321, "readOnlyRootFilesystem": True}
+    ignored = [{"name": "JAVA_OPTS", "value": "-Xmx64m"}]
+
+    def service(name, limit, *steps, **fields):
+        resources = {"limits": {"memory": limit}}
+        team.deployment(name, None, image=f"localhost/{name}:1", args=steps, resources=resources, **fields)
+
+    def events_of(name, reason):
+        return slowly(lambda: [each for each in team.events(reason) if f"Deployment/{name}" in each], reason)
+
+    try:
+        chart.apply(measuring, values={"agent": {"enabled": True}})
+        service("orders", "1536Mi", "heap=40", "churn=4", securityContext=nameless)
+        service("ledger", "600Mi", "heap=102", "churn=4", "await=/tmp/go", "heap=50", env=ignored)
+        print(
+            *events_of("ledger", "MeasuredSizeRaised"), *events_of("orders", "MeasuredSizeLowered"), sep="\n"
+        )
+
+        doctor = podshaper(cluster, team, "doctor")
+        assert (
+            doctor.returncode,
+            "1 of 1 are ready, and the controller collects from 1" in doctor.stdout,
+        ) == (0, True)
+        (agent,) = chart.api.pods(contract.AGENT)
+        assert "CapEff:\t0000000000080004" in in_container(chart, agent, "cat", "/proc/self/status")
+        assert in_container(chart, agent, "sh", "-c", "ls /run/secrets 2>/dev/null; true") == ""
+        print(in_container(chart, agent, "podshaper", "jvms"))
+        for command in (["audit", "--installed"], ["explain", "deployment/orders"]):
+            assert "observed" in podshaper(cluster, team, *command).stdout
+        audit = json.loads(podshaper(cluster, team, "audit", "--installed", "-ojson").stdout)
+        assert audit["coverage"]["jvms"]["observed"] == 2
+        assert any("64Mi of -Xmx in JAVA_OPTS does not reach" in each["text"] for each in audit["misleading"])
+        advice = podshaper(cluster, team, "recommend", "--policy", tmp_path / "policy.yaml", "-ojson").stdout
+        heaps = {
+            each["workload"]: each["recommended"]["heap"] >> 20
+            for each in json.loads(advice)["recommendations"]
+        }
+        assert (heaps["Deployment/orders"] < 400, heaps["Deployment/ledger"] > 200) == (True, True)
+
+        orders, ledger = team.replace("orders"), team.replace("ledger")
+        in_container(chart, ledger, "touch", "/tmp/go")  # Its image's heap could not hold what it takes now.
+        slowly(lambda: all(map(team.has_done_its_steps, (orders, ledger))), "both to do their work")
+        log = chart.kubectl("logs", "-n", team.name, orders["metadata"]["name"])
+        assert "Picked up _JAVA_OPTIONS: -Dpodshaper.replaces=-Xmx1024m -Xmx820m -Xms820m" in log
+        assert cgroup_limit(chart, orders) == 1229
+        assert [status_of(each)["restartCount"] for each in (*team.pods("app"), agent)] == [0, 0, 0]
+    finally:
+        print(chart.kubectl("logs", "-n", contract.AGENT, f"daemonset/{contract.AGENT}"))
+        print(chart.kubectl("get", "configmap", "-n", team.name, "-oyaml"))
+        chart.apply(REPAIRING, repair=True)
 
 
 def test_under_node_pressure_an_unshaped_jvm_is_evicted_and_the_shaped_ones_are_not(

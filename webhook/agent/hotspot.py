@@ -207,8 +207,8 @@ class HotSpot:
         used, old, committed, metaspace, threads, collections, ticks = (
             max(0, sum([_VALUE.unpack_from(data, at)[0] for at in each])) for each in self._offsets.values()
         )
-        if collections == self._collections or self._collections < 0:
-            used = self._used_since_collection(used)
+        current = self._current_use(used)
+        used = min(used, current) if 0 <= self._collections != collections else current
         self._collections, most = collections, self.settings.heap
         sweeps = sum(_VALUE.unpack_from(data, at)[0] / count for at, count in self._sweeps)
         is_concurrent = self.settings.collector == GarbageCollector.SHENANDOAH  # It times whole cycles.
@@ -216,10 +216,10 @@ class HotSpot:
         sizes = min(used, most), min(old, most), min(committed, most), min(metaspace, LARGEST)
         return HeapSample(*sizes, threads, collections, sweeps, *times)
 
-    def _used_since_collection(self, used: int) -> int:
-        """Adds what the counters miss under the collectors that update them only as they collect."""
+    def _current_use(self, used: int) -> int:
+        """Returns what is in use now. Some collectors update their counters only as they collect."""
         if self._pages:
-            return max(used, self._memory.number(self._pages))
+            return self._memory.number(self._pages)
         if self._eden:
             return used + max(0, self._memory.number(self._eden) - self._memory.number(self._bottom))
         return used
@@ -294,9 +294,11 @@ def _eden(tables: _Tables, collector: GarbageCollector, heap: int) -> tuple[int,
 
 
 def _zgc_pages(tables: _Tables, flags: _Flags, heap: int) -> int:
-    """Returns where ZGC counts the bytes of its pages that are in use."""
+    """Returns where ZGC counts the bytes of its pages that are in use, if it does so in one place."""
     z = "X" if "XHeap._page_allocator" in tables.fields and not flags.value("ZGenerational", 1) else "Z"
     allocator = heap + tables.place(f"{z}CollectedHeap._heap") + tables.place(f"{z}Heap._page_allocator")
     if f"{z}PageAllocator._used" in tables.fields:
         return allocator + tables.place(f"{z}PageAllocator._used")
+    if tables.value("ZNUMA._count", size=4) != 1:  # Each memory node has a count of its own.
+        return 0
     return tables.value("ZPageAllocator._partitions", allocator) + tables.place("ZPartition._used")

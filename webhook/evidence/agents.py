@@ -30,6 +30,7 @@ from webhook.sizing.recommender import CROWDED
 
 _ANSWER = msgspec.json.Decoder(AgentAnswer)
 _LONGEST_BACK_OFF = 30  # A new leader is refused until the kubelet has handed its certificate on.
+_AFTER_NEWS_SECONDS = 10  # A JVM that was unknown is measured by then, and its pod may not last long.
 _LAST_SAMPLE_SECONDS = 3  # An agent has seen a pod's end by then.
 
 
@@ -95,25 +96,28 @@ class AgentSource(Source[Agent]):
             agents.troubles[subject.node] = str(error)
             raise
         agents.troubles[subject.node] = _trouble_in(answer)
-        for report in answer.containers:
-            if report.pod in asked:  # An agent is believed only about the pods on its own node.
-                self._take_in(agents, asked[report.pod], report)
+        # An agent is believed only about the pods on its own node.
+        new = [
+            self._take_in(agents, asked[each.pod], each) for each in answer.containers if each.pod in asked
+        ]
         for pod, _, containers in asked.values():
             pod.cursor, pod.read_for = answer.cursor, containers
             if pod.ended and pod.ended + _LAST_SAMPLE_SECONDS <= asked_at:
                 agents.sightings.forget(pod)
         periods = (each.period for each in request.pods.values() if each.period)
-        return min((Spans.of(each).interval for each in periods), default=Spans().interval)
+        pause = _AFTER_NEWS_SECONDS if any(new) else Spans().interval
+        return min([pause, *(Spans.of(each).interval for each in periods)])
 
-    def _take_in(self, agents: Agents, asked: _Asked, report: ContainerReport) -> None:
+    def _take_in(self, agents: Agents, asked: _Asked, report: ContainerReport) -> bool:
+        """Passes a report on, and says whether its JVM was unknown."""
         (pod, measured, containers), now = asked, self.context.now()
         if not (run := pod.run(report.id)):
-            return
-        agents.sightings.add(pod, run, report, self.context.facts(), now)
+            return False
         for container in containers:
             if measured and report.use and container.name == run.spec.name:
                 figures = _figures(pod.ended or now, report.use, report.settings)
                 self.context.ledger.add(pod.key.namespace, measured, container, figures)
+        return agents.sightings.add(pod, run, report, self.context.facts(), now)
 
 
 SOURCE = AgentSource

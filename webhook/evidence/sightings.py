@@ -144,11 +144,11 @@ class Sightings:
         with self._lock:
             return list(self._on_node[node].values()) if node in self._on_node else []
 
-    def add(self, pod: NodePod, run: ContainerRun, report: ContainerReport, facts: Facts, now: int) -> None:
-        """Notes what a report shows of its workload's JVM, if that is news."""
+    def add(self, pod: NodePod, run: ContainerRun, report: ContainerReport, facts: Facts, now: int) -> bool:
+        """Notes what a report shows of its workload's JVM, and says whether that was unknown."""
         namespace, spec = pod.key.namespace, run.spec
         if not (spec.settings and run.is_settled):
-            return
+            return False
         stored = facts.observed(namespace)
         others = (
             [each for each in stored.records(spec.workload) if each.container == spec.name] if stored else []
@@ -159,12 +159,13 @@ class Sightings:
             known = pending.get(seen.key) or next((each for each in others if each.key == seen.key), None)
             # That a container runs no JVM is worth storing only if it once did.
             if not (report.jvms or any(each.jvms for each in others)) or (known and pod.is_resized):
-                return
+                return False
             new = merged(known, seen) if known else seen
             is_rollback = bool(others) and others[0].key != new.key and others[0].born < new.born
             is_news = not known or is_rollback or (new.gist, new.seen) != (known.gist, known.seen)
             if is_news and (seen.key in pending or len(pending) < MOST_PENDING):
                 self._pending.setdefault(namespace, {})[seen.key] = new
+            return is_news and not known
 
     def pending(self) -> list[str]:
         """Returns the namespaces that have something to store."""
@@ -261,10 +262,15 @@ def _heap_of(spec: _Spec, jvm: JvmSettings) -> int:
 def merged(known: ObservedJvm, seen: ObservedJvm) -> ObservedJvm:
     """Returns what two records of the same settings show together. Whatever calls for care stays."""
     old, new = sorted((known, seen), key=lambda each: (bool(each.jvms), each.born, each.heap))
-    has_both = bool(old.heap and new.heap)
-    is_other_heap = has_both and (old.percent != new.percent or (not new.percent and old.heap != new.heap))
-    follows = is_other_heap and old.limit != new.limit and not (old.percent or new.percent)
-    is_scripted = old.is_scripted or new.is_scripted or follows
+    has_both, are_flags = bool(old.heap and new.heap), not (old.percent or new.percent)
+    is_other_heap = has_both and (old.heap != new.heap if are_flags else old.percent != new.percent)
+    is_scripted = old.is_scripted or new.is_scripted
+    if (
+        has_both and are_flags and old.limit != new.limit
+    ):  # A script's -Xmx moves the way that the limit does.
+        has_risen = (new.limit or math.inf) > (old.limit or math.inf)
+        is_scripted = new.is_scripted or (is_other_heap and has_risen == (new.heap > old.heap))
+    is_unexplained = not is_scripted and (is_other_heap or old.is_scripted)
     is_other_image = bool(old.image and new.image) and old.image != new.image
     return replace(
         new,
@@ -272,10 +278,7 @@ def merged(known: ObservedJvm, seen: ObservedJvm) -> ObservedJvm:
         jvms=max(old.jvms, new.jvms),
         is_scripted=is_scripted,
         is_stated=new.is_stated and (old.is_stated or not old.heap),
-        is_unsteady=old.is_unsteady
-        or new.is_unsteady
-        or is_other_image
-        or (is_other_heap and not is_scripted),
+        is_unsteady=old.is_unsteady or new.is_unsteady or is_other_image or is_unexplained,
         is_minor=new.is_minor and (old.is_minor or not old.jvms),
         initial=new.initial or old.initial,
         takes_override=new.takes_override and (old.takes_override or not old.heap),

@@ -3,6 +3,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.locks.LockSupport;
 import sun.misc.Unsafe;
 
 /**
@@ -13,6 +14,7 @@ import sun.misc.Unsafe;
  *   <li>direct=N keeps N MiB in direct buffers.
  *   <li>fill=N takes memory outside the heap until the container uses N MiB.
  *   <li>leak=N takes N MiB outside the heap each second, for ever.
+ *   <li>churn=N makes N MiB of garbage each second, beside the later steps.
  *   <li>await=FILE waits until that file exists.
  *   <li>exit ends the program.
  * </ul>
@@ -20,6 +22,7 @@ import sun.misc.Unsafe;
 public class Hog {
     private static final int MIB = 1 << 20;
     private static final List<Object> KEPT = new ArrayList<>();
+    private static volatile byte[] garbage;
 
     public static void main(String[] steps) throws Exception {
         for (String step : steps) {
@@ -35,6 +38,7 @@ public class Hog {
                 case "leak" -> {
                     for (; ; Thread.sleep(1000)) take(Integer.parseInt(words[1]));
                 }
+                case "churn" -> new Thread(() -> churn(Integer.parseInt(words[1]))).start();
                 case "await" -> {
                     while (!Files.exists(Path.of(words[1]))) Thread.sleep(500);
                 }
@@ -44,6 +48,12 @@ public class Hog {
         }
         System.out.println("done");
         Thread.sleep(Long.MAX_VALUE);
+    }
+
+    private static void churn(int mebibytes) {
+        for (; ; LockSupport.parkNanos(1_000_000_000)) {
+            for (int i = 0; i < 16 * mebibytes; i++) garbage = new byte[MIB / 16];
+        }
     }
 
     /** The first line of memory.stat counts the memory that the kernel cannot take back. */
