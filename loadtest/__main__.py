@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from loadtest.agent import agent
+from loadtest.agents import agents
 from loadtest.cluster import through_api_server, until_bound
 from loadtest.commands import commands
 from loadtest.configmaps import config_maps
@@ -45,6 +47,8 @@ PARTS = {
     "tiers": tiers,
     "measured": measured,
     "spark": spark,
+    "agent": agent,
+    "agents": agents,
 }
 
 

@@ -34,7 +34,7 @@ class StandInNode:
     def __init__(self, directory: Path) -> None:
         self.proc, self.cgroups = directory / "proc", directory / "cgroup"
         for each in (self.proc, self.cgroups):
-            each.mkdir(parents=True)
+            each.mkdir(parents=True, exist_ok=True)
         (self.cgroups / "cgroup.controllers").touch()
 
     def add(self, pid: int, pod: str, name: str = "main") -> None:

@@ -34,6 +34,10 @@ class Example(NamedTuple):
     def is_offline(self):
         return bool(re.match(r"podshaper (audit|check|explain|mutate|test) (?!(.* )?-[nA]\b)", self.command))
 
+    @property
+    def is_about_this_machine(self):
+        return self.command.startswith("podshaper jvms")
+
     def check(self, output):
         """Compares an output with the one shown, in which a line of `...` stands for one line or more."""
         shown, real = (

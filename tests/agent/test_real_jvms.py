@@ -15,6 +15,8 @@ from testbed.jvms import Service
 from testbed.process import Process
 from testbed.server import ROOT
 from testbed.tools import JDKS, jdk_tool
+from tests.cli.running import run
+from tests.manual import PAGES, examples
 from webhook.agent.processes import jvm_at
 from webhook.jvm.override import Override
 from webhook.kube.quantity import MIB
@@ -185,3 +187,28 @@ def test_a_nameless_user_in_namespaces_of_its_own_with_a_stripped_jdk_is_read_wi
         refused = [listed(jvm.pid, under=holding(each))[0] for each in ("", ",+sys_ptrace")]
     assert (row["heap"], 100 <= row["live"] / MIB <= 150) == (300 * MIB, True)
     assert [(each["obstacle"], each["heap"]) for each in refused] == [("no-permission", 0)] * 2
+
+
+def test_the_manual_shows_what_the_command_prints(tmp_path):
+    def masked(text):
+        """Only process ids and what is measured may differ."""
+        rows = (re.sub(r"^\d+", "_", line) for line in text.splitlines())
+        return [
+            re.sub(r"(?<=fixed|limit) .*", lambda rest: re.sub(r"[\d.]+", "_", rest[0]), row).split()
+            for row in rows
+        ]
+
+    flags = {
+        (21, 300): ["-Xmx2g", "-XX:+UseG1GC"],
+        (25, 200): ["-Xmx1g", "-XX:+UseZGC"],
+        (8, 100): ["-XX:MaxRAM=2g", "-XX:ActiveProcessorCount=1"],
+    }
+    with ExitStack() as stack:
+        jvms = [
+            stack.enter_context(Service(tmp_path, jdk, each, live, 200))
+            for (jdk, live), each in flags.items()
+        ]
+        output = run("jvms", *(each.process.pid for each in jvms)).stdout
+    print(output)
+    shown = [each.shown for page in PAGES for each in examples(page) if each.is_about_this_machine]
+    assert [sorted(masked(each)) for each in shown] == [sorted(masked(output))] * 2

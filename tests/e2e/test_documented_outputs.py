@@ -163,8 +163,9 @@ SCENES = {
 }
 
 
-def test_every_console_block_is_checked_here_or_offline():
-    on_a_cluster = {page for page in PAGES if not all(each.is_offline for each in examples(page))}
+def test_every_console_block_is_checked_here_offline_or_on_real_jvms():
+    shown = ((page, each) for page in PAGES for each in examples(page))
+    on_a_cluster = {page for page, each in shown if not (each.is_offline or each.is_about_this_machine)}
     assert on_a_cluster == {GETTING_STARTED, *(GUIDES / name for name in SCENES)}
 
 

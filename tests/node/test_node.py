@@ -307,7 +307,16 @@ def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_
         assert [status_of(each)["restartCount"] for each in (*team.pods("app"), agent)] == [0, 0, 0]
     finally:
         print(chart.kubectl("logs", "-n", contract.AGENT, f"daemonset/{contract.AGENT}"))
-        print(chart.kubectl("get", "configmap", "-n", team.name, "-oyaml"))
+        print(
+            chart.kubectl(
+                "get",
+                "configmap",
+                "-n",
+                team.name,
+                "-oyaml",
+                "--field-selector=metadata.name!=kube-root-ca.crt",
+            )
+        )
         chart.apply(REPAIRING, repair=True)
 
 

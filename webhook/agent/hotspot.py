@@ -229,11 +229,13 @@ def _settings(tables: _Tables, flags: _Flags, options: list[str], *, has_variabl
     heap, own = flags.value("MaxHeapSize"), own_options(options)
     if not 0 < heap < LARGEST:
         raise UnreadableJvm
-    flag = next((each for each in _COLLECTORS if flags.value(each, 1)), "")
+    version = _version(tables)
+    # JDK 8 sets no flag when it falls back on the Serial collector.
+    flag = next((each for each in _COLLECTORS if flags.value(each, 1)), "UseSerialGC" * (version[0] <= 8))
     is_fixed = bool(own.heap) or any(map(flags.is_chosen, ("MaxHeapSize", "MaxRAM")))
     is_borne_out = own.is_overridden or 0 <= heap - own.heap < _ALIGNMENT
     return JvmSettings(
-        _version(tables),
+        version,
         _COLLECTORS.get(flag, GarbageCollector.UNKNOWN),
         heap,
         is_fixed,
