@@ -150,5 +150,5 @@ def agents(run: Run) -> None:
             run.record(MEASURE, "% of a core", (sum(process.cpu_times()[:2]) - spent) / minutes / 0.6)
             if ours.metric("agents", state="working") != nodes:
                 raise WrongResultError("some agents are not collected from")
-            run.expect(f"{MEASURE}: polls of each in a minute", [rate], ">=", 0.95)
+            run.expect(f"{MEASURE}: polls of each in a minute", [rate], ">=", 1)
             run.expect(f"{MEASURE}: the controller's peak, MiB", [peak_mib(process.pid)], "<", 512)

@@ -31,6 +31,7 @@ from webhook.sizing.recommender import CROWDED
 _ANSWER = msgspec.json.Decoder(AgentAnswer)
 _LONGEST_BACK_OFF = 30  # A new leader is refused until the kubelet has handed its certificate on.
 _AFTER_NEWS_SECONDS = 10  # A JVM that was unknown is measured by then, and its pod may not last long.
+_EARLY = 0.9  # A poll waits for its turn, and must still come once in each interval.
 _LAST_SAMPLE_SECONDS = 3  # An agent has seen a pod's end by then.
 
 
@@ -106,7 +107,7 @@ class AgentSource(Source[Agent]):
                 agents.sightings.forget(pod)
         periods = (each.period for each in request.pods.values() if each.period)
         pause = _AFTER_NEWS_SECONDS if any(new) else Spans().interval
-        return min([pause, *(Spans.of(each).interval for each in periods)])
+        return _EARLY * min([pause, *(Spans.of(each).interval for each in periods)])
 
     def _take_in(self, agents: Agents, asked: _Asked, report: ContainerReport) -> bool:
         """Passes a report on, and says whether its JVM was unknown."""
