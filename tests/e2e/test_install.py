@@ -14,9 +14,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from testbed.api import Api, Refused
+from testbed.controller import pod_path
 from testbed.controlplane import ControlPlane
 from testbed.install import BASE, MUTATING, VALIDATING, WITH_CONTROLLER, CommandFailed, Install
 from testbed.pods import captured_pod, memory_of
+from testbed.process import free_port
 from testbed.prometheus import PrometheusServer, container_use
 from testbed.registration import OPT_IN
 from testbed.server import ROOT
@@ -414,3 +416,38 @@ def test_the_charts_controller_releases_in_turn_and_its_uninstall_releases_the_r
     assert (result.exit_code, result.output) == (0, "released 1 pod\n")
     assert held(install) == []
     eventually(lambda: not may("patch", "pods"), "the hook's rights to go")
+
+
+@pytest.mark.parametrize("install", ["watching"], indirect=True)
+def test_doctor_follows_the_agents_from_their_namespace_to_the_controllers_last_poll(install):
+    api, agents = install.api, "watching-agents"
+    install.chart("--set", f"agent.enabled=true,agent.namespace={agents}")
+    daemons = f"/apis/apps/v1/namespaces/{agents}/daemonsets/{contract.AGENT}"
+
+    def says(text):
+        def lines():
+            output = run("doctor", "--kubeconfig", install.plane.kubeconfig).stdout
+            return " ".join(output.split())
+
+        eventually(lambda: text in lines(), text, interval=0.5)
+
+    install.webhook.start()
+    install.wait_until_live()
+    says("BROKEN agents none of 0 is ready")
+    counts = {"desiredNumberScheduled": 1, "numberReady": 1, "currentNumberScheduled": 1}
+    api.patch(f"{daemons}/status", {"status": counts | {"numberMisscheduled": 0}})
+    says(f"BROKEN agents the ConfigMap {agents}/podshaper-agent lacks the controller's certificate")
+
+    install.controller.start()
+    template = api.get(daemons)["spec"]["template"]  # The namespace's level must let such a pod in.
+    template["spec"] |= {"nodeName": "node-1"}
+    template["spec"]["containers"][0]["ports"][0]["containerPort"] = free_port()
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": contract.AGENT, "uid": "1"}
+    template["metadata"] |= {"name": "agent", "ownerReferences": [owner]}
+    ready = {"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
+    api.patch(f"{pod_path(api.create_pod(agents, template))}/status", {"status": ready})
+    says("BROKEN agents 1 of 1 are ready, and the controller collects from 0 node-1: Connection refused")
+    says("ok rights")
+    assert not allowed(install, "patch", "configmaps", "other", agents, account="podshaper-controller")
+    api.delete(daemons)
+    says(f"BROKEN agents the DaemonSet {agents}/podshaper-agent does not exist")
