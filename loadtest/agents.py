@@ -67,7 +67,9 @@ class _Agents:
     def respond(self, request: HttpRequest) -> HttpResponse:
         self.polls += 1
         pods = msgspec.json.decode(request.body, type=AgentRequest).pods
-        reports = tuple(ContainerReport(each, container_id(each), 1, _SETTINGS, use=_USE) for each in pods)
+        reports = tuple(
+            ContainerReport(each, container_id(each), 1, _SETTINGS, use=_USE, is_init=True) for each in pods
+        )
         return HttpResponse(msgspec.json.encode(AgentAnswer(1, time.monotonic(), reports)))
 
     def refused(self, refusal: Refusal) -> None:

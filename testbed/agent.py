@@ -44,10 +44,18 @@ class StandInNode:
             (folder / each).symlink_to(f"/proc/{pid}/{each}")
 
     def pretend(
-        self, pid: int, pod: str, name: str = "main", *, rss: int = 500, environ: str = "", **image: Any
+        self,
+        pid: int,
+        pod: str,
+        name: str = "main",
+        *,
+        rss: int = 500,
+        environ: str = "",
+        own_pid: int = 1,
+        **image: Any,
     ) -> None:
-        """Lists a JVM that is only files, or changes one that is listed. `rss` is in MiB."""
-        folder = self._place(pid, pod, name)
+        """Lists a JVM that is only files, or changes one. `own_pid` is its pid in its container."""
+        folder = self._place(pid, pod, name, own_pid)
         (folder / "mem").write_bytes(bytes(BASE) + hotspot_image(BASE, **image) + bytes(4096))
         (folder / "maps").write_text(f"{BASE:x}-20000 r--p 00000000 00:00 1 /jdk/lib/server/libjvm.so\n")
         (folder / "environ").write_text(environ)
@@ -75,10 +83,11 @@ class StandInNode:
             (folder / "draft").write_text(f"{text}\n")
             (folder / "draft").replace(folder / file)
 
-    def _place(self, pid: int, pod: str, name: str) -> Path:
+    def _place(self, pid: int, pod: str, name: str, own_pid: int = 1) -> Path:
         folder = self.proc / str(pid)
         folder.mkdir(exist_ok=True)
         (folder / "cgroup").write_text(f"0::/../../pod{pod}/{container_id(pod, name)}\n")
+        (folder / "status").write_text(f"NSpid:\t{pid}\t{own_pid}\n")
         return folder
 
 

@@ -1,16 +1,19 @@
 """What an agent makes of its samples, and what it keeps for whom."""
 
+import threading
+
 import msgspec
 import pytest
 
 from testbed.agent import container_id
 from testbed.pretender import MIB
+from testbed.waiting import eventually
 from tests.agent.watching import Watched
 from webhook.agent import node as agent
 from webhook.agent.cgroups import CgroupSample
 from webhook.agent.hotspot import HeapSample
 from webhook.agent.spans import MOST_STRETCHES, UseLog
-from webhook.formats.agent import ContainerReport
+from webhook.formats.agent import AgentRequest, ContainerReport, WantedPod
 
 POD, OTHER = (f"0a1b2c3d-0000-4000-8000-00000000000{each}" for each in "ab")
 
@@ -35,6 +38,47 @@ def test_a_peak_of_one_sample_is_reported_once_and_again_from_the_start(node):
     assert (early.use.resident, early.use.oom_kills) == (950 * MIB, 1)
     assert (late.use.resident, late.use.oom_kills) == (500 * MIB, 0)
     assert node.collect(POD).containers[0].use.resident == 950 * MIB
+
+
+def test_a_peak_that_was_collected_long_ago_is_not_told_again_but_one_that_never_was_is(node):
+    for pid, pod in ((7, POD), (8, OTHER)):
+        node.pretend(pid, pod)
+        node.use(pod, anonymous=900)
+    node.wait(100)
+    for pod in (POD, OTHER):
+        node.use(pod, anonymous=500)
+    node.wait(100)
+    node.watch.collect(AgentRequest(1, {POD: WantedPod(node.now, 0), OTHER: WantedPod(0, 0)}))
+    node.wait(100 * MOST_STRETCHES + 200, step=50)
+    peaks = {each.pod: each.use.resident // MIB for each in node.collect(POD, OTHER).containers}
+    assert peaks == {POD: 500, OTHER: 900}
+
+
+def test_a_flood_of_processes_only_delays_a_later_jvm(node, monkeypatch):
+    monkeypatch.setattr(agent, "MOST_CHECKS", 20)
+    for pid in range(100, 200):
+        node.pretend(pid, POD)
+    node.wait(20)
+    node.pretend(7, OTHER)
+    node.wait(60)
+    assert [each.jvms for each in node.collect(OTHER).containers] == [1]
+
+
+def test_a_read_that_hangs_holds_up_no_other_pod_and_is_not_taken_for_no_jvm(node, monkeypatch):
+    release, jvm_at = threading.Event(), agent.jvm_at
+    monkeypatch.setattr(
+        agent, "jvm_at", lambda folder: release.wait() and None if folder.name == "7" else jvm_at(folder)
+    )
+    node.pretend(7, POD)
+    node.pretend(8, OTHER)
+    try:
+        for _ in range(8):
+            node.now += 50
+            node.watch.look()
+            eventually(lambda: node.watch.turns.busy == {POD})
+        assert [each.pod for each in node.collect(POD, OTHER).containers] == [OTHER]
+    finally:
+        release.set()
 
 
 def test_a_peak_between_samples_counts_in_the_working_set_alone(node):

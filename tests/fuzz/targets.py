@@ -419,7 +419,7 @@ SEEN = {"workload": "named/app", "container": "main", "settings": "0", "jvms": 1
 )
 def observed_jvms(data):
     plain = pod(container(limit="2Gi"), annotations=NAMED)
-    settings = settings_hash(msgspec.convert(plain, Pod).containers[0], None)
+    settings = settings_hash(msgspec.convert(plain, Pod).containers[0], (), None)
     for text in (text_of(data[: 1 << 20]), text_of(data[: 1 << 20]).replace('"0"', f'"{settings}"')):
         found = {"kind": "ConfigMap", "metadata": {"name": contract.JVMS}, "data": {"jvms.json": text}}
         decided(plain, facts=builders.with_objects(FACTS, found))

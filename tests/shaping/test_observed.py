@@ -16,7 +16,7 @@ from webhook.evidence.sightings import Sightings, merged
 from webhook.evidence.statuses import ending_of
 from webhook.formats import contract
 from webhook.formats.history import OomRecord, OwnerSize
-from webhook.formats.observed import JVMS, MOST_A_CONTAINER, ObservedJvm, write_observed
+from webhook.formats.observed import JVMS, MOST_A_CONTAINER, NamespaceJvms, ObservedJvm, write_observed
 from webhook.formats.sizes import write_sizes
 from webhook.jvm.model import Fault
 from webhook.kube.live import LivePod
@@ -64,13 +64,19 @@ class Cluster:
         assert shape_once(shaped.pod, policy(rule), self.facts(**known)).decision.patch == ()
         return shaped
 
-    def run(self, obj, options="-Xmx1g", heap=1024, *, jvms=1, beside=0, digest="a", is_ready=True, **jvm):
+    def confirm(self, obj, *args, **seen):
+        """Runs a pod under its own limit and another, which shows that no script makes its -Xmx."""
+        other = copy.deepcopy(obj)
+        other["spec"]["containers"][0]["resources"] = {"limits": {"memory": "7Gi"}}
+        return self.run(other, *args, **seen).run(obj, *args, **seen)
+
+    def run(self, obj, options="-Xmx1g", heap=1024, *, jvms=1, beside=0, digest="a", **jvm):
         """Runs a pod as it is. `options` are those that its JVM ends up with."""
         number, sightings = next(self._numbers), Sightings()
         uid, stored = f"{number:032x}", copy.deepcopy(obj)
         stored["metadata"] |= {"uid": uid, "creationTimestamp": f"2026-01-01T00:{number:02}:00Z"}
         stored["spec"]["nodeName"] = "node"
-        status = {"name": "main", "containerID": f"containerd://{container_id(uid)}", "ready": is_ready}
+        status = {"name": "main", "containerID": f"containerd://{container_id(uid)}", "ready": True}
         stored["status"] = {"containerStatuses": [status | {"imageID": f"orders@sha256:{digest}"}]}
         sightings.observe(msgspec.convert(stored, LivePod), policy(DEFAULT), self.facts(), 0)
         pids = range(10 * number, 10 * number + max(1, jvms))
@@ -80,7 +86,7 @@ class Cluster:
                 (self.node.proc / str(pid) / "maps").write_text("")
         self.node.wait(60 if jvms else 400, step=10)
         (known,), (report,) = sightings.pods_on("node"), self.node.collect(uid).containers
-        sightings.add(known, known.run(report.id), report, self.facts(), 0)
+        sightings.add(known, known.run(report.id), report, self.facts(), 0, 64 << 30)
         for each in sightings.pending_in(NAMESPACE):
             self.records[each.key] = merged(self.records.get(each.key, each), each)
         for pid in pids:
@@ -102,21 +108,25 @@ def test_a_pod_with_no_sign_of_java_is_sized_from_the_heap_that_its_jvm_had(clus
     assert shaped.spec["containers"][0].keys() == obj["spec"]["containers"][0].keys()
 
 
-def test_a_jvm_that_only_prepares_a_start_teaches_nothing(cluster):
-    assert cluster.run(service(), "-Xmx128m", 128, is_ready=False).records == {}
+def test_a_jvm_that_may_only_prepare_a_start_can_raise_but_gives_no_first_limit(cluster):
+    obj, probed = service(), service(readinessProbe={"tcpSocket": {"port": 80}})
+    assert cluster.run(obj, "-Xmx128m", 128, own_pid=7).shape(obj).memory() == (512, None)
+    assert cluster.run(probed, own_pid=7).shape(obj).memory() == (2432, 2432)
+    assert cluster.run(obj, "-Xmx128m", 128, own_pid=7).shape(obj).memory() == (2432, 2432)
 
 
 CHANGES = {
     "image": {"image": "example.invalid/orders:2"},
     "args": {"args": ["--large"]},
     "variable": {"env": env(PROFILE="large")},
+    "setting-named-like-a-secret": {"env": env(TOKEN_SERVICE_HEAP="8g")},
     "source": {"envFrom": [{"configMapRef": {"name": "large"}}]},
 }
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_what_has_not_been_seen_is_raised_but_neither_lowered_nor_given_a_first_limit(cluster, change):
-    cluster.run(service())
+    cluster.confirm(service())
     shrinking = {"memory": {"allowShrink": True} | EXACT}
     overhead = {contract.OVERHEAD: "384Mi"}
 
@@ -129,7 +139,7 @@ def test_what_has_not_been_seen_is_raised_but_neither_lowered_nor_given_a_first_
     assert sizes() == [1408] * 4
     assert sizes(**change) == [1408, 4096, None, None]
     assert cluster.shape(service(**change)).decision.demands[0].certainty == "likely"
-    cluster.run(service(**change), "-Xmx2g", 2048)
+    cluster.confirm(service(**change), "-Xmx2g", 2048)
     assert (sizes(**change), sizes()) == ([2432] * 4, [1408] * 4)
 
 
@@ -168,6 +178,100 @@ def test_an_xmx_that_stays_when_the_limit_moves_again_is_no_scripts(cluster):
     assert cluster.shape(service(limit="2Gi")).memory()[1] == 2432
 
 
+def test_nor_does_it_run_away_when_each_pod_has_another_image(cluster):
+    limits = []
+    for number in range(6):
+        shaped = cluster.shape(service(f"orders:{number}", limit="2Gi"))
+        limits.append(int(shaped.memory()[1]))
+        cluster.run(shaped.pod, f"-Xmx{limits[-1] - 200}m", limits[-1] - 200)
+    assert limits == [2048, 2232, 2048, 2048, 2048, 2048]
+
+
+def test_an_owner_who_raises_the_limit_with_a_new_images_heap_is_no_script(cluster):
+    cluster.run(service("orders:1", limit="2Gi")).run(service("orders:2", limit="3Gi"), "-Xmx3g", 3072)
+    assert cluster.shape(service("orders:2", limit="3Gi")).memory()[1] == 3456
+
+
+@pytest.mark.parametrize(("image", "heap"), [("orders:1", 32768), ("elasticsearch:8.15.0", 8192)])
+def test_an_xmx_that_may_be_made_from_the_nodes_memory_raises_nothing(cluster, image, heap):
+    pods = service(image, request="1Gi"), service(image, request="1Gi", limit="2Gi")
+    before = [cluster.shape(each).memory() for each in pods]
+    cluster.run(pods[0], f"-Xmx{heap}m", heap)
+    assert [cluster.shape(each).memory() for each in pods] in (before, [before[0], (2048, 2048)])
+
+
+def test_an_xmx_that_was_seen_under_one_limit_says_little_of_another(cluster):
+    history = {WORKLOAD: {"main": OomRecord(OwnerSize(heap=1024), exhausted=1024)}}
+    cluster.run(service(limit="2Gi"))
+    assert override_of(cluster.shape(service(limit="6Gi"), GROWING, oom_history=history)) == ""
+    assert cluster.shape(service(limit="512Mi")).memory() == (512, 512)
+
+
+def test_another_mounted_config_map_is_another_setting(cluster):
+    def mounting(name):
+        obj = service(volumeMounts=[{"name": "options", "mountPath": "/etc/app"}])
+        obj["spec"]["volumes"] = [{"name": "options", "configMap": {"name": name}}]
+        return obj
+
+    cluster.run(mounting("jvm-abc"))
+    assert [cluster.shape(mounting(each)).memory()[1] for each in ("jvm-abc", "jvm-def")] == [2432, None]
+
+
+def test_what_calls_for_care_also_holds_for_a_new_image_that_states_its_heap(cluster):
+    def stating(image, **fields):
+        return service(image, heap="1g", **fields)
+
+    cluster.run(stating("orders:1"), beside=900)
+    assert (
+        cluster.shape(stating("orders:2", limit="6Gi"), {"memory": {"allowShrink": True}}).memory()[1] == 6144
+    )
+    assert cluster.run(stating("orders:1"), jvms=2).shape(stating("orders:2")).memory()[1] is None
+
+
+def test_a_presumed_heap_keeps_the_new_pods_own_cap_on_direct_memory(cluster):
+    new = service("orders:2", limit="2Gi", env=env(JAVA_OPTS="-Xmx2g -XX:MaxDirectMemorySize=2g"))
+    assert cluster.run(service(limit="2Gi"), "", 512).shape(new).memory()[1] == 4480
+
+
+def test_no_pod_is_denied_for_a_heap_that_it_does_not_state(cluster):
+    obj = service(limit="2Gi")
+    shaped = cluster.run(obj, "-Xmx16g", 16384).shape(obj, {"memory": {"max": "8Gi", "onExceed": "deny"}})
+    assert (shaped.decision.denial, shaped.warnings, shaped.memory()[1]) == ("", ["above-max"], 2048)
+
+
+def test_a_jvm_that_could_not_be_read_once_erases_nothing(cluster):
+    obj = service()
+    assert cluster.run(obj).run(obj, lie="huge-heap").shape(obj).memory() == (2432, 2432)
+    assert cluster.run(obj, "-Xmx256m", 256).shape(obj).memory()[1] is None
+
+
+def test_a_sidecar_that_keeps_restarting_does_not_push_out_the_jvms_run():
+    sightings, stored = (
+        Sightings(),
+        pod(container(), container("proxy"), owner="StatefulSet", nodeName="node"),
+    )
+    for number in range(20):
+        ids = {"main": "a" * 64, "proxy": f"{number:016x}" * 4}
+        stored["status"] = {
+            "containerStatuses": [{"name": name, "containerID": each} for name, each in ids.items()]
+        }
+        sightings.observe(msgspec.convert(stored, LivePod), policy(DEFAULT), facts(), 0)
+    (known,) = sightings.pods_on("node")
+    assert (known.run("a" * 64).spec.name, len(known.runs)) == ("main", 4)
+
+
+def test_flags_without_end_are_paid_for_before_they_are_hashed(cluster):
+    costly = service(env=[{"name": "A", "valueFrom": {"configMapKeyRef": {"key": "-Xmx1 " * 6000}}}])
+    assert cluster.run(service()).shape(costly).warnings == ["too-large"]
+
+
+def test_the_same_change_to_two_records_is_a_change():
+    def revision(heap):
+        return NamespaceJvms.of(ObservedJvm(name, "main", "0", heap=heap) for name in "ab").revision
+
+    assert revision(1) != revision(2)
+
+
 def test_a_calculators_xmx_is_known_at_once_to_follow_the_limit(cluster):
     obj = service(limit="2Gi")
     assert cluster.run(obj, "-Xmx1900001K", 1856).shape(obj).memory() == (2048, 2048)
@@ -186,7 +290,7 @@ def test_a_jvm_that_does_not_see_its_limit_has_an_unknown_heap(cluster):
 
 
 def test_what_was_seen_beside_the_heap_fits_in_a_first_limit_and_is_not_shrunk_away(cluster):
-    cluster.run(service(), beside=900)
+    cluster.confirm(service(), beside=900)
     assert cluster.shape(service()).memory() == (1024 + 1104 + 1024,) * 2
     assert cluster.shape(service(), {"memory": EXACT}).memory() == (1408, None)
     assert cluster.shape(service(limit="4Gi"), {"memory": {"allowShrink": True}}).memory() == (4096, 4096)
@@ -195,7 +299,7 @@ def test_what_was_seen_beside_the_heap_fits_in_a_first_limit_and_is_not_shrunk_a
 def test_a_workload_that_has_left_java_is_no_longer_raised(cluster):
     rewritten = service("example.invalid/orders:2", limit="100Mi")
     assert cluster.run(rewritten, jvms=0).records == {}
-    assert cluster.run(service()).shape(rewritten).memory()[1] == 1408
+    assert cluster.confirm(service()).shape(rewritten).memory()[1] == 1408
     cluster.run(rewritten, jvms=0)
     for each in (rewritten, service("example.invalid/orders:3", limit="100Mi")):
         assert cluster.shape(each).decision.patch == ()
@@ -228,7 +332,7 @@ def test_a_heap_in_an_image_is_cut_by_an_override_which_the_owners_pod_never_has
     before = dict(cluster.records)
     cluster.run(shaped.pod, f"-Xmx1g {text}", 400, environ=f"_JAVA_OPTIONS={text}")
     assert [each.gist for each in cluster.records.values()] == [
-        msgspec.structs.replace(each.gist, limit=809) for each in before.values()
+        msgspec.structs.replace(each.gist, limit=809, is_confirmed=True) for each in before.values()
     ]
 
 
@@ -239,6 +343,7 @@ UNSAFE = {
     "images-variable": ({}, {"environ": "_JAVA_OPTIONS=-Da=b"}),
     "two-jvms": ({}, {"jvms": 2}),
     "no-xmx": ({}, {"options": "-Xmx0x40000000"}),
+    "soft-maximum": ({"env": env(OPTS="-XX:SoftMaxHeapSize=100m")}, {}),
     "latest": ({"image": "orders:latest"}, {}),
 }
 
@@ -293,6 +398,16 @@ def test_a_later_webhooks_variable_takes_a_cut_back_or_lets_it_be_made(cluster):
     assert after_injection(workload) == (False, 1536)
     workload.known = cluster.run(service(limit="1536Mi", env=injected)).facts()
     assert after_injection(workload) == (True, 809)
+
+
+def test_an_override_that_a_later_webhook_has_added_to_is_taken_out_of_its_variable(cluster):
+    obj = service(limit="1536Mi")
+    workload = measured(cluster.run(obj), obj)
+    first = workload.next_pod().pod
+    first["spec"]["containers"][0]["env"][0]["value"] += " -javaagent:/otel.jar"
+    second = shape_once(first, workload.policy, workload.facts)
+    assert (override_of(second), second.memory()[1]) == ("-javaagent:/otel.jar", 1536)
+    assert shape_once(second.pod, workload.policy, workload.facts).decision.patch == ()
 
 
 def test_a_heap_that_the_pod_states_is_still_rewritten_there_and_stays_observed(cluster):

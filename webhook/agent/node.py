@@ -1,5 +1,7 @@
 """Watches the JVMs in a node's pods, and keeps their summaries until the controller has them."""
 
+import heapq
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -24,7 +26,7 @@ from webhook.formats.agent import (
 from webhook.formats.sizes import Spans
 from webhook.process.timeshare import TimeShare
 
-MOST_PROCESSES = 50_000
+MOST_CHECKS = 5000  # of processes in one look; the others wait for the next
 MOST_PODS = 2048
 MOST_CONTAINERS_A_POD = 64  # with those that have ended
 MOST_JVMS_A_POD = 32
@@ -50,12 +52,15 @@ class _Jvm:
 
     settings: JvmSettings | None
     obstacle: Obstacle
+    found_at: float
+    is_init: bool = False
     peak: int = 0
+    seconds: float = 0
 
 
 class _Container:
     def __init__(self, place: ContainerPlace, now: float) -> None:
-        self.place, self.first_seen_at, self.seen_at = place, now, now
+        self.place, self.first_seen_at, self.seen_at, self.examined_at = place, now, now, now
         self.running: dict[int, tuple[JvmProcess, _Jvm]] = {}
         self.log = UseLog()
         self._main: _Jvm | None = None
@@ -67,8 +72,8 @@ class _Container:
         """Takes a JVM in, or a further try at one that could not be read."""
         self._cgroup = self._cgroup or cgroups.find(self.place)
         with self._lock:
-            jvm = self.running[pid][1] if pid in self.running else _Jvm(None, Obstacle.NONE)
-            jvm.settings, jvm.obstacle = process.settings, process.obstacle
+            jvm = self.running[pid][1] if pid in self.running else _Jvm(None, Obstacle.NONE, self.examined_at)
+            jvm.settings, jvm.obstacle, jvm.is_init = process.settings, process.obstacle, process.is_init
             self._jvms += pid not in self.running
             self.running[pid] = process, jvm
 
@@ -81,6 +86,7 @@ class _Container:
                 del self.running[pid]
                 continue
             jvm.peak = max(jvm.peak, size + (sample.committed if sample and _is_zgc(jvm) else 0))
+            jvm.seconds = clock() - jvm.found_at
             if main is None or jvm.peak >= main.peak:
                 main, heap = jvm, sample
         cgroup = self._cgroup.sample() if self._cgroup else None
@@ -95,10 +101,20 @@ class _Container:
         pod, container, _ = self.place
         with self._lock:
             if not (main := self._main):
-                is_sure = self.seen_at - self.first_seen_at >= NO_JVM_SECONDS
+                is_sure = self.examined_at - self.first_seen_at >= NO_JVM_SECONDS
                 return ContainerReport(pod, container) if is_sure else None
             use, is_minor = self.log.since(since, now, is_over=not self.running), 2 * main.peak < self._peak
-            return ContainerReport(pod, container, self._jvms, main.settings, main.obstacle, is_minor, use)
+            return ContainerReport(
+                pod,
+                container,
+                self._jvms,
+                main.settings,
+                main.obstacle,
+                is_minor,
+                use,
+                main.is_init,
+                main.seconds,
+            )
 
 
 def _is_zgc(jvm: _Jvm) -> bool:
@@ -130,7 +146,8 @@ class NodeWatch:
     def __init__(self, proc: Path, cgroups: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self.turns = Turns()
         self._proc, self._cgroups, self._clock = proc, CgroupTree(cgroups), clock
-        self._processes: dict[int, _Process] = {}
+        self._memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+        self._processes: dict[int, _Process] = {}  # The kernel bounds these.
         self._pods: dict[str, _Pod] = {}
         self._lock = threading.Lock()  # for `_pods`, and for each pod's `containers`
         self._time = TimeShare(_BURST_SECONDS, clock)
@@ -155,15 +172,14 @@ class NodeWatch:
 
     def _find_processes(self) -> None:
         now, known = self._clock(), self._processes
-        pids = sorted(pids_in(self._proc), key=known.__contains__, reverse=True)[:MOST_PROCESSES]
-        self._processes = {pid: known.get(pid) or _Process(now, now) for pid in pids}
-        for pid, process in self._processes.items():
-            if process.due_at <= now:
-                age = now - process.seen_at
-                process.due_at = now + min(age / 2, _LONGEST_RECHECK_SECONDS)
-                with suppress(OSError):
-                    if place := container_of(self._proc / str(pid)):
-                        self._offer(pid, place, age, now)
+        self._processes = {pid: known.get(pid) or _Process(now, now) for pid in pids_in(self._proc)}
+        due = (each for each in self._processes.items() if each[1].due_at <= now)
+        for pid, process in heapq.nsmallest(MOST_CHECKS, due, key=lambda each: each[1].due_at):
+            age = now - process.seen_at
+            process.due_at = now + min(age / 2, _LONGEST_RECHECK_SECONDS)
+            with suppress(OSError):
+                if place := container_of(self._proc / str(pid)):
+                    self._offer(pid, place, age, now)
 
     def _offer(self, pid: int, place: ContainerPlace, age: float, now: float) -> None:
         with self._lock:
@@ -177,9 +193,11 @@ class NodeWatch:
         waiting = pod.waiting
         while waiting and self._time.allows(uid):
             pid, (container, age) = waiting.popitem()
-            has_room = sum(len(each.running) for each in containers) < MOST_JVMS_A_POD
+            if sum(len(each.running) for each in containers) >= MOST_JVMS_A_POD:
+                continue
             with self._time.charging(uid), suppress(OSError):
-                found = jvm_at(self._proc / str(pid)) if has_room else None
+                found = jvm_at(self._proc / str(pid))
+                container.examined_at = self._clock()
                 if found and (not found.hotspot.is_tool if found.hotspot else age >= _UNREADABLE_SECONDS):
                     container.adopt(pid, found, self._cgroups)
         for container in containers:
@@ -199,7 +217,7 @@ class NodeWatch:
                         reports.append(container.report(wanted.since * (wanted.since <= now), now))
                 elif now - pod.first_seen_at >= NAMED_WITHIN_SECONDS:
                     pod.is_wanted, pod.containers, pod.waiting = False, {}, {}
-        return AgentAnswer(1, now, tuple(filter(None, reports))[:MOST_CONTAINERS])
+        return AgentAnswer(1, now, tuple(filter(None, reports))[:MOST_CONTAINERS], self._memory)
 
 
 def _is_kept(pod: _Pod, now: float) -> bool:

@@ -1,6 +1,7 @@
 """Tells from `/proc` which processes are JVMs, and keeps hold of each one that is."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from webhook.agent.memory import ProcessMemory
 from webhook.formats.agent import JvmSettings, Obstacle
 from webhook.jvm import override
 
+_IS_INIT = re.compile(rb"^NSpid:.*\t1$", re.MULTILINE)
 _PAGE = os.sysconf("SC_PAGESIZE")
 _MOST_MAPS = 300_000  # Elasticsearch asks for a limit of 262,144.
 _LONGEST_LINE = 8192
@@ -47,7 +49,7 @@ class JvmProcess:
     """A process that is a JVM, or says that it is. Each method raises OSError once it has ended."""
 
     def __init__(self, folder: Path, base: int = 0, obstacle: Obstacle = Obstacle.NONE) -> None:
-        self.obstacle = obstacle
+        self.obstacle, self.is_init = obstacle, False
         self.hotspot: HotSpot | None = None
         self._folder, self._statm = folder, str(folder / "statm")
         if not obstacle:
@@ -60,6 +62,7 @@ class JvmProcess:
     def _read(self, folder: Path, base: int) -> None:
         try:
             memory = ProcessMemory(folder)
+            self.is_init = bool(_IS_INIT.search(read_start(folder / "status", 1 << 16)))
             self.hotspot = HotSpot(memory, base, has_variable=_has_variable(folder))
         except PermissionError:
             self.obstacle = Obstacle.NO_PERMISSION

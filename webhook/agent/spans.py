@@ -33,7 +33,7 @@ def merged(first: ContainerUse, second: ContainerUse) -> ContainerUse:
 
 
 class UseLog:
-    """A container's use over the last hour or more. What is older is merged, so no peak is lost."""
+    """A container's use over the last hour or more. What is older stays only until it is collected."""
 
     def __init__(self) -> None:
         self.spans = Spans()
@@ -41,7 +41,7 @@ class UseLog:
         self._open: _Stretch | None = None
         self._cgroup: CgroupSample | None = None
         self._heap: HeapSample | None = None
-        self._sampled_at = self._heap_since = 0.0
+        self._sampled_at = self._heap_since = self._collected_until = 0.0
 
     def change_jvm(self) -> None:
         """Notes that the samples of the heap are another JVM's from here on."""
@@ -89,7 +89,7 @@ class UseLog:
         """Returns the use after `cursor`. A stretch that has only just begun waits, unless it `is_over`."""
         if self._open and (is_over or now - self._open.start >= 0.7 * self.spans.interval):
             self._close(self._open, now)
-        use = None
+        use, self._collected_until = None, max(self._collected_until, cursor)
         for each in self._closed:
             if each.end > cursor:
                 use = merged(use, each.use) if use else each.use
@@ -110,8 +110,7 @@ class UseLog:
             cycle_share=min(1, sum(each.cycle_seconds for each in timed) / seconds),
         )
         stretch.end, self._open = now, None
-        if len(closed) > MOST_STRETCHES:
-            oldest = closed.pop(0)
+        if len(closed) > MOST_STRETCHES and (oldest := closed.pop(0)).end > self._collected_until:
             closed[0].use = merged(oldest.use, closed[0].use)
 
     def _covering(self, seconds: int) -> list[_Stretch]:

@@ -99,7 +99,9 @@ class AgentSource(Source[Agent]):
         agents.troubles[subject.node] = _trouble_in(answer)
         # An agent is believed only about the pods on its own node.
         new = [
-            self._take_in(agents, asked[each.pod], each) for each in answer.containers if each.pod in asked
+            self._take_in(agents, asked[each.pod], each, answer.memory)
+            for each in answer.containers
+            if each.pod in asked
         ]
         for pod, _, containers in asked.values():
             pod.cursor, pod.read_for = answer.cursor, containers
@@ -109,7 +111,7 @@ class AgentSource(Source[Agent]):
         pause = _AFTER_NEWS_SECONDS if any(new) else Spans().interval
         return _EARLY * min([pause, *(Spans.of(each).interval for each in periods)])
 
-    def _take_in(self, agents: Agents, asked: _Asked, report: ContainerReport) -> bool:
+    def _take_in(self, agents: Agents, asked: _Asked, report: ContainerReport, memory: int) -> bool:
         """Passes a report on, and says whether its JVM was unknown."""
         (pod, measured, containers), now = asked, self.context.now()
         if not (run := pod.run(report.id)):
@@ -118,7 +120,7 @@ class AgentSource(Source[Agent]):
             if measured and report.use and container.name == run.spec.name:
                 figures = _figures(pod.ended or now, report.use, report.settings)
                 self.context.ledger.add(pod.key.namespace, measured, container, figures)
-        return agents.sightings.add(pod, run, report, self.context.facts(), now)
+        return agents.sightings.add(pod, run, report, self.context.facts(), now, memory)
 
 
 SOURCE = AgentSource

@@ -26,7 +26,7 @@ from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
 from webhook.policy import Policy
 from webhook.shaping.input import knowledge_of
-from webhook.shaping.observed import settings_hash, shown_jvms
+from webhook.shaping.observed import asked_limit, settings_hash, shown_jvms
 from webhook.shaping.workload import rules_for, workload_under
 
 AWAITED_SECONDS = 600  # An ended pod waits this long for its agent's last word.
@@ -34,6 +34,10 @@ MOST_ENDED = 20_000
 MOST_PENDING = 4000  # of one namespace
 
 _DAY = 86400
+_MOST = 1 << 30  # the largest size that can be stored
+_STARTED_SECONDS = 180  # A JVM that has run for this long is taken to be more than a step of a start.
+_OF_THE_NODE = 0.2  # Under no limit, so large an -Xmx may be a script's share of the node's memory.
+_OWN_ENDS = 0, 3  # It has finished, or its heap was full.
 _RUNS_KEPT = 3  # of each container, as it may restart between two polls
 _BESIDE_STEP = 64  # Finer figures would only be stored more often.
 
@@ -46,15 +50,17 @@ class _Spec(NamedTuple):
     settings: str  # empty if it is an engine's, or has no workload
     shown: Jvm | None
     limit: int
+    asked: int
     own_heap: int  # its owner's, if we have rewritten that
     override: int
+    has_probe: bool  # Its being ready then says that it serves.
 
 
 class ContainerRun(NamedTuple):
     id: str  # only its start
     spec: _Spec
     image: str
-    is_settled: bool  # It is ready or has ended, so a JVM that only prepares its start is behind it.
+    has_started: bool  # It has served, or has ended by its JVM's own doing.
 
 
 @dataclass(slots=True)
@@ -65,7 +71,6 @@ class NodePod:
     uid: str
     node: str
     born: int
-    specs: tuple[_Spec, ...]
     runs: tuple[ContainerRun, ...] = ()
     is_resized: bool = False
     ended: int = 0
@@ -95,18 +100,17 @@ class Sightings:
         if not pod.spec.node_name or (pod.is_finished and not known):
             return
         specs = _specs_of(pod, policy, facts)
-        known = known or NodePod(pod.key, pod.metadata.uid, pod.spec.node_name, pod.born, specs)
-        by_name, runs = {each.name: each for each in specs}, {each.id: each for each in known.runs}
+        known = known or NodePod(pod.key, pod.metadata.uid, pod.spec.node_name, pod.born)
+        by_name, runs = {each.name: each for each in specs}, known.runs
         for status in pod.container_statuses:
-            if (name := status.container_id.rpartition("/")[2][:16]) and status.name in by_name:
-                is_settled = (
-                    status.ready or bool(status.state.terminated) or (name in runs and runs[name].is_settled)
-                )
-                runs[name] = ContainerRun(
-                    name, by_name[status.name], _short_hash(status.image_id), is_settled
-                )
-        known.specs, known.is_resized = specs, bool(pod.resized_at)
-        known.runs = tuple(runs.values())[-_RUNS_KEPT * len(specs) :]
+            if (name := status.container_id.rpartition("/")[2][:16]) and (spec := by_name.get(status.name)):
+                end, earlier = status.state.terminated, known.run(name)
+                has_started = (status.ready and spec.has_probe) or (end and end.exit_code in _OWN_ENDS)
+                has_started = has_started or (earlier and earlier.has_started)
+                run = ContainerRun(name, spec, _short_hash(status.image_id), bool(has_started))
+                own = [each for each in runs if each.spec.name == spec.name and each.id != name]
+                runs = (*(each for each in runs if each.spec.name != spec.name), *own[1 - _RUNS_KEPT :], run)
+        known.runs, known.is_resized = runs, bool(pod.resized_at)
         with self._lock:
             self._pods[pod.key] = self._on_node[known.node][known.uid] = known
         if pod.is_finished:
@@ -144,28 +148,38 @@ class Sightings:
         with self._lock:
             return list(self._on_node[node].values()) if node in self._on_node else []
 
-    def add(self, pod: NodePod, run: ContainerRun, report: ContainerReport, facts: Facts, now: int) -> bool:
-        """Notes what a report shows of its workload's JVM, and says whether that was unknown."""
+    def add(
+        self,
+        pod: NodePod,
+        run: ContainerRun,
+        report: ContainerReport,
+        facts: Facts,
+        now: int,
+        memory: int = 0,
+    ) -> bool:
+        """Notes what a report shows of its workload's JVM, and says whether that was unknown.
+
+        `memory` is the node's. Of a pod that was resized in place, nothing tells the limit that its JVM saw.
+        """
         namespace, spec = pod.key.namespace, run.spec
-        if not (spec.settings and run.is_settled):
+        if not spec.settings or pod.is_resized:
             return False
         stored = facts.observed(namespace)
         others = (
             [each for each in stored.records(spec.workload) if each.container == spec.name] if stored else []
         )
-        seen = _record_of(pod, run, report, now)
+        if not (report.jvms or any(each.jvms for each in others)):  # It has never run a JVM.
+            return False
+        seen = _record_of(pod, run, report, memory, now)
         with self._lock:
             pending = self._pending.get(namespace, {})
             known = pending.get(seen.key) or next((each for each in others if each.key == seen.key), None)
-            # That a container runs no JVM is worth storing only if it once did.
-            if not (report.jvms or any(each.jvms for each in others)) or (known and pod.is_resized):
-                return False
-            new = merged(known, seen) if known else seen
+            new = merged(known, seen) if known else _after(others[0], seen) if others else seen
             is_rollback = bool(others) and others[0].key != new.key and others[0].born < new.born
             is_news = not known or is_rollback or (new.gist, new.seen) != (known.gist, known.seen)
             if is_news and (seen.key in pending or len(pending) < MOST_PENDING):
                 self._pending.setdefault(namespace, {})[seen.key] = new
-            return is_news and not known
+            return not known
 
     def pending(self) -> list[str]:
         """Returns the namespaces that have something to store."""
@@ -193,11 +207,21 @@ def _specs_of(pod: LivePod, policy: Policy, facts: Facts) -> tuple[_Spec, ...]:
     jvms, specs = shown_jvms(pod, knowledge_of(pod.metadata.namespace, policy, facts)), []
     for container, jvm in zip(pod.containers, jvms, strict=True):
         sized, override = records.get(container.name), override_in(container)
-        settings = settings_hash(container, sized) if workload and not (jvm and jvm.kind != JAVA.name) else ""
+        settings = (
+            settings_hash(container, pod.spec.volumes, sized)
+            if workload and not (jvm and jvm.kind != JAVA.name)
+            else ""
+        )
         limit = Amounts.of(container.resources).limit or Amounts.of(pod.spec.resources).limit
         own_heap = sized.owners_heap(jvm.heap) if sized and jvm else 0
-        sizes = ceil_mib(limit), own_heap, override.heap if override else 0
-        specs.append(_Spec(workload, container.name, settings, jvm if settings else None, *sizes))
+        sizes = (
+            min(ceil_mib(limit), _MOST),
+            min(asked_limit(container, sized), _MOST),
+            own_heap,
+            override.heap if override else 0,
+        )
+        has_probe = bool(container.readiness_probe or container.startup_probe)
+        specs.append(_Spec(workload, container.name, settings, jvm if settings else None, *sizes, has_probe))
     return _shared(tuple(specs))
 
 
@@ -215,20 +239,27 @@ def _short_hash(text: str) -> str:
 
 
 def _mebibytes(size: int) -> int:
-    return min(ceil_mib(size), 1 << 30)
+    return min(ceil_mib(size), _MOST)
 
 
-def _record_of(pod: NodePod, run: ContainerRun, report: ContainerReport, now: int) -> ObservedJvm:
+def _record_of(
+    pod: NodePod, run: ContainerRun, report: ContainerReport, memory: int, now: int
+) -> ObservedJvm:
     spec, jvm = run.spec, report.settings
     seen = ObservedJvm(spec.workload, spec.name, spec.settings, run.image, pod.born, now - now % _DAY)
     seen = replace(seen, jvms=min(report.jvms, 2), obstacle=report.obstacle, is_minor=report.is_minor)
     if not jvm:
         return seen
+    seen = replace(
+        seen, is_brief=not (run.has_started or report.is_init or report.seconds >= _STARTED_SECONDS)
+    )
     heap, shown = _heap_of(spec, jvm), spec.shown
     is_stated = bool(jvm.is_fixed and shown and shown.heap and ceil_mib(shown.heap) == heap)
     if shown and shown.share and not shown.share.is_assumed:
         is_stated = math.isclose(shown.share.percent, jvm.percent)
     is_obeyed = not spec.override or (jvm.is_overridden and 0 <= jvm.heap // MIB - spec.override < 512)
+    # Nobody types a size that is no whole MiB.
+    is_worked_out = bool(jvm.stated % MIB) or (not spec.limit and 0 < _OF_THE_NODE * memory <= heap * MIB)
     beside = ceil_mib(report.use.beside) if report.use else 0
     return replace(
         seen,
@@ -236,9 +267,10 @@ def _record_of(pod: NodePod, run: ContainerRun, report: ContainerReport, now: in
         collector=jvm.collector,
         is_collector_chosen=jvm.is_collector_chosen,
         heap=(is_stated and spec.own_heap) or heap,
-        limit=min(spec.limit, 1 << 30),
+        limit=spec.limit,
+        asked=spec.asked,
         percent=jvm.percent if heap else 0,
-        is_scripted=bool(spec.limit and jvm.stated % MIB and not is_stated),  # Nobody types such a size.
+        is_scripted=jvm.is_fixed and is_worked_out and not is_stated,
         is_stated=is_stated,
         initial=0 if jvm.is_overridden or spec.own_heap else _mebibytes(jvm.initial),
         least=_mebibytes(jvm.least),
@@ -259,28 +291,53 @@ def _heap_of(spec: _Spec, jvm: JvmSettings) -> int:
     return _mebibytes(jvm.heap) if not spec.limit or jvm.heap <= 1.1 * expected + 32 * MIB else 0
 
 
+def _has_followed(old: ObservedJvm, new: ObservedJvm) -> bool | None:
+    """Says whether an -Xmx has moved the way that its limit has, or None if two records cannot tell."""
+    if not (old.heap and new.heap) or old.percent or new.percent or old.limit == new.limit:
+        return None
+    has_risen = (new.limit or math.inf) > (old.limit or math.inf)
+    return old.heap != new.heap and has_risen == (new.heap > old.heap)
+
+
+def _after(last: ObservedJvm, first: ObservedJvm) -> ObservedJvm:
+    """Returns the first record of new settings, with what the last ones show of a script.
+
+    Otherwise each new image would be raised for the heap that the last raise has led to.
+    """
+    has_followed = _has_followed(last, first)
+    if has_followed is None:
+        has_followed = last.is_scripted and last.heap == first.heap
+    is_telling = (last.is_scripted or first.limit != first.asked) and not (first.percent or first.is_stated)
+    return (
+        replace(first, is_scripted=True) if has_followed and is_telling and not last.is_confirmed else first
+    )
+
+
 def merged(known: ObservedJvm, seen: ObservedJvm) -> ObservedJvm:
     """Returns what two records of the same settings show together. Whatever calls for care stays."""
-    old, new = sorted((known, seen), key=lambda each: (bool(each.jvms), each.born, each.heap))
-    has_both, are_flags = bool(old.heap and new.heap), not (old.percent or new.percent)
-    is_other_heap = has_both and (old.heap != new.heap if are_flags else old.percent != new.percent)
-    is_scripted = old.is_scripted or new.is_scripted
-    if (
-        has_both and are_flags and old.limit != new.limit
-    ):  # A script's -Xmx moves the way that the limit does.
-        has_risen = (new.limit or math.inf) > (old.limit or math.inf)
-        is_scripted = new.is_scripted or (is_other_heap and has_risen == (new.heap > old.heap))
-    is_unexplained = not is_scripted and (is_other_heap or old.is_scripted)
+
+    def rank(record: ObservedJvm) -> tuple[bool, ...]:
+        return bool(record.jvms), not record.obstacle, not record.is_brief
+
+    old, new = sorted((known, seen), key=lambda each: (rank(each), each.born, each.heap))
     is_other_image = bool(old.image and new.image) and old.image != new.image
+    is_unsteady = old.is_unsteady or new.is_unsteady or is_other_image
+    both = replace(new, seen=max(old.seen, new.seen), jvms=max(old.jvms, new.jvms), is_unsteady=is_unsteady)
+    if rank(old) < rank(new):
+        return both
+    has_followed = _has_followed(old, new)
+    is_scripted = new.is_scripted or (old.is_scripted if has_followed is None else has_followed)
+    is_other_heap = old.percent != new.percent or (old.heap != new.heap and not new.percent)
+    is_unexplained = not is_scripted and (is_other_heap or bool(old.is_scripted and old.limit))
+    is_steady = not (is_scripted or is_unexplained)
     return replace(
-        new,
-        seen=max(old.seen, new.seen),
-        jvms=max(old.jvms, new.jvms),
+        both,
         is_scripted=is_scripted,
-        is_stated=new.is_stated and (old.is_stated or not old.heap),
-        is_unsteady=old.is_unsteady or new.is_unsteady or is_other_image or is_unexplained,
-        is_minor=new.is_minor and (old.is_minor or not old.jvms),
+        is_confirmed=is_steady and (old.is_confirmed or new.is_confirmed or has_followed is False),
+        is_stated=old.is_stated and new.is_stated,
+        is_unsteady=is_unsteady or is_unexplained,
+        is_minor=old.is_minor and new.is_minor,
         initial=new.initial or old.initial,
-        takes_override=new.takes_override and (old.takes_override or not old.heap),
+        takes_override=old.takes_override and new.takes_override,
         beside=max(old.beside, new.beside),
     )

@@ -107,6 +107,8 @@ class ContainerReport(View, frozen=True):
     obstacle: Obstacle = Obstacle.NONE
     is_minor: bool = False  # Other processes have taken more of its memory than that JVM.
     use: ContainerUse | None = None
+    is_init: bool = False  # That JVM is the container's first process, so no other can follow it.
+    seconds: Measure = 0  # for which it has been watched
 
 
 class WantedPod(View, frozen=True, array_like=True):
@@ -125,3 +127,4 @@ class AgentAnswer(View, frozen=True):
     version: Literal[1]
     cursor: Measure
     containers: Annotated[tuple[ContainerReport, ...], Meta(max_length=MOST_CONTAINERS)]
+    memory: Amount = 0  # the node's

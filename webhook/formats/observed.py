@@ -45,8 +45,11 @@ class ObservedJvm(View, frozen=True):
     is_collector_chosen: bool = False
     heap: Figure = 0  # without any change of ours; zero if it is not known
     limit: Figure = 0  # the one under which it had that heap
+    asked: Figure = 0  # the limit that its owner had asked for then
     percent: Annotated[float, Meta(ge=0, le=100)] = 0  # of the limit, if the JVM takes a share of that
     is_scripted: bool = False  # A script works its -Xmx out from the limit.
+    is_confirmed: bool = False  # None does, as it has had the same under two limits.
+    is_brief: bool = False  # It may only have been preparing the start of another JVM.
     is_stated: bool = False  # The pod's spec tells its heap.
     is_unsteady: bool = False  # The same settings have led to another image, or to another heap.
     is_minor: bool = False  # Other processes take more of the container's memory than it.
@@ -61,6 +64,11 @@ class ObservedJvm(View, frozen=True):
     @property
     def key(self) -> ObservedKey:
         return self.workload, self.container, self.settings
+
+    @property
+    def may_follow_limit(self) -> bool:
+        """Whether it has an -Xmx that nothing yet shows to be a script's, or to be none."""
+        return not (self.percent or self.is_stated or self.is_scripted or self.is_confirmed)
 
     @property
     def gist(self) -> "ObservedJvm":
@@ -88,10 +96,13 @@ class NamespaceJvms(Struct, frozen=True):
 
     @classmethod
     def of(cls, records: Iterable[ObservedJvm], error: str = "") -> "NamespaceJvms":
-        by_workload, revision = defaultdict(list), 0
-        for each in sorted(records, key=lambda each: (-each.born, each.key)):
+        by_workload, newest_first = (
+            defaultdict(list),
+            sorted(records, key=lambda each: (-each.born, each.key)),
+        )
+        for each in newest_first:
             by_workload[each.workload].append(each)
-            revision ^= zlib.crc32(_pack(each.gist))
+        revision = zlib.crc32(_pack(sorted((each.gist for each in newest_first), key=lambda each: each.key)))
         return cls(
             {name: _pack(each[:_MOST_A_WORKLOAD]) for name, each in by_workload.items()}, revision, error
         )

@@ -93,6 +93,7 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     may_be_ignored: bool = False  # It is still its owner's stated heap, so only reports go by this.
     doubt: str = ""  # why these flags may not bound what the container uses; it quotes nothing either
     observed: Observation | None = None
+    seen_beside: int = 0  # the most that an agent has seen outside the heap, in any of its workload's pods
 
     @property
     def is_presumed(self) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from webhook.jvm.model import Jvm
 from webhook.jvm.rewrite import HEAP_FLAG, SIZE, YOUNG_FLAG, bytes_in
-from webhook.kube.pod import Container
+from webhook.kube.pod import Container, EnvVar
 from webhook.kube.quantity import ceil_mib
 
 VARIABLE = "_JAVA_OPTIONS"
@@ -32,11 +32,15 @@ class Override(Struct, frozen=True, gc=False):
     heap: int = 0  # This and `index`, its place in `env`, are those of one that is there.
     index: int | None = None
     has_env: bool = True
+    before: str = ""  # what a later webhook has added to the variable
+    after: str = ""
 
     def text(self, heap: int) -> str:
-        """Returns the variable's value. It has an -Xms, as a larger one in the image would stop the JVM."""
+        """Returns the variable's value, if it needs one. A larger -Xms in the image would stop the JVM."""
+        if heap == self.own:
+            return (self.before + self.after).strip()
         initial = heap if self.initial >= (self.heap or self.own) else min(self.initial, heap)
-        return f"{_MARK}-Xmx{self.own}m -Xmx{heap}m -Xms{initial}m"
+        return f"{self.before}{_MARK}-Xmx{self.own}m -Xmx{heap}m -Xms{initial}m{self.after}"
 
 
 def is_override(text: str) -> bool:
@@ -45,9 +49,11 @@ def is_override(text: str) -> bool:
 
 def override_in(container: Container) -> Override | None:
     for index, entry in enumerate(container.env):
-        if entry.name == VARIABLE and (found := _TEXT.fullmatch(entry.value)):
+        if entry.name == VARIABLE and (found := _TEXT.search(text := entry.value)):
             own, heap, initial = map(int, found.groups())
-            return Override(own, initial, heap=heap, index=index)
+            return Override(
+                own, initial, heap=heap, index=index, before=text[: found.start()], after=text[found.end() :]
+            )
     return None
 
 
@@ -65,7 +71,9 @@ def override_for(container: Container, jvm: Jvm) -> Override | None:
 def without_override(container: Container) -> Container:
     if not (found := override_in(container)):
         return container
-    return replace(container, env=tuple(each for at, each in enumerate(container.env) if at != found.index))
+    env, index = list(container.env), found.index or 0
+    env[index : index + 1] = [EnvVar(VARIABLE, rest)] if (rest := found.text(found.own)) else []
+    return replace(container, env=tuple(env))
 
 
 class OwnOptions(NamedTuple):

@@ -21,29 +21,33 @@ from webhook.jvm import Jvm
 from webhook.jvm.model import HeapShare, Observation, WorkBudget
 from webhook.jvm.override import VARIABLE, override_in, without_override
 from webhook.jvm.rewrite import FLOOR_FLAG, HEAP_FLAG, bytes_in
-from webhook.kube.pod import Container, Pod
+from webhook.kube.pod import Container, EnvVar, Pod, Volume
 from webhook.kube.quantity import MIB, ceil_mib
+from webhook.kube.resources import Amounts
 
 _UNSEEN = "its image and settings have not been seen running"
 _UNSTEADY = "its image or its heap may change while its pod stays the same"
 _NO_SIGN = Jvm(JAVA.name)
-_SECRET = re.compile(r"pass|secret|token|key|credential", re.IGNORECASE)
+_BRIEF = "its JVM has been seen only briefly"
+_SECRET = re.compile(
+    r"passw|secret|token|credential|(?:^|[^a-z])(?:pass|(?:api)?key)(?:$|[^a-z])", re.IGNORECASE
+)
+_SIZE = re.compile(r"[0-9]{1,6}(?:[kmg]i?b?)?", re.IGNORECASE)
 _STEPS_A_JVM = 40
 _encode = msgspec.json.Encoder().encode
 
 
-def settings_hash(container: Container, sized: SizingRecord | None) -> str:
-    """Returns a hash of all in a container that may bear on its heap, whatever podshaper has made of that.
-
-    Those who may read the hash might guess a password from it, so a likely one is left out.
-    """
-    spend(5 + len(container.env))
-    env = [
-        (each.name, "" if _SECRET.search(each.name[:253]) else each.value, each.value_from)
-        for each in without_override(container).env
-    ]
-    text = _encode((container.image, container.command, container.args, env, container.env_from)).decode()
+def settings_hash(container: Container, volumes: Sequence[Volume], sized: SizingRecord | None) -> str:
+    """Returns a hash of all in a container that may bear on its heap, whatever podshaper has made of that."""
+    spend(5 + len(container.env) + len(volumes) // 4 + len(container.volume_mounts) // 4)
+    env = [(each.name, _without_password(each), each.value_from) for each in without_override(container).env]
+    mounted = {each.name for each in container.volume_mounts}
+    files = [each.config_map.name for each in volumes if each.config_map and each.name in mounted]
+    text = _encode(
+        (container.image, container.command, container.args, env, container.env_from, files)
+    ).decode()
     spend(len(text) // 16)
+    spend(3 * (text.count("-X") + text.count("-ms")))
 
     def owners(flag: re.Match[str]) -> str:
         size = bytes_in(flag[1])
@@ -52,6 +56,18 @@ def settings_hash(container: Container, sized: SizingRecord | None) -> str:
     if "-X" in text or "-ms" in text:
         text = FLOOR_FLAG.sub("-Xms", HEAP_FLAG.sub(owners, text))
     return hashlib.blake2s(text.encode(), digest_size=6).hexdigest()
+
+
+def _without_password(entry: EnvVar) -> str:
+    """Leaves out a likely password, which those who may read the hash could guess from it."""
+    is_setting = "-X" in entry.value or _SIZE.fullmatch(entry.value[:16])
+    return "" if _SECRET.search(entry.name[:253]) and not is_setting else entry.value
+
+
+def asked_limit(container: Container, sized: SizingRecord | None) -> int:
+    """Returns the limit that a container's owner has asked for, in MiB."""
+    limit = Amounts.of(container.resources).limit
+    return ceil_mib(sized.came.limit if sized and limit == sized.given.limit else limit)
 
 
 def shown_jvms(pod: Pod, knowledge: Knowledge, budget: WorkBudget | None = None) -> tuple[Jvm | None, ...]:
@@ -77,7 +93,7 @@ def observed_jvms(
         own = [each for each in records if each.container == container.name]
         if own and not (jvm and jvm.kind != JAVA.name):
             spend(_STEPS_A_JVM)
-            jvm = _observed(container, jvm, own, sized.get(container.name))
+            jvm = _observed(container, pod.spec.volumes, jvm, own, sized.get(container.name))
         if override := override_in(container):
             jvm = replace(
                 jvm or _NO_SIGN, heap=override.heap * MIB, likely_heap=0, follows_limit=False, share=None
@@ -87,38 +103,46 @@ def observed_jvms(
 
 
 def _observed(
-    container: Container, shown: Jvm | None, records: list[ObservedJvm], sized: SizingRecord | None
+    container: Container,
+    volumes: Sequence[Volume],
+    shown: Jvm | None,
+    records: list[ObservedJvm],
+    sized: SizingRecord | None,
 ) -> Jvm | None:
-    settings = settings_hash(container, sized)
+    settings, asked = settings_hash(container, volumes, sized), asked_limit(container, sized)
     record = next((each for each in records if each.settings == settings), records[0]).gist
     if not record.jvms or (record.is_minor and not shown):
         return shown
+    # These two only call for care, so they hold whatever the heap is.
+    has_company = record.jvms > 1 or bool(shown and shown.other_processes)
+    careful = replace(shown or _NO_SIGN, other_processes=has_company, seen_beside=record.beside * MIB)
+    if unknown := _why_unknown(record, asked):
+        return careful if shown else replace(careful, source=unknown)
+
     is_steady = not (record.is_unsteady or _may_be_replaced(container.image))
-    doubt = _UNSTEADY if not is_steady else _UNSEEN if record.settings != settings else ""
-    if not record.heap:
-        return shown or replace(_NO_SIGN, source=_why_unknown(record))
-    told = shown and shown.heap and ((sized and sized.owners_heap(shown.heap)) or ceil_mib(shown.heap))
+    is_seen = record.settings == settings and not (record.may_follow_limit and asked != record.asked)
+    doubt = _UNSTEADY if not is_steady else _UNSEEN if not is_seen else _BRIEF * record.is_brief
+    told = careful.heap and ((sized and sized.owners_heap(careful.heap)) or ceil_mib(careful.heap))
     is_stated = bool(told and record.is_stated and not record.percent)
-    if (
-        shown
-        and (doubt or (is_stated and told != record.heap))
-        and _stands(shown, record, is_stated=is_stated)
-    ):
-        return shown
-    may_override = is_steady and record.takes_override and record.jvms == 1 and not container.handler_commands
-    may_override = may_override and (VARIABLE not in container.variables or bool(override_in(container)))
-    least = max(JAVA.least_heap, record.least) if may_override else 0
+    if (doubt or (is_stated and told != record.heap)) and _stands(careful, record, is_stated=is_stated):
+        return careful
+    least = max(JAVA.least_heap, record.least) if is_steady and _takes_override(container, record) else 0
     jvm = replace(
-        shown or _NO_SIGN,
+        careful,
         certain=not doubt,
         may_be_ignored=False,
-        direct=record.direct * MIB,
-        non_heap=max(shown.non_heap if shown else 0, record.metaspace * MIB),
-        other_processes=record.jvms > 1 or bool(shown and shown.other_processes),
+        direct=max(record.direct * MIB, careful.direct if doubt else 0),
+        non_heap=max(careful.non_heap, record.metaspace * MIB),
         doubt=doubt,
         observed=Observation(record, shown, bool(doubt), is_stated, least),
     )
     return jvm if is_stated else _with_heap(jvm, record)
+
+
+def _takes_override(container: Container, record: ObservedJvm) -> bool:
+    """Every JVM in the container inherits an override, a probe's too. A soft maximum above it stops one."""
+    is_in_the_way = VARIABLE in without_override(container).variables or container.mentions("SoftMaxHeapSize")
+    return record.takes_override and record.jvms == 1 and not (container.handler_commands or is_in_the_way)
 
 
 def _may_be_replaced(image: str) -> bool:
@@ -132,10 +156,16 @@ def _stands(shown: Jvm, record: ObservedJvm, *, is_stated: bool) -> bool:
     return bool(is_stated or is_beyond_doubt or (record.is_stated and record.percent and shown.share))
 
 
-def _why_unknown(record: ObservedJvm) -> str:
+def _why_unknown(record: ObservedJvm, asked: int) -> str:
+    """Says why a record tells nothing of the heap under the limit that is asked for now, if so."""
     if record.obstacle:
         return f"the agent cannot read its JVM: {OBSTACLES[record.obstacle]}"
-    return "its JVM has been seen with a heap that neither a flag nor its limit explains"
+    if not record.heap:
+        return "its JVM has been seen with a heap that neither a flag nor its limit explains"
+    if record.is_scripted and not record.limit:
+        return f"its -Xmx of {record.heap}Mi may be made from its node's memory"
+    is_lower = record.may_follow_limit and 0 < asked < (record.asked or asked + 1)
+    return "its -Xmx may be made from its limit, and has been seen only under a higher one" * is_lower
 
 
 def _with_heap(jvm: Jvm, record: ObservedJvm) -> Jvm:
@@ -154,12 +184,11 @@ def _with_heap(jvm: Jvm, record: ObservedJvm) -> Jvm:
     elif _is_made_from_limit(jvm, record):
         return jvm
     elif record.is_scripted:
-        share = HeapShare(min(100, 100 * record.heap / (record.limit or record.heap)), is_assumed=True)
+        share = HeapShare(min(100, 100 * record.heap / record.limit), is_assumed=True)
         source = f"an -Xmx that is {seen} to follow the limit"
     else:
-        # Until it has been seen under another limit, a script may be making that -Xmx from the memory.
         heap, source = record.heap * MIB, f"an -Xmx {seen}, which the pod does not show"
-        jvm = replace(jvm, by_script=True, reads_memory=True, follows_limit=False)
+        jvm = replace(jvm, by_script=record.may_follow_limit, reads_memory=True, follows_limit=False)
         return replace(jvm, heap=heap, likely_heap=0, share=None, source=source)
     return replace(jvm, heap=None, likely_heap=0, follows_limit=True, share=share, source=source)
 
@@ -168,5 +197,5 @@ def _is_made_from_limit(shown: Jvm, record: ObservedJvm) -> bool:
     """Says whether the pod shows that a script makes the -Xmx that was seen from the container's memory."""
     if not (shown.follows_limit and (share := shown.share)):
         return shown.follows_limit
-    is_borne_out = abs(share.of(record.limit * MIB) / MIB - record.heap) <= 0.05 * record.heap
-    return is_borne_out and bool(shown.product or not share.is_assumed)
+    is_belied = record.limit and abs(share.of(record.limit * MIB) / MIB - record.heap) > 0.05 * record.heap
+    return not is_belied and bool(shown.product or not share.is_assumed)

@@ -164,7 +164,7 @@ def unseen_need(jvm: Jvm) -> str:
 
 def seen_beyond(jvm: Jvm, need: Need) -> int:
     """Returns the MiB that the agents have seen beside a heap, with a margin, beyond what a need allows."""
-    seen = share_of(jvm.observed.record.beside, 1 + DEFAULT_MARGIN) if jvm.observed else 0
+    seen = jvm.seen_beside and share_of(ceil_mib(jvm.seen_beside), 1 + DEFAULT_MARGIN)
     return max(0, seen - (need.total - need.heap))
 
 

@@ -365,7 +365,9 @@ class Sizer:
         title, shown = self.container.title, format_bytes(size.size)
         if most and size.size > most:
             text = f"{title} needs {shown}, above the max of {format_bytes(most)}"
-            if self.memory.on_exceed == "deny":
+            # A pod that is denied is never seen, so what was observed of it could not be corrected.
+            seen = self.container.jvm and self.container.jvm.observed
+            if self.memory.on_exceed == "deny" and not (seen and not seen.is_stated):
                 return Note("denied", Reason.ABOVE_MAX, f"{text}: {size.why}", self._rule("max"))
             return Note("warning", Reason.ABOVE_MAX, f"{text}, and is left as it came", self._rule("max"))
         if size.size > LARGEST_SIZE:

@@ -103,7 +103,7 @@ def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | 
         return need
     if unstated := engine_of(jvm).unstated_memory(jvm):
         return f"{unstated} show only in the size that it had"
-    if jvm.observed and not jvm.observed.is_stated:
+    if jvm.observed and jvm.observed.record.may_follow_limit:
         return "a script in its image may be making its -Xmx from its limit"
     if jvm.certain:
         return None
@@ -124,7 +124,7 @@ def _set_override(path: str, site: Override, heap: int) -> list[patch.Op]:
     if site.index is None:
         return patch.append(path, site.has_env or None, [entry])
     path = f"{path}/{site.index}"
-    return [patch.remove(path) if heap == site.own else patch.overwrite(path, entry)]
+    return [patch.overwrite(path, entry) if entry["value"] else patch.remove(path)]
 
 
 def _set_memory(
