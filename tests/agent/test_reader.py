@@ -12,7 +12,7 @@ from testbed.pretender import LIES, MIB
 from testbed.process import Process
 from testbed.server import ROOT
 from tests.cli.running import run
-from webhook.agent import processes
+from webhook.agent import processes, survey
 from webhook.agent.memory import ProcessMemory
 from webhook.agent.processes import jvm_at
 
@@ -131,3 +131,32 @@ def test_memory_is_opened_read_only_and_closed_with_its_reader(node):
     del memory
     with pytest.raises(OSError, match="Bad file descriptor"):
         os.fstat(descriptor)
+
+
+@pytest.mark.parametrize(
+    ("samples", "live"),
+    [
+        ([(900, 0), (310, 1), (800, 1), (300, 2), (700, 3)], 300),
+        ([(300, 0), (350, 1), (800, 1), (400, 2)], 300),
+        ([(1, 0), (200, 1), (520, 2), (900, 2)], 520),
+        ([(1, 0), (100, 0)], 100),
+        ([(900, 0), (50, 1), (600, 2)], 50),
+    ],
+    ids=["steady", "garbage-ages", "loading", "loading-with-no-collection", "swept-meanwhile"],
+)
+def test_the_live_size_is_the_trough_unless_the_jvm_was_still_loading(node, samples, live):
+    watched = survey._Watched(7, node.proc)
+    for used, collections in samples:
+        node.pretend(
+            7, POD, counters={"generation.1.space.0.used": used * MIB, "collector.0.invocations": collections}
+        )
+        watched.look()
+    assert (watched.row.live, watched.row.has_ended) == (live * MIB, False)
+    (node.proc / "7" / "mem").write_bytes(b"")
+    watched.look()
+    assert watched.row.has_ended
+
+
+def test_of_thousands_of_options_the_strongest_are_read(node):
+    node.pretend(7, POD, options=["-Xmx2g", *["-Da"] * 6000, "-Xmx1g"])
+    assert jvm_at(node.proc / "7").settings.stated == 1024 * MIB

@@ -433,9 +433,10 @@ def test_doctor_follows_the_agents_from_their_namespace_to_the_controllers_last_
 
     install.webhook.start()
     install.wait_until_live()
-    says("BROKEN agents none of 0 is ready")
-    counts = {"desiredNumberScheduled": 1, "numberReady": 1, "currentNumberScheduled": 1}
-    api.patch(f"{daemons}/status", {"status": counts | {"numberMisscheduled": 0}})
+    says("BROKEN agents no node is to have one")
+    api.patch(f"{daemons}/status", {"status": {"desiredNumberScheduled": 1}})
+    says("BROKEN agents none of 1 is ready")
+    api.patch(f"{daemons}/status", {"status": {"numberReady": 1}})
     says(f"BROKEN agents the ConfigMap {agents}/podshaper-agent lacks the controller's certificate")
 
     install.controller.start()

@@ -255,10 +255,9 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
 
 
 def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_one_is_raised(
-    cluster, chart, installed, team, tmp_path
+    cluster, chart, installed, team
 ):
     measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}} | EXACT})
-    (tmp_path / "policy.yaml").write_text(measuring)
     nameless = {"runAsUser": 54321, "runAsGroup": 54321, "readOnlyRootFilesystem": True}
     ignored = [{"name": "JAVA_OPTS", "value": "-Xmx64m"}]
 
@@ -290,8 +289,8 @@ def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_
             assert "observed" in podshaper(cluster, team, *command).stdout
         audit = json.loads(podshaper(cluster, team, "audit", "--installed", "-ojson").stdout)
         assert audit["coverage"]["jvms"]["observed"] == 2
-        assert any("64Mi of -Xmx in JAVA_OPTS does not reach" in each["text"] for each in audit["misleading"])
-        advice = podshaper(cluster, team, "recommend", "--policy", tmp_path / "policy.yaml", "-ojson").stdout
+        assert any("64Mi of -Xmx in JAVA_OPTS is ignored" in each["text"] for each in audit["misleading"])
+        advice = podshaper(cluster, team, "recommend", "--installed", "-ojson").stdout
         heaps = {
             each["workload"]: each["recommended"]["heap"] >> 20
             for each in json.loads(advice)["recommendations"]

@@ -12,7 +12,8 @@ from tests.agent.watching import Watched
 from tests.builders import EXACT, NAMESPACE, container, facts, pod, policy, shape_once, with_objects
 from tests.cli.running import json_of, run, stop_clock
 from tests.measuring import BOTH, DAY, Measured, full
-from webhook.evidence.sightings import Sightings, merged
+from webhook.evidence.observations import merged
+from webhook.evidence.sightings import Sightings
 from webhook.evidence.statuses import ending_of
 from webhook.formats import contract
 from webhook.formats.history import OomRecord, OwnerSize
@@ -70,13 +71,16 @@ class Cluster:
         other["spec"]["containers"][0]["resources"] = {"limits": {"memory": "7Gi"}}
         return self.run(other, *args, **seen).run(obj, *args, **seen)
 
-    def run(self, obj, options="-Xmx1g", heap=1024, *, jvms=1, beside=0, digest="a", **jvm):
+    def run(self, obj, options="-Xmx1g", heap=1024, *, jvms=1, beside=0, digest="a", status=None, **jvm):
         """Runs a pod as it is. `options` are those that its JVM ends up with."""
         number, sightings = next(self._numbers), Sightings()
         uid, stored = f"{number:032x}", copy.deepcopy(obj)
         stored["metadata"] |= {"uid": uid, "creationTimestamp": f"2026-01-01T00:{number:02}:00Z"}
         stored["spec"]["nodeName"] = "node"
-        status = {"name": "main", "containerID": f"containerd://{container_id(uid)}", "ready": True}
+        status = (status or {"ready": True}) | {
+            "name": "main",
+            "containerID": f"containerd://{container_id(uid)}",
+        }
         stored["status"] = {"containerStatuses": [status | {"imageID": f"orders@sha256:{digest}"}]}
         sightings.observe(msgspec.convert(stored, LivePod), policy(DEFAULT), self.facts(), 0)
         pids = range(10 * number, 10 * number + max(1, jvms))
@@ -243,6 +247,16 @@ def test_a_jvm_that_could_not_be_read_once_erases_nothing(cluster):
     obj = service()
     assert cluster.run(obj).run(obj, lie="huge-heap").shape(obj).memory() == (2432, 2432)
     assert cluster.run(obj, "-Xmx256m", 256).shape(obj).memory()[1] is None
+
+
+@pytest.mark.parametrize(("code", "limit"), [(137, None), (3, 2432)])
+def test_a_jvm_that_is_first_seen_in_crash_back_off_is_learned(cluster, code, limit):
+    status = {
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": {"terminated": {"exitCode": code}},
+    }
+    shaped = cluster.run(service(), own_pid=7, status=status | {"ready": False}).shape(service())
+    assert shaped.memory() == (limit or 1408, limit)
 
 
 def test_a_sidecar_that_keeps_restarting_does_not_push_out_the_jvms_run():
@@ -472,7 +486,7 @@ def test_audit_and_explain_say_observed_and_where_the_spec_misleads(cluster, tmp
     obj = service(limit="1Gi", env=env(JAVA_OPTS="-Xmx256m"))
     path = saved(tmp_path, obj, cluster.run(obj, collector="UseSerialGC").config_map)
     surprises = [
-        "the 256Mi of -Xmx in JAVA_OPTS does not reach its JVM, whose heap is 1024Mi",
+        "the 256Mi of -Xmx in JAVA_OPTS is ignored or overridden: its heap is 1024Mi",
         "nobody chose its Serial collector, which a JVM picks under 2 processors or 1792Mi",
     ]
     report, (explanation,) = json_of("audit", path), json_of("explain", path)

@@ -122,11 +122,8 @@ class _Tables:
     def options(self) -> list[str]:
         """Returns the start of each option. They may hold passwords, so no text of theirs may be kept."""
         first, count = self.value("Arguments._jvm_args_array"), self.value("Arguments._num_jvm_args", size=4)
-        if count > _MOST_ROWS:
-            raise UnreadableJvm
-        return [
-            self._memory.text(self._memory.number(first + 8 * at), _LONGEST_OPTION) for at in range(count)
-        ]
+        strongest = range(max(0, count - _MOST_ROWS), count)
+        return [self._memory.text(self._memory.number(first + 8 * at), _LONGEST_OPTION) for at in strongest]
 
 
 class _Flags:

@@ -3,6 +3,7 @@
 `-o json` prints these types as they are, with sizes in bytes, so the names of their fields are public.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from webhook.formats.agent import OBSTACLES, Obstacle
 
 _SAMPLE_SECONDS = 0.1
 _RETRY_SECONDS = 1
+_GROWTH = 4  # Garbage alone seldom multiplies what a collection leaves by this within a watch.
 
 
 class JvmRow(Struct, rename="camel"):
@@ -38,6 +40,7 @@ class JvmRow(Struct, rename="camel"):
     beside: int = 0  # its resident memory outside the heap
     pod: str = ""  # These two are ids, if it runs in a pod.
     container: str = ""
+    has_ended: bool = False  # while it was watched
     obstacle: Obstacle = Obstacle.NONE
     error: str = ""  # why it, or its counters, cannot be read
 
@@ -51,9 +54,11 @@ class _Watched:
     def __init__(self, pid: int, proc: Path) -> None:
         self.row = JvmRow(pid)
         self.process: JvmProcess | None = None
-        self.is_examined = self.has_ended = False
+        self.is_examined = False
         self._folder, self._examined_at = proc / str(pid), float("-inf")
         self._first: tuple[float, HeapSample] | None = None
+        self._low = self._latest_low = self._collections = 0  # The second is since the last collection.
+        self._is_low_early = False
 
     def look(self) -> None:
         try:
@@ -63,7 +68,7 @@ class _Watched:
             if self.process and (sample := self.process.sample()):
                 self._add(sample)
         except OSError:
-            self.is_examined = self.has_ended = True
+            self.is_examined = self.row.has_ended = True
 
     def _examine(self) -> None:
         self.process = jvm_at(self._folder) or self.process
@@ -78,10 +83,20 @@ class _Watched:
         with suppress(OSError):
             row.pod, row.container, _ = container_of(self._folder) or ("", "", "")
 
+    def _live(self, sample: HeapSample, *, has_collected: bool) -> int:
+        """Returns the least in use so far, unless that is only from before the JVM loaded its data."""
+        is_new = sample.collections != self._collections or not has_collected
+        self._latest_low = sample.used if is_new else min(self._latest_low, sample.used)
+        self._collections = sample.collections
+        if sample.used and not 0 < self._low <= sample.used:
+            self._low, self._is_low_early = sample.used, not has_collected
+        has_grown = self._is_low_early and self._latest_low > _GROWTH * self._low
+        return self._latest_low if has_grown else self._low
+
     def _add(self, sample: HeapSample) -> None:
         row, now = self.row, time.monotonic()
         started, first = self._first = self._first or (now, sample)
-        row.live, row.error = min(row.live or sample.used, sample.used), ""
+        row.live, row.error = self._live(sample, has_collected=sample.collections != first.collections), ""
         row.committed, row.metaspace, row.threads = sample.committed, sample.metaspace, sample.threads
         row.collections = sample.collections - first.collections
         spent = sample.pause_seconds + sample.cycle_seconds - first.pause_seconds - first.cycle_seconds
@@ -89,16 +104,15 @@ class _Watched:
 
 
 def survey(proc: Path, pids: Sequence[int], seconds: float) -> JvmListing:
-    """Returns a row for each JVM among `pids`, or among all processes. It ends early if none can be read."""
-    everyone = [_Watched(pid, proc) for pid in sorted({*pids} or pids_in(proc))]
+    """Returns a row for each JVM among `pids`, or all. It ends early on Ctrl-C, or if none can be read."""
+    everyone = [_Watched(pid, proc) for pid in sorted(pids_in(proc)) if pid in pids or not pids]
     watched, turns, deadline = everyone, Turns(), 0.0
-    while True:
-        turns.run({each.row.pid: each.look for each in watched})
-        deadline = deadline or time.monotonic() + seconds
-        watched = [each for each in watched if _is_worth_a_look(each)]
-        if not watched or time.monotonic() >= deadline:
-            break
-        time.sleep(_SAMPLE_SECONDS)
+    with suppress(KeyboardInterrupt):
+        while watched and time.monotonic() < (deadline or math.inf):
+            turns.run({each.row.pid: each.look for each in watched})
+            deadline = deadline or time.monotonic() + seconds
+            watched = [each for each in watched if _is_worth_a_look(each)]
+            time.sleep(_SAMPLE_SECONDS)
     for each in everyone:
         if not each.is_examined:
             each.row.obstacle, each.row.error = Obstacle.STALLED, OBSTACLES[Obstacle.STALLED]
@@ -107,4 +121,4 @@ def survey(proc: Path, pids: Sequence[int], seconds: float) -> JvmListing:
 
 def _is_worth_a_look(each: _Watched) -> bool:
     may_start = each.row.obstacle == Obstacle.STARTING
-    return not (each.is_examined and (each.has_ended or not (each.row.heap or may_start)))
+    return not (each.is_examined and (each.row.has_ended or not (each.row.heap or may_start)))

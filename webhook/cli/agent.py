@@ -82,6 +82,8 @@ def _cells(row: "JvmRow") -> list[str]:
 def _remark(row: "JvmRow") -> str:
     if row.obstacle == Obstacle.NO_PERMISSION:
         return f"{row.error}; run this as root"
+    if row.has_ended:
+        return "it ended while it was watched"
     if row.error:
         return row.error + ", as under -XX:-UsePerfData" * (not row.obstacle)
     if row.collector == GarbageCollector.SERIAL and not row.is_collector_chosen:

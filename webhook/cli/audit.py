@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 _MOST_CAUSES = 5
 
 
+_installed_option = option(
+    "--installed", is_flag=True, help="Use the cluster's own policy in place of --policy."
+)
+
+
 def _inventory_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the input, the output and the flags that `audit` and `recommend` share."""
     for each in (
@@ -48,7 +53,7 @@ def _inventory_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command(short_help="Report JVMs at risk, and what a policy would do.")
 @common.policy_option
-@option("--installed", is_flag=True, help="Use the cluster's own policy in place of --policy.")
+@_installed_option
 @policies.team_policy_option
 @option(
     "--against",
@@ -86,18 +91,14 @@ def audit(
     from webhook.reports.render import layout as render
     from webhook.reports.render import terminal
 
-    if installed and (policy or source["inputs"]):
-        raise click.UsageError("--installed is for a cluster, and goes with neither --policy nor files")
+    _check_installed(installed, policy, source["inputs"])
     new, old = open_policy(policy), open_policy(against) if against else None
     to_use = None if installed else [new, old or new]
     with _inventory(to_use, "Shaping", takes_workloads=True, **source) as found:
         is_empty = source["inputs"] and not found.inventory.count
         if is_empty and not (found.inventory.skipped or found.inventory.not_looked_at):
             _fail_without_pods(found.inventory)
-        if installed:
-            if found.installed is None:
-                raise Failure("\n".join(["the installed policy cannot be read", *found.inventory.notes]))
-            new = found.installed
+        new = _installed_policy(found) if installed else new
         if new.has_own_rules and team_policy:
             raise Failure("--team-policy needs the whole central policy, which you may not read")
         new = with_teams_in(found.facts, policies.with_team_files(new, team_policy, source["namespace"]))
@@ -122,6 +123,17 @@ def audit(
     _fail_on_unread_files(found.inventory, allowed)
 
 
+def _check_installed(installed: bool, policy: Paths, inputs: Paths) -> None:
+    if installed and (policy or inputs):
+        raise click.UsageError("--installed is for a cluster, and goes with neither --policy nor files")
+
+
+def _installed_policy(found: "_Found") -> Policy:
+    if found.installed is None:
+        raise Failure("\n".join(["the installed policy cannot be read", *found.inventory.notes]))
+    return found.installed
+
+
 def _fail_on(risk: Risk, report: Report, allowed: Collection[str], *, allow_unrendered: bool) -> None:
     graver = RISKS[: RISKS.index(risk) + 1]
     if count := sum(each.risk in graver for each in report.findings):
@@ -142,11 +154,13 @@ def _price(text: str) -> float:
 @click.command(short_help="Recommend JVMs' sizes from their measured use.")
 @prometheus_options
 @common.policy_option
+@_installed_option
 @option("--price", type=_price, metavar="AMOUNT", help="What one GiB costs for a month, in any currency.")
 @_inventory_options
 def recommend(
     prometheus: PrometheusSettings | None,
     policy: Paths,
+    installed: bool,
     price: float | None,
     output: str,
     top: int,
@@ -162,6 +176,7 @@ def recommend(
     from webhook.reports.recommend import recommend_sizes
     from webhook.reports.render import savings
 
+    _check_installed(installed, policy, source["inputs"])
     loaded = open_policy(policy)
     with (
         closing(Prometheus(prometheus)) if prometheus else nullcontext() as client,
@@ -173,6 +188,10 @@ def recommend(
             raise click.UsageError(
                 f"give --prometheus, or turn the agent on: no {contract.SIZES} with its figures was found"
             )
+        if installed:
+            loaded = _installed_policy(found)
+        elif not client and found.installed_hash not in (None, loaded.hash):
+            found.inventory.notes.append("the figures were taken under another policy; --installed uses that")
         loaded, now = with_teams_in(found.facts, loaded), int(time.time())
         if count := len(found.inventory.not_looked_at):
             found.inventory.notes.append(f"unrendered items are not measured ({count:,}); `audit` names them")

@@ -33,6 +33,8 @@ def _check(install: Install, namespace: str) -> CheckResult:
         return broken(_LINK, f"the DaemonSet {name} does not exist", REAPPLY)
     status, look = daemons.get("status", {}), f"`kubectl -n {namespace} describe daemonset,pods`"
     wanted, ready = status.get("desiredNumberScheduled", 0), status.get("numberReady", 0)
+    if not wanted:
+        return broken(_LINK, "no node is to have one", f"check its nodeSelector and tolerations with {look}")
     if not ready:
         fix = f"see why with {look}; its namespace must allow the Pod Security level privileged"
         return broken(_LINK, f"none of {wanted} is ready", fix, *_refusals(install, namespace))

@@ -96,9 +96,8 @@ class Engine:
 
     def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
         """Says what an owner must set to get a size in MiB, where podshaper cannot rewrite the heap."""
-        return (
-            f"a heap of {heap}m, with any -Xms no larger and any -Xmn at most half, in place of {jvm.source}"
-        )
+        own = "the one that it has" if jvm.observed and not jvm.observed.is_stated else jvm.source
+        return f"a heap of {heap}m, with any -Xms no larger and any -Xmn at most half, in place of {own}"
 
     # What fault does this ending mean?
 

@@ -49,7 +49,7 @@ def surprises(need: MemoryNeed) -> list[str]:
     if shown and not record.is_stated:
         told = ceil_mib(shown.heap or shown.likely_heap)
         if told and (record.percent or told != record.heap):
-            found.append(f"the {told}Mi of {shown.source} does not reach its JVM, whose heap is {has}")
+            found.append(f"the {told}Mi of {shown.source} is ignored or overridden: its heap is {has}")
         elif shown.share and not (
             shown.share.is_assumed or record.is_scripted or need.jvm.share == shown.share
         ):

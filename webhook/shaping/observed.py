@@ -170,7 +170,7 @@ def _why_unknown(record: ObservedJvm, asked: int) -> str:
 
 def _with_heap(jvm: Jvm, record: ObservedJvm) -> Jvm:
     """Returns a JVM with the heap that was observed. One that is only presumed keeps a larger one."""
-    seen = "observed in other pods" if jvm.is_presumed else "observed"
+    seen = f"as an agent saw {'other pods' if jvm.is_presumed else 'it'} run"
     if (
         jvm.is_presumed
         and jvm.heap
@@ -180,14 +180,14 @@ def _with_heap(jvm: Jvm, record: ObservedJvm) -> Jvm:
     if record.percent:
         # An -Xms raises a smaller share to itself.
         share = HeapShare(record.percent, record.initial * MIB if record.initial >= record.heap else 0)
-        source = f"{seen} to be {record.percent:g}% of the limit"
+        source = f"{record.percent:g}% of the limit, {seen}"
     elif _is_made_from_limit(jvm, record):
         return jvm
     elif record.is_scripted:
         share = HeapShare(min(100, 100 * record.heap / record.limit), is_assumed=True)
-        source = f"an -Xmx that is {seen} to follow the limit"
+        source = f"an -Xmx that follows the limit, {seen}"
     else:
-        heap, source = record.heap * MIB, f"an -Xmx {seen}, which the pod does not show"
+        heap, source = record.heap * MIB, seen
         jvm = replace(jvm, by_script=record.may_follow_limit, reads_memory=True, follows_limit=False)
         return replace(jvm, heap=heap, likely_heap=0, share=None, source=source)
     return replace(jvm, heap=None, likely_heap=0, follows_limit=True, share=share, source=source)

@@ -1,4 +1,5 @@
 # Runs the node agent, in a namespace of its own. It can read any process's memory: see docs/security.md.
+# It needs the controller, so do not list no-controller with it.
 # A kustomization that sets `namespace` would move it too, so set that only below this component.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component

@@ -12,7 +12,8 @@ from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
 from webhook.controller.stored import NamespaceStore
 from webhook.controller.writes import Priority
-from webhook.evidence.sightings import Sightings, merged
+from webhook.evidence.observations import merged
+from webhook.evidence.sightings import Sightings
 from webhook.evidence.source import Agents
 from webhook.formats import contract
 from webhook.formats.codec import FormatError

@@ -180,7 +180,7 @@ class _ReportTotals:
         self.likely_heaps.add(group, name, pods, texts)
         texts = (
             f"container {quoted(each.container)} runs {runtime_of(each)}, "
-            f"and has {readable_bytes(each.heap)}: {each.source}"
+            f"and has a heap of {readable_bytes(each.heap)}"
             for each in result.jvms
             if each.certainty == "observed"
         )
