@@ -398,6 +398,14 @@ def test_a_new_image_is_not_cut_until_it_is_seen_and_then_has_the_steps_of_the_o
     assert workload.size == (400, 809)
 
 
+def test_a_heap_that_follows_the_limit_is_cut_by_the_limit_but_not_in_a_new_image(cluster):
+    obj = service(limit="8Gi")
+    workload = measured(cluster.run(obj, "", 2048), obj)
+    assert (override_of(workload.next_pod()), workload.size[1] < 4096) == ("", True)
+    workload.obj = service("orders:2", limit="8Gi")
+    assert workload.size == (2048, 8192)
+
+
 def test_a_later_webhooks_variable_takes_a_cut_back_or_lets_it_be_made(cluster):
     obj, injected = service(limit="1536Mi"), env(AWS_REGION="eu-west-1")
 

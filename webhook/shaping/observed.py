@@ -7,6 +7,7 @@ and may raise a size but do nothing else.
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -39,6 +40,7 @@ _encode = msgspec.json.Encoder().encode
 
 def settings_hash(container: Container, volumes: Sequence[Volume], sized: SizingRecord | None) -> str:
     """Returns a hash of all in a container that may bear on its heap, whatever podshaper has made of that."""
+    spend(sum(len(each.name[:253]) for each in container.env) // 8)
     spend(5 + len(container.env) + len(volumes) // 4 + len(container.volume_mounts) // 4)
     env = [(each.name, _without_password(each), each.value_from) for each in without_override(container).env]
     mounted = {each.name for each in container.volume_mounts}
@@ -53,15 +55,22 @@ def settings_hash(container: Container, volumes: Sequence[Volume], sized: Sizing
         size = bytes_in(flag[1])
         return f"-Xmx{(sized and sized.owners_heap(size)) or ceil_mib(size)}"
 
-    if "-X" in text or "-ms" in text:
-        text = FLOOR_FLAG.sub("-Xms", HEAP_FLAG.sub(owners, text))
+    text = HEAP_FLAG.sub(owners, text)
+    if "ms" in text or "HeapSize" in text:
+        text = FLOOR_FLAG.sub("-Xms", text)
     return hashlib.blake2s(text.encode(), digest_size=6).hexdigest()
 
 
 def _without_password(entry: EnvVar) -> str:
     """Leaves out a likely password, which those who may read the hash could guess from it."""
-    is_setting = "-X" in entry.value or _SIZE.fullmatch(entry.value[:16])
-    return "" if _SECRET.search(entry.name[:253]) and not is_setting else entry.value
+    if not _is_secrets_name(entry.name[:253]) or "-X" in entry.value or _SIZE.fullmatch(entry.value[:16]):
+        return entry.value
+    return ""
+
+
+@lru_cache(maxsize=4096)
+def _is_secrets_name(name: str) -> bool:
+    return bool(_SECRET.search(name))
 
 
 def asked_limit(container: Container, sized: SizingRecord | None) -> int:
