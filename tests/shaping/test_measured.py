@@ -91,19 +91,26 @@ def test_a_stored_cut_needs_the_rules_consent(measure):
 
 
 @pytest.mark.parametrize(
-    ("most", "known"),
+    ("most", "known", "name"),
     [
-        ("5Gi", {}),
-        ("64Gi", {"ranges": (MemoryRange("lr", "Container", max=5 * GIB),)}),
-        ("64Gi", {"quotas": (Quota("q", {"limits.memory": 5 * GIB}),)}),
-        ("64Gi", {"nodes": nodes(pool(5))}),
+        ("5Gi", {}, "memory.max"),
+        ("64Gi", {"ranges": (MemoryRange("lr", "Container", max=5 * GIB),)}, "the LimitRange's max"),
+        ("64Gi", {"quotas": (Quota("q", {"limits.memory": 5 * GIB}),)}, "what can fit"),
+        ("64Gi", {"nodes": nodes(pool(5))}, "what can fit"),
     ],
 )
-def test_a_raise_keeps_within_every_ceiling(most, known):
+def test_a_raise_keeps_within_every_ceiling_and_names_it(most, known, name):
     rule = {"memory": {"max": most, "measure": {"apply": "up"}}}
     shaped = shape(service("-Xmx4g"), rule, known=stored(8000, 9000, **known))
     assert (shaped.memory(), shaped.warnings) == ((5120, 5120), ["measured-ceiling"])
+    assert any(f"stops at 5120Mi for {name}, though" in each.text for each in shaped.decision.notes)
     assert 4096 <= int(flags_of(shaped)[0][4:-1]) <= 5120 / 1.1
+
+
+def test_without_a_max_a_raise_stops_at_twice_the_size_and_says_why():
+    shaped = shape(service("-Xmx4g"), {"memory": {"measure": {"apply": "up"}}}, known=stored(9000, 12000))
+    text = f"stops at {2 * (4505 + 1024)}Mi for want of a memory.max"  # A first limit has direct memory too.
+    assert any(text in each.text for each in shaped.decision.notes)
 
 
 def test_a_cut_stops_at_a_limit_ranges_minimum():

@@ -163,9 +163,11 @@ class _Sizing:
         if refusal:
             text = f"does not get its measured {size_in_words(stored.size)}: {refusal}"
             notes.keep(Reason.MEASURED, text, "measure")
-        ceiling = max(min(terms.ceiling, terms.ceilings.lowest(terms.memory)[0]), self.size.limit)
+        most, name = terms.ceilings.lowest(terms.memory)
+        ceiling = max(min(terms.ceiling, most), self.size.limit)
         if size.limit > ceiling:
-            text = f"stops at {ceiling}Mi, though its measured use asks for {size.limit}Mi"
+            name = "want of a memory.max" if terms.ceiling < most else name
+            text = f"stops at {ceiling}Mi for {name}, though its measured use asks for {size.limit}Mi"
             notes.warn(Reason.MEASURED_CEILING, text, "measure")
             size = within(terms, size, self.size.heap, ceiling)
         if size != self.size:
