@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 
@@ -297,13 +298,22 @@ def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_
         }
         assert (heaps["Deployment/orders"] < 400, heaps["Deployment/ledger"] > 200) == (True, True)
 
-        orders, ledger = team.replace("orders"), team.replace("ledger")
-        in_container(chart, ledger, "touch", "/tmp/go")  # Its image's heap could not hold what it takes now.
-        slowly(lambda: all(map(team.has_done_its_steps, (orders, ledger))), "both to do their work")
+        orders = team.replace("orders")
+        slowly(lambda: team.has_done_its_steps(orders), "orders to do its work")
         log = chart.kubectl("logs", "-n", team.name, orders["metadata"]["name"])
         assert "Picked up _JAVA_OPTIONS: -Dpodshaper.replaces=-Xmx1024m -Xmx820m -Xms820m" in log
         assert cgroup_limit(chart, orders) == 1229
-        assert [status_of(each)["restartCount"] for each in (*team.pods("app"), agent)] == [0, 0, 0]
+        assert [status_of(each)["restartCount"] for each in team.pods("app=orders")] == [0]
+
+        # A measured raise leaves room for one more pod of its owner's size, which this node lacks as yet.
+        chart.kubectl("scale", "-n", team.name, "deployment/orders", "--replicas=0")
+        explain = partial(podshaper, cluster, team, "explain", "deployment/ledger")
+        slowly(lambda: "by its measured use" in (told := explain().stdout) and "stops at" not in told, "room")
+        ledger = team.replace("ledger")
+        assert cgroup_limit(chart, ledger) > 600
+        in_container(chart, ledger, "touch", "/tmp/go")  # Its image's heap could not hold what it takes now.
+        slowly(lambda: team.has_done_its_steps(ledger), "ledger to do its work")
+        assert [status_of(each)["restartCount"] for each in (*team.pods("app=ledger"), agent)] == [0, 0]
     finally:
         print(chart.kubectl("logs", "-n", contract.AGENT, f"daemonset/{contract.AGENT}"))
         print(
