@@ -305,12 +305,12 @@ def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_
         assert cgroup_limit(chart, orders) == 1229
         assert [status_of(each)["restartCount"] for each in team.pods("app=orders")] == [0]
 
-        # A measured raise leaves room for one more pod of its owner's size, which this node lacks as yet.
+        # A measured raise leaves room for one more pod of its owner's size, for which orders must go.
         chart.kubectl("scale", "-n", team.name, "deployment/orders", "--replicas=0")
         explain = partial(podshaper, cluster, team, "explain", "deployment/ledger")
         slowly(lambda: "by its measured use" in (told := explain().stdout) and "stops at" not in told, "room")
         ledger = team.replace("ledger")
-        assert cgroup_limit(chart, ledger) > 600
+        assert "replaces=-Xmx128m -Xmx2" in ledger["spec"]["containers"][0]["env"][-1]["value"]
         in_container(chart, ledger, "touch", "/tmp/go")  # Its image's heap could not hold what it takes now.
         slowly(lambda: team.has_done_its_steps(ledger), "ledger to do its work")
         assert [status_of(each)["restartCount"] for each in (*team.pods("app=ledger"), agent)] == [0, 0]
