@@ -43,6 +43,14 @@ class EntryList(NamedTuple):
                 entries.append(decode(item))
         return entries, len(items) - len(entries)
 
+    def salvage(self, data: object, kind: type[T]) -> tuple[list[T], str]:
+        """Returns the entries that can be read, and why some or all cannot, if so."""
+        try:
+            entries, left_out = self.read(data, kind)
+        except FormatError as error:
+            return [], str(error)[:200]
+        return entries, f"{self.name} has entries that cannot be read" if left_out else ""
+
     def write(self, ranked: Sequence[object]) -> tuple[dict[str, str], int]:
         """Returns the `data` of a ConfigMap with as many of the first entries as fit, and their count."""
         lines, spent = [], 0

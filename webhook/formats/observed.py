@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from webhook.formats import contract
 from webhook.formats.agent import GarbageCollector, Obstacle, Version
-from webhook.formats.codec import FormatError
 from webhook.formats.entries import EntryList
 from webhook.formats.sizes import Figure, Seconds
 from webhook.kube import paths
@@ -125,10 +124,4 @@ class JvmsConfigMap(FactKind[NamespaceJvms], frozen=True):
     data: Any = None
 
     def fact(self) -> NamespaceJvms:
-        try:
-            records, left_out = JVMS.read(self.data, ObservedJvm)
-        except FormatError as error:
-            return NamespaceJvms(error=str(error)[:200])
-        return NamespaceJvms.of(
-            records, f"{contract.JVMS} has entries that cannot be read" if left_out else ""
-        )
+        return NamespaceJvms.of(*JVMS.salvage(self.data, ObservedJvm))

@@ -13,7 +13,6 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from webhook.formats import contract
-from webhook.formats.codec import FormatError
 from webhook.formats.entries import EntryList
 from webhook.formats.history import OwnerSize
 from webhook.kube import paths
@@ -236,13 +235,7 @@ class SizesConfigMap(FactKind[NamespaceSizes], frozen=True):
     data: Any = None
 
     def fact(self) -> NamespaceSizes:
-        try:
-            sizes, left_out = read_sizes(self.data, MeasuredSize)
-        except FormatError as error:
-            return NamespaceSizes(error=str(error)[:200])
-        return NamespaceSizes.of(
-            sizes, f"{contract.SIZES} has entries that cannot be read" if left_out else ""
-        )
+        return NamespaceSizes.of(*SIZES.salvage(self.data, MeasuredSize))
 
 
 class SizesWithPeaks(SizesConfigMap, frozen=True):
