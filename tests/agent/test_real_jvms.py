@@ -128,7 +128,8 @@ def test_the_heap_is_exact_and_the_live_size_near_under_every_collector(jdk, tmp
     [
         (21, "-XX:+UseZGC"),
         (21, "-XX:+UseZGC -XX:+ZGenerational"),
-        *((25, f"-XX:+Use{each}GC") for each in ("Serial", "Parallel", "G1", "Z")),
+        *((25, f"-XX:+Use{each}GC") for each in ("Serial", "Parallel", "Z")),
+        *((jdk, "-XX:+UseG1GC -XX:G1HeapRegionSize=16m") for jdk in JDKS),
     ],
 )
 def test_what_was_allocated_since_the_last_collection_counts(idle, jdk, flags):

@@ -25,6 +25,7 @@ _MOST_ROWS = 4096  # A real table has up to 1,500.
 _LONGEST_OPTION = 64  # Those that we read are shorter.
 _MOST_COUNTER_BYTES = 64 << 10
 _ALIGNMENT = 512 << 20  # the most by which a JVM rounds its heap up
+_G1_OPEN_REGIONS = 2  # G1 allocates from so many at once, and counts a region only when it is full.
 
 _ORIGIN, _UNCHOSEN = 15, (0, 5)  # A flag's low bits say where it is from: these are default and ergonomic.
 _WAS_ON_COMMAND_LINE = 1 << 17
@@ -190,6 +191,7 @@ class HotSpot:
             if (name := f"sun.gc.collector.{index}.invocations") in offsets and not counts_young_too
         ]
         self._eden = self._pages = 0
+        self._filling = _G1_OPEN_REGIONS * flags.cap("G1HeapRegionSize") * (collector == GarbageCollector.G1)
         with suppress(UnreadableJvm):  # A later JDK may keep these elsewhere.
             if collector == GarbageCollector.ZGC:
                 self._pages = _zgc_pages(tables, flags, heap)
@@ -219,7 +221,7 @@ class HotSpot:
             return self._memory.number(self._pages)
         if self._eden:
             return used + max(0, self._memory.number(self._eden) - self._memory.number(self._bottom))
-        return used
+        return used + self._filling
 
 
 def _settings(tables: _Tables, flags: _Flags, options: list[str], *, has_variable: bool) -> JvmSettings:
