@@ -55,7 +55,8 @@ _USE = ContainerUse(
 
 class _Agents:
     def __init__(self) -> None:
-        self.polls, self._own = 0, self_signed()
+        self.longest_wait, self._own = 0.0, self_signed()
+        self.polled_at: dict[str, float] = {}  # An agent goes by the first of its node's pods.
         self.identity = Identity(self._own.certificate_pem, self._own.key_pem, self._own.certificate_pem)
 
     def trust(self, certificate: str) -> None:
@@ -65,12 +66,14 @@ class _Agents:
         return None if certificate else Refusal(403, "no certificate")
 
     def respond(self, request: HttpRequest) -> HttpResponse:
-        self.polls += 1
-        pods = msgspec.json.decode(request.body, type=AgentRequest).pods
+        pods, now = msgspec.json.decode(request.body, type=AgentRequest).pods, time.monotonic()
+        agent = min(pods, default="")
+        self.longest_wait = max(self.longest_wait, now - self.polled_at.get(agent, now))
+        self.polled_at[agent] = now
         reports = tuple(
             ContainerReport(each, container_id(each), 1, _SETTINGS, use=_USE, is_init=True) for each in pods
         )
-        return HttpResponse(msgspec.json.encode(AgentAnswer(1, time.monotonic(), reports)))
+        return HttpResponse(msgspec.json.encode(AgentAnswer(1, now, reports)))
 
     def refused(self, refusal: Refusal) -> None:
         pass
@@ -146,11 +149,12 @@ def agents(run: Run) -> None:
             run.record(MEASURE, "until all are measured, s", time.monotonic() - started)
 
             process, minutes = psutil.Process(ours.process.pid), 1 if run.quick else 4
-            polls, spent = simulated.polls, sum(process.cpu_times()[:2])
+            simulated.longest_wait, spent = 0, sum(process.cpu_times()[:2])
             time.sleep(60 * minutes)
-            rate = (simulated.polls - polls) / minutes / nodes
+            stalest = sorted(simulated.polled_at.values())[-nodes]
+            wait = max(simulated.longest_wait, time.monotonic() - stalest)
             run.record(MEASURE, "% of a core", (sum(process.cpu_times()[:2]) - spent) / minutes / 0.6)
             if ours.metric("agents", state="working") != nodes:
                 raise WrongResultError("some agents are not collected from")
-            run.expect(f"{MEASURE}: polls of each in a minute", [rate], ">=", 1)
+            run.expect(f"{MEASURE}: the longest wait for a poll, s", [wait], "<=", 60)
             run.expect(f"{MEASURE}: the controller's peak, MiB", [peak_mib(process.pid)], "<", 512)
