@@ -77,6 +77,11 @@ class Team:
         body["metadata"]["name"] = name
         return self.api.create_pod(self.name, body)
 
+    def next_limit(self):
+        """Returns the limit that a small JVM would get now."""
+        body = template("probe", hog()) | {"metadata": {"name": "probe"}}
+        return limit_of(self.api.create_pod(self.name, body, dry_run=True))
+
     def pods(self, selector):
         """Returns the pods that are not being deleted, the oldest first."""
         found = [

@@ -235,6 +235,11 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
                 measuring, repair=True, measure=True, prometheus={"url": f"http://{guest.PROMETHEUS}"}
             )
             team.deployment("roomy", hog("heap=40", heap="1g"))
+            # For a few seconds a grant counts once for each replica, which leaves this node no room.
+            slowly(
+                lambda: any(map(team.has_done_its_steps, team.pods("app=roomy"))) and team.next_limit(),
+                "room",
+            )
             team.deployment("cramped", hog("fill=420", "await=/tmp/go", "fill=460"))
             print(*team.events("MeasuredSizeRaised"), *team.events("MeasuredSizeLowered"), sep="\n")
             assert [limit_of(each) for each in (*team.pods("app=roomy"), *team.pods("app=cramped"))] == [
@@ -243,7 +248,6 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
             ]
 
             roomy = team.replace("roomy")
-            # For a few seconds its grant counts once for each replica, which leaves this node no room.
             cramped = slowly(lambda: limit_of(new := team.replace("cramped")) and new, "a pod that is sized")
             in_container(chart, cramped, "touch", "/tmp/go")
             slowly(lambda: all(map(team.has_done_its_steps, (roomy, cramped))), "both to do their work")
@@ -333,22 +337,10 @@ def test_under_node_pressure_an_unshaped_jvm_is_evicted_and_the_shaped_ones_are_
     cluster, chart, installed, team
 ):
     chart.api.patch(team.path, {"metadata": {"labels": {contract.ENABLED: None}}})
-    slowly(
-        lambda: (
-            not limit_of(
-                chart.api.create_pod(
-                    team.name, template("a", hog()) | {"metadata": {"name": "a"}}, dry_run=True
-                )
-            )
-        )
-    )
+    slowly(lambda: not team.next_limit(), "the namespace to be left alone")
     unshaped = team.pod("unshaped", hog("await=/tmp/go", "leak=40"))
     chart.api.patch(team.path, {"metadata": {"labels": {contract.ENABLED: "true"}}})
-    slowly(
-        lambda: limit_of(
-            chart.api.create_pod(team.name, template("a", hog()) | {"metadata": {"name": "a"}}, dry_run=True)
-        )
-    )
+    slowly(team.next_limit, "the namespace to be shaped")
     shaped = []
     for name in ("first", "second"):  # Sent together, the second might find too little room counted as free.
         shaped.append(team.pod(name, hog("fill=1200", heap="1g")))
