@@ -45,7 +45,7 @@ def hotspot_image(
 ) -> bytes:
     """Returns the memory that belongs at `base`. `counters` go without `sun.gc.`, and never move."""
     image = _Image(base)
-    numbers = {"sun.rt.vmInitDoneTime": 1, "sun.os.hrt.frequency": 1000, "sun.os.hrt.ticks": 1}
+    numbers = {"sun.rt.createVmEndTime": 1, "sun.os.hrt.frequency": 1000, "sun.os.hrt.ticks": 1}
     named = {"generation.1.space.0.used": 0, "generation.1.capacity": heap}
     named |= {f"collector.{index}.{what}": 0 for index in (0, 1) for what in ("invocations", "time")}
     numbers |= {f"sun.gc.{name}": value for name, value in (named | dict(counters or {})).items()}

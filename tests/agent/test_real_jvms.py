@@ -6,7 +6,9 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from zipfile import ZipFile
 
 import psutil
 import pytest
@@ -18,6 +20,7 @@ from testbed.tools import JDKS, jdk_tool
 from tests.cli.running import run
 from tests.manual import PAGES, examples
 from webhook.agent.processes import jvm_at
+from webhook.formats.agent import Obstacle
 from webhook.jvm.override import Override
 from webhook.kube.quantity import MIB
 
@@ -39,6 +42,11 @@ COLLECTORS = {
 COUNTS = {8: 4, 17: 6, 21: 7, 25: 7}
 IDLE = """
 public class Idle {
+    public static void premain(String file) throws Exception {
+        System.out.println("loaded");
+        while (!new java.io.File(file).exists()) Thread.sleep(50);
+    }
+
     public static void main(String[] args) throws Exception {
         byte[][] live = new byte[64 * Integer.parseInt(args[0])][];
         for (int at = 0; at < live.length; at++) live[at] = new byte[16 * 1024 - 16];
@@ -164,6 +172,19 @@ def test_an_override_lowers_a_heap_under_the_images_xms_and_the_images_own_still
         found = jvm_at(Path(f"/proc/{jvm.pid}")).settings
     assert (found.heap / MIB, found.initial / MIB, found.stated / MIB) == (600, 600, 1024)
     assert (found.is_overridden, found.has_variable, found.exits_when_full) == (True, False, True)
+
+
+@pytest.mark.parametrize("jdk", JDKS)
+def test_a_jvm_that_is_found_while_a_java_agent_holds_its_start_has_its_true_time_in_gc(idle, jdk, tmp_path):
+    with ZipFile(jar := tmp_path / "agent.jar", "w") as archive:
+        archive.writestr("META-INF/MANIFEST.MF", "Premain-Class: Idle\n")
+    with idle(jdk_tool(jdk), f"-javaagent:{jar}={tmp_path}/go", "-XX:+UseSerialGC", "-Xmn8m") as jvm:
+        examine = partial(jvm_at, Path(f"/proc/{jvm.pid}"))
+        early = examine()
+        (tmp_path / "go").touch()
+        jvm.wait_until(lambda: jvm.output().count("loaded") == 2, "its start")
+        assert 0 < (early if early.hotspot else examine()).sample().pause_seconds < 10
+    assert early.obstacle == Obstacle.STARTING
 
 
 @needs_root

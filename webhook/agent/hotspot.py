@@ -175,14 +175,15 @@ class HotSpot:
         def value(name: str) -> int:
             return int(_VALUE.unpack_from(data, offsets[name])[0]) if name in offsets else 0
 
-        if not value("sun.rt.vmInitDoneTime"):
+        # Some counters are made last of all, and so after any Java agent has started.
+        if not (value("sun.rt.createVmEndTime") and (frequency := value("sun.os.hrt.frequency")) > 0):
             raise UnreadableJvm(Obstacle.STARTING)
         self._offsets = {
             figure: [at for name, at in offsets.items() if re.fullmatch(pattern, name)]
             for figure, pattern in _COUNTERS.items()
         }
         self._size = max(offsets.values()) + _VALUE.size
-        self._tick = 1 / max(1, value("sun.os.hrt.frequency"))
+        self._tick = 1 / frequency
         mode = flags.value("ShenandoahGCMode") if collector == GarbageCollector.SHENANDOAH else 0
         counts_young_too = mode and self._memory.text(mode) == "generational"
         self._sweeps = [
