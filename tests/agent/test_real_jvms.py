@@ -136,7 +136,7 @@ def test_the_heap_is_exact_and_the_live_size_near_under_every_collector(jdk, tmp
     [
         (21, "-XX:+UseZGC"),
         (21, "-XX:+UseZGC -XX:+ZGenerational"),
-        *((25, f"-XX:+Use{each}GC") for each in ("Serial", "Parallel", "Z")),
+        *((25, f"-XX:+Use{each}GC") for each in ("Serial", "Parallel", "G1", "Z")),
         *((jdk, "-XX:+UseG1GC -XX:G1HeapRegionSize=16m") for jdk in JDKS),
     ],
 )
@@ -180,11 +180,10 @@ def test_a_jvm_that_is_found_while_a_java_agent_holds_its_start_has_its_true_tim
         archive.writestr("META-INF/MANIFEST.MF", "Premain-Class: Idle\n")
     with idle(jdk_tool(jdk), f"-javaagent:{jar}={tmp_path}/go", "-XX:+UseSerialGC", "-Xmn8m") as jvm:
         examine = partial(jvm_at, Path(f"/proc/{jvm.pid}"))
-        early = examine()
+        assert examine().obstacle == Obstacle.STARTING
         (tmp_path / "go").touch()
         jvm.wait_until(lambda: jvm.output().count("loaded") == 2, "its start")
-        assert 0 < (early if early.hotspot else examine()).sample().pause_seconds < 10
-    assert early.obstacle == Obstacle.STARTING
+        assert 0 < examine().sample().pause_seconds < 10
 
 
 @needs_root
