@@ -6,8 +6,12 @@ time, so that the same input always has the same fate. A step is at most about a
 
 import sys
 from contextvars import ContextVar
+from typing import TypeVar
 
 import msgspec
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 REVIEW_BYTES = 20 << 20  # The API server takes pods of 3 MiB, and escapes some characters to six bytes each.
 REVIEW_POD_BYTES = 4 << 20  # of the fields that are read, without those escapes
@@ -95,3 +99,16 @@ def count_values(json: bytes | bytearray, most: int) -> int:
         if count > most:
             break
     return count
+
+
+class BoundedDict(dict[K, V]):
+    """A dictionary that drops its oldest entry once it has too many. Only assignment checks that."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self._most = most
+
+    def __setitem__(self, key: K, value: V) -> None:
+        super().__setitem__(key, value)
+        if len(self) > self._most:
+            del self[next(iter(self))]

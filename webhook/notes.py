@@ -49,6 +49,8 @@ class Reason(StrEnum):
     OOM_CEILING = "oom-ceiling"
     OOM_HEAP_FOLLOWS = "oom-heap-follows"
     HEAP_EXHAUSTED = "heap-exhausted"
+    CAP_EXHAUSTED = "cap-exhausted"
+    MESSAGE = "termination-message"
     MEASURED = "measured"
     MEASURED_CEILING = "measured-ceiling"
     BAD_SIZES = "bad-sizes"

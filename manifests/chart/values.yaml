@@ -74,7 +74,7 @@ controller:
   measure: false # memory.measure needs this. It may then write the ConfigMap podshaper-sizes in any namespace.
   # Each `helm upgrade` restarts a controller that uses the Secret podshaper-prometheus. If you only render the chart,
   # restart it yourself when that changes.
-  prometheus: # where measured use comes from. Without it or the agent, only Spark's executors are measured.
+  prometheus: # where measured use comes from. Without it or the agent, only Spark and Flink are measured.
     url: "" # one with a user and a password is kept in the Secret podshaper-prometheus
     urlSecret: "" # a Secret of your own, whose key `url` takes the place of that
     labels: {} # those that pick this cluster's series, such as {cluster: prod}

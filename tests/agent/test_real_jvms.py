@@ -167,7 +167,7 @@ def test_a_heap_is_fixed_unless_it_follows_the_limit(idle, jdk):
 
 @pytest.mark.parametrize("jdk", JDKS)
 def test_an_override_lowers_a_heap_under_the_images_xms_and_the_images_own_still_shows(idle, jdk):
-    env = {"_JAVA_OPTIONS": Override(1024, 1024).text(600)}
+    env = {"_JAVA_OPTIONS": next(iter(Override(1024, 1024).texts(600).values()))}
     with idle(jdk_tool(jdk), "-Xms1g", "-Xmx1g", "-XX:+ExitOnOutOfMemoryError", env=env) as jvm:
         found = jvm_at(Path(f"/proc/{jvm.pid}")).settings
     assert (found.heap / MIB, found.initial / MIB, found.stated / MIB) == (600, 600, 1024)

@@ -209,11 +209,11 @@ def test_a_pod_is_not_evicted_while_a_quota_has_no_room_for_its_replacement(api,
     scene.loop("looping")
     path, hard = paths.RESOURCE_QUOTAS.path(scene.namespace), {resource: "9500Mi"}
     api.create(path, {"metadata": {"name": "team"}, "spec": {"hard": hard}})
-    api.patch(f"{path}/team/status", {"status": {"hard": hard, "used": {resource: "8600Mi"}}})
+    api.patch(f"{path}/team/status", {"status": {"hard": hard, "used": {resource: "9300Mi"}}})
     scene.settle()
     assert scene.names() == ["looping"]
     assert "ResourceQuota team has no room" in scene.events("EvictionRefused")[0]
-    api.patch(f"{path}/team/status", {"status": {"used": {resource: "8599Mi"}}})
+    api.patch(f"{path}/team/status", {"status": {"used": {resource: "9200Mi"}}})  # a third of its raise
     scene.run(WORKLOAD_SECONDS)
     assert scene.names() == []
 

@@ -18,14 +18,14 @@ def test_the_sizes_are_flinks_to_the_byte(row):
     read = task_manager if row["role"] == "taskmanager" else job_manager
     memory = read({f"{row['role']}.memory.process.size": row["process_size"]})
     flags = dict(re.findall(r"(-Xmx|Direct)\D*(\d+)", row["jvm_args"]))
-    assert memory == (int(flags["-Xmx"]), int(flags.get("Direct", 0)), row["process_bytes"])
+    assert memory[:3] == (int(flags["-Xmx"]), int(flags.get("Direct", 0)), row["process_bytes"])
 
 
 @pytest.mark.parametrize(
     "given", [settings(flink="1280m"), settings(task_heap="384m", managed="512 mebibytes")]
 )
 def test_the_process_size_follows_from_its_parts(given):
-    assert [round(size / MIB) for size in task_manager(given)] == [512, 256, 1728]
+    assert [round(size / MIB) for size in task_manager(given)[:3]] == [512, 256, 1728]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ from webhook.documents.yamltree import parse_documents
 from webhook.engines import podnames, runs
 from webhook.engines.flink import memory as flink_memory
 from webhook.evidence import EvidenceError, spark
+from webhook.evidence.flink import jobs as flink_jobs
+from webhook.evidence.flink.api import RestApi
 from webhook.evidence.pods import PodAddress, PodPoll
 from webhook.formats import batch, contract
 from webhook.formats.agent import ContainerReport
@@ -46,6 +48,7 @@ from webhook.formats.status import NamespaceKnowledge, StatusConfigMap, TeamStat
 from webhook.formats.teams import TeamCopy
 from webhook.formats.usage import AppUsage, Usage, read_usage, report_of
 from webhook.https.http import RequestReader
+from webhook.jvm.errors import error_in
 from webhook.kube import quantity
 from webhook.kube.live import LivePod
 from webhook.kube.objects import ConfigMap
@@ -364,6 +367,22 @@ def spark_answers(data):
     answers = iter([*data.split(b"\n", 2), b"", b""])
     with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers)):
         spark.executor_figures(spark.Driver(PodAddress("127.0.0.1", 1), "app"))
+
+
+@target(
+    b'{"jobs":[{"jid":"a1","state":"RUNNING","last-modification":5,"tasks":{"total":2}}]}\n'
+    b'{"exceptionHistory":{"entries":[{"stacktrace":"java.lang.OutOfMemoryError: Metaspace","timestamp":1,'
+    b'"taskManagerId":"a:1-b","concurrentExceptions":[{"stacktrace":"Caused by: java.lang.OutOfMemoryError: '
+    b'Cannot reserve 1 bytes of direct buffer memory (allocated: 1, limit: 2)"}]}]}}\n'
+    b'{"slotsNumber":1,"memoryConfiguration":{"taskHeap":7},"allocatedSlots":[{"jobId":"a1"}]}\n'
+    b'[{"id":"numRestarts","value":"3"}]\n{"execution-config":{"restart-strategy":"#3 restart attempts"}}'
+)
+def flink_answers(data):
+    answers, api = iter([*data.split(b"\n", 5), *[b"{}"] * 99]), RestApi(PodAddress("127.0.0.1", 1))
+    error_in(text_of(data[:4096]))
+    with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers, b"")):
+        found = flink_jobs.histories(api, jobs := api.jobs())
+        flink_jobs.obstacle(api, api.details("a"), jobs, [each for each in found if each.failing_on(1)])
 
 
 class _Memory(ProcessMemory):

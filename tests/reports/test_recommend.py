@@ -12,6 +12,7 @@ from testbed.process import free_port
 from testbed.prometheus import PrometheusServer, Series, container_use
 from tests.builders import NAMESPACE, captured, container, pod
 from tests.cli.running import json_of, run, write_policy
+from webhook.engines.flink.memory import task_manager
 from webhook.evidence.prometheus import queries
 from webhook.kube.quantity import MIB
 from webhook.tls.certificates import issue, make_authority
@@ -207,9 +208,9 @@ def test_a_heap_that_podshaper_cannot_rewrite_comes_with_its_setting(recommend):
     ]
     by_kind = {row["workload"].partition("/")[0]: row for row in rows}
     assert by_kind["Deployment"]["setting"].startswith("a heap of 1150m")
-    assert (
-        by_kind["flink"]["setting"] == f"taskmanager.memory.process.size: {sizes(by_kind['flink'])[1]:.0f}m"
-    )
+    settings = dict(each.split(": ") for each in by_kind["flink"]["setting"].split(", "))
+    made = task_manager(settings)
+    assert (made.heap / MIB, made.process / MIB) == sizes(by_kind["flink"]) < (1588, 4096)
 
 
 def test_every_jvm_has_a_row_whatever_the_policy_sizes(recommend, tmp_path):

@@ -153,7 +153,7 @@ def test_the_stored_format_of_version_1_is_read_whole():
     )
     data = {KEY: f'{{"version":1,"sizes":[\n{line}\n]}}\n'}
     entries, left_out = read_sizes(data, MeasuredEntry)
-    assert (left_out, write_sizes(entries)) == (0, ({KEY: data[KEY].replace("3000]", "3000,0,0]")}, []))
+    assert (left_out, write_sizes(entries)) == (0, (data, []))
 
 
 def test_a_namespaces_sizes_fit_in_its_config_map_and_the_rest_are_named():

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from webhook.formats import codec
 from webhook.formats.history import MOST_ENTRIES, PAGES, HistoryEntry, OomRecord, OwnerSize, paged
+from webhook.jvm.model import Fault
 from webhook.sizing.history import MOST_SIZES, History, OomHistory, Sample
 
 KEY = "jobs", "Deployment/web", "main"
@@ -19,7 +20,7 @@ FORGET_AFTER = 1000
 
 
 def kill(limit=4505, **changes):
-    seen = Sample(KEY, BASIS, NOW, FORGET_AFTER, NOW, fault="killed", at=NOW, limit=limit, heap=4096)
+    seen = Sample(KEY, BASIS, NOW, FORGET_AFTER, NOW, fault=Fault.KILLED, at=NOW, limit=limit, heap=4096)
     return replace(seen, **changes)
 
 
@@ -48,7 +49,7 @@ def test_only_a_kill_at_a_larger_size_is_a_step():
 
 
 def test_a_kill_and_an_exhausted_heap_are_kept_apart():
-    (entry,) = after(kill(), kill(5406, fault="exhausted")).entries
+    (entry,) = after(kill(), kill(5406, fault=Fault.EXHAUSTED)).entries
     assert (entry.record.killed, entry.record.exhausted) == (4505, 4096)
 
 

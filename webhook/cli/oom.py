@@ -18,7 +18,7 @@ from webhook.cli.common import Failure, kubectl_client, option, print_table, say
 from webhook.cluster import Forbidden
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import EMPTY, Digest
-from webhook.formats.history import HistoryEntry, forgetting
+from webhook.formats.history import CAPS, HistoryEntry, forgetting
 
 if TYPE_CHECKING:
     from webhook.cluster.install import Install
@@ -57,7 +57,8 @@ def list_entries(namespace: str | None, output: str, kubeconfig: Path | None, co
         click.echo(json.dumps(msgspec.to_builtins(entries), indent=2))
     elif entries:
         header = "NAMESPACE", "WORKLOAD", "CONTAINER", "HEAP", "KILLED AT", "HEAP EXHAUSTED", "SEEN"
-        print_table(header, map(_row, entries))
+        caps = ("CAPS EXHAUSTED",) * any(each.record.filled for each in entries)
+        print_table((*header, *caps), (_row(each)[: len(header) + len(caps)] for each in entries))
     else:
         say("Nothing has been learned.")
 
@@ -78,7 +79,9 @@ def _row(entry: HistoryEntry) -> tuple[str, ...]:
     heap = f"{record.basis.heap}Mi" if record.basis.heap else f"limit:{record.basis.limit}Mi"
     seen = datetime.fromtimestamp(entry.seen, UTC).strftime("%Y-%m-%d %H:%M")
     sizes = (f"{size}Mi" if size else "-" for size in (record.killed, record.exhausted))
-    return *entry.key, heap, *sizes, seen
+    filled = {name: size for name in CAPS if (size := record.filled.cap(name))}
+    caps = ",".join(f"{name}:{size}Mi" if size > 1 else name for name, size in filled.items())
+    return *entry.key, heap, *sizes, seen, caps or "-"
 
 
 @oom.command()

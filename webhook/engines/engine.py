@@ -6,9 +6,11 @@ from typing import ClassVar
 
 from webhook.documents.objects import ManifestObject
 from webhook.engines.operators import MadePod
+from webhook.formats.history import JvmSizes
 from webhook.jvm.configuration import ConfigMaps
 from webhook.jvm.environment import Environment
 from webhook.jvm.model import Fault, Jvm, Unknown, WorkBudget
+from webhook.jvm.override import Override
 from webhook.jvm.rewrite import HeapSite
 from webhook.kube.paths import Resource
 from webhook.kube.pod import Container, EnvVar, Pod
@@ -69,6 +71,7 @@ class Engine:
     # What memory does it state?
 
     states_overhead: ClassVar[bool] = False  # It sizes its container itself, so a first limit adds no room.
+    forking_kinds: ClassVar[tuple[str, ...]] = ()  # Their workers, such as Python's, may dwarf that overhead.
     pool_reserve: ClassVar[int] = 0  # the MiB of the heap that lie outside a memory pool of its own
 
     def read(self, kind: str, env: Environment) -> Jvm:
@@ -88,24 +91,46 @@ class Engine:
     # How is that rewritten?
 
     least_heap: ClassVar[int] = 64  # in MiB
+    has_settings: ClassVar[bool] = False  # Its sizes are hard to work out, so advice always names them.
     late_kinds: ClassVar[tuple[str, ...]] = ()  # Their heaps are in objects that are made after their pods.
 
     def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
         """Yields each text that may set the heap. One counts only once `read` has borne it out."""
         return iter(())
 
-    def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
-        """Says what an owner must set to get a size in MiB, where podshaper cannot rewrite the heap."""
+    def override_for(self, container: Container, jvm: Jvm) -> Override | None:
+        """Returns the override for a heap that is in none of `heap_sites`, if one is safe."""
+        return None
+
+    def likely_sizes(self, container: Container, jvm: Jvm, limit: int) -> tuple[JvmSizes, int] | None:
+        """Returns the sizes that go with a limit in MiB, and the most that the heap may be.
+
+        It is asked where the pod does not show them. With None, such a heap cannot be rewritten anyway.
+        """
+        return None
+
+    def setting_for(self, jvm: Jvm, sizes: JvmSizes, limit: int) -> str:
+        """Says what an owner must set to get some sizes in MiB."""
         own = "the one that it has" if jvm.observed and not jvm.observed.is_stated else jvm.source
-        return f"a heap of {heap}m, with any -Xms no larger and any -Xmn at most half, in place of {own}"
+        return (
+            f"a heap of {sizes.heap}m, with any -Xms no larger and any -Xmn at most half, in place of {own}"
+        )
 
     # What fault does this ending mean?
 
-    hides_exit_code: ClassVar[bool] = False  # A script may turn the JVM's exit code into another.
+    scripted_kinds: ClassVar[tuple[str, ...]] = ()  # A script may turn their exit codes into others.
+    replaced_kinds: ClassVar[tuple[str, ...]] = ()  # The engine makes a new pod for one that is evicted.
+    silent_kinds: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    """Their exit codes tell nothing. Each has any variable whose options its start script passes on."""
+    private_variables: ClassVar[tuple[str, ...]] = ()  # those of them that images hardly ever set
 
-    def fault_of(self, end: Termination) -> Fault | None:
+    def fault_of(self, kind: str, end: Termination) -> Fault | None:
         """Returns what an exit code of the engine's own means. None leaves that to the rules for any JVM."""
         return None
+
+    def relays_errors(self, kind: str, text: str) -> bool:
+        """Says whether an error in a log or a trace may be one that another JVM has reported to this one."""
+        return False
 
     # The rest is for the commands, which also see what has no pod yet, or has none left.
 

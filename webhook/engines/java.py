@@ -7,6 +7,7 @@ from webhook.jvm import command
 from webhook.jvm.catalogue.matching import Catalogue
 from webhook.jvm.environment import Environment
 from webhook.jvm.model import Jvm, WorkBudget
+from webhook.jvm.override import Override, override_for, override_in
 from webhook.jvm.rewrite import HeapSite, flag_sites
 from webhook.kube.pod import Container
 
@@ -15,10 +16,17 @@ class Java(Engine):
     """Its heap is found by `jvm.command`, which also has the last word on whether it is a JVM at all."""
 
     name = "java"
-    hides_exit_code = True
+    scripted_kinds = (name,)
 
     def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
         return flag_sites(container, self.least_heap, budget)
+
+    def override_for(self, container: Container, jvm: Jvm) -> Override | None:
+        """One is safe only where the agents have seen that it is."""
+        seen = jvm.observed
+        least = seen.least_heap if seen and not seen.is_presumed else 0
+        is_offered = least or override_in(container)
+        return override_for(container, jvm, seen.record.initial if seen else 0, least) if is_offered else None
 
 
 JAVA = Java()

@@ -21,7 +21,7 @@ from webhook.jvm.configuration import (
 )
 from webhook.jvm.environment import Environment, Position
 from webhook.jvm.model import MEMO_KEY_SIZE, Jvm, Memo, Unknown, WorkBudget
-from webhook.jvm.override import Override, override_for
+from webhook.jvm.override import Override
 from webhook.jvm.rewrite import HeapSite, with_texts
 from webhook.kube.pod import Container, EnvSource, EnvVar, Pod, PodSpec
 
@@ -72,11 +72,11 @@ def find_heap_site(
 ) -> HeapSite | Override | None:
     """Returns where a heap is written, once another size that is put there has been read back.
 
-    For a heap that the pod does not show, that is an override, if the agents have seen that one is safe.
+    For a heap that the pod does not show, that is an override, if its engine finds one safe.
     """
     if not jvm.heap:
         return None
-    override = override_for(container, jvm)
+    override = engine_of(jvm).override_for(container, jvm)
     if (override and override.heap) or (jvm.observed and not jvm.observed.is_stated):
         return override
     budget = budget or WorkBudget()

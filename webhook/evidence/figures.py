@@ -68,6 +68,10 @@ class Figures(Struct, gc=False):
     cycle_share: float = 0  # of the time, for a collector that runs beside the program
     stalls: float = 0  # above zero if the JVM has counted an allocation stall
     oom_kills: int = 0  # of any of its processes
+    has_run_out: bool = False  # Its engine has reported a full heap.
+    tasks: int = 0  # of its engine's smallest job
+    slots: int = 0
+    managed: float = 0
 
     @property
     def touched(self) -> float:
@@ -101,6 +105,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
     step: MemorySize | None = None  # the measured size that it was given
     has_huge_pages: bool = False  # Its heap may be in those, which no figure of a cgroup's memory counts.
     names_zgc: bool = False
+    slots: int = 0
 
     @property
     def key(self) -> EntryKey:
@@ -114,7 +119,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         base = self.terms.base
         limit = self.limit and max(self.limit, base.limit)
         heap = base.heap or self.terms.jvm.heap_in(limit * MIB) // MIB
-        return replace(self, heap=max(self.heap, heap), limit=limit, step=None)
+        return replace(self, heap=max(self.heap, heap), limit=limit, step=None, slots=0)
 
     def as_resized(self, track: PodTrack | None) -> "MeasuredContainer":
         """Returns the container with the limit that a resize in place has left it."""
@@ -130,7 +135,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             (most, figures.rss, figures.working_set, figures.beside),
             (most_live, figures.live),
             (_MOST_USE, figures.max_heap, figures.committed, figures.trough, figures.brief_trough),
-            (_MOST_USE, figures.gc_share, figures.cycle_share),
+            (_MOST_USE, figures.gc_share, figures.cycle_share, figures.managed),
             (1, figures.pool_share or 0),
         )
         if not all(0 <= each <= bound for bound, *values in bounds for each in values):  # NaN fails too.
@@ -138,6 +143,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         is_unseen = self.has_huge_pages or (self.names_zgc and not figures.working_set)
         holds = {
             Hold.KILLED: bool(figures.oom_kills),
+            Hold.EXHAUSTED: figures.has_run_out,
             Hold.OTHER_HEAP: is_other_heap,
             Hold.SPILL: figures.has_spilled,
             Hold.HEAVY_GC: figures.gc_share > HEAVY_GC,
@@ -160,6 +166,9 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             hold=next((hold for hold, is_so in holds.items() if is_so), Hold.NONE),
             least_heap=_mebibytes(self._least_heap(figures), MIB),
             beside=_mebibytes(figures.rss if figures.zgc else figures.beside, MIB),
+            slots=self.slots or figures.slots,
+            tasks=figures.tasks,
+            managed=_mebibytes(figures.managed, 1),
         )
 
     def _shared_heap(self, figures: Figures) -> float:
@@ -215,7 +224,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
         tracked = track and track.container(self.name)
         for status in (each for each in statuses if each.name == self.name):
             for end in status.terminations:
-                fault, hold, is_in_doubt = ending_of(pod, container, status, end, self.terms.jvm)
+                fault, hold, is_in_doubt, _ = ending_of(pod, container, status, end, self.terms.jvm)
                 if hold and (hold != Hold.CRASHED or self._may_crash_for_cut(end)):
                     at = min(now, unix_time(end.finished_at) or now)
                     limit = ceil_mib(tracked.limit_at(end)) if tracked else self.limit
@@ -277,5 +286,7 @@ def measured_containers(
         limits = (container.resources and container.resources.limits) or ()
         hidden = any(each.startswith("hugepages-") for each in limits), container.mentions("+UseZGC")
         sizes = heap, ceil_mib(limit), step
-        found.append(MeasuredContainer(workload, container.name, terms, form, is_job, *sizes, *hidden))
+        found.append(
+            MeasuredContainer(workload, container.name, terms, form, is_job, *sizes, *hidden, terms.jvm.slots)
+        )
     return tuple(found)

@@ -9,6 +9,8 @@ from webhook.evidence import PrometheusSettings
 from webhook.evidence.ledger import Ledger
 from webhook.evidence.sightings import Sightings
 from webhook.formats import contract
+from webhook.formats.history import NO_SIZES, JvmSizes
+from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
@@ -31,6 +33,32 @@ class Agents(NamedTuple):
         return pod.metadata.namespace == self.namespace and contract.AGENT_LABELS.items() <= labels.items()
 
 
+class ErrorReport(NamedTuple):
+    """An OutOfMemoryError that a pod may have outlived, as its engine tells of it."""
+
+    key: Key
+    born: int
+    container: str
+    fault: Fault
+    at: int  # in Unix seconds
+    sizes: JvmSizes = NO_SIZES  # those that its engine gave it
+
+
+class Failing(NamedTuple):
+    """A running container's job fails again and again for want of memory in it."""
+
+    container: str
+    obstacle: str  # why evicting its pod could do harm, if so
+
+
+class Faults(NamedTuple):
+    """Where a source takes the errors that no status shows."""
+
+    is_followed: Callable[[Key], bool] = lambda _: False  # A pod's OOM history is kept.
+    report: Callable[[ErrorReport], object] = lambda _: None  # This may ask the API server.
+    note_failing: Callable[[Key, Failing], object] = lambda *_: None  # That holds for a few seconds.
+
+
 class SourceContext(NamedTuple):
     """All that a source is given. The functions return the state of the moment."""
 
@@ -40,6 +68,7 @@ class SourceContext(NamedTuple):
     monotonic: Callable[[], float]
     prometheus: PrometheusSettings | None
     agents: Agents | None = None
+    faults: Faults = Faults()
 
 
 class Source(ABC, Generic[Subject]):

@@ -5,7 +5,7 @@ from typing import Any
 
 from webhook.evidence.source import Source
 
-_NAMES = ("prometheus.source", "spark", "agents")
+_NAMES = ("prometheus.source", "spark", "flink.source", "agents")
 
 SOURCES: tuple[type[Source[Any]], ...] = tuple(
     import_module(f"webhook.evidence.{name}").SOURCE for name in _NAMES

@@ -7,8 +7,11 @@ killed any process at any time, however the container ends, and leaves it out if
 from typing import NamedTuple
 
 from webhook.engines import engine_of
+from webhook.engines.java import JAVA
+from webhook.formats.history import NO_SIZES, JvmSizes
 from webhook.formats.memory import records_of
 from webhook.formats.sizes import Hold
+from webhook.jvm.errors import error_in, has_other_hook
 from webhook.jvm.model import Fault, Jvm
 from webhook.kube.live import LivePod
 from webhook.kube.pod import Container, Pod, ResizePolicy
@@ -27,12 +30,18 @@ class Ending(NamedTuple):
     fault: Fault = Fault.NONE
     hold: Hold = Hold.NONE  # What is no ground for a raise may still be one against a cut.
     is_in_doubt: bool = False  # Nothing shows that it was the kernel that sent the signal.
+    sizes: JvmSizes = NO_SIZES  # those that its JVM was started with, as far as its message tells
 
 
 def ending_of(
     pod: Pod, container: Container, status: ContainerStatus, end: Termination, jvm: Jvm | None
 ) -> Ending:
-    own = engine_of(jvm).fault_of(end) if jvm else None
+    engine, kind = (engine_of(jvm), jvm.kind) if jvm else (JAVA, JAVA.name)
+    error = end.message and error_in(end.message, may_be_anothers=engine.relays_errors(kind, end.message))
+    is_by_kernel = end.reason == OOM_KILLED and (end.exit_code == _BY_SIGKILL or not (error and error.fault))
+    if error and not is_by_kernel and (error.is_from_hook or end.exit_code not in _ORDERLY):
+        return Ending(error.fault, Hold.EXHAUSTED if error.fault else Hold.NONE, sizes=error.sizes)
+    own = engine.fault_of(kind, end)
     if own or (end.exit_code == _JVM_OUT_OF_MEMORY and _exits_when_full(container, jvm)):
         fault = own or Fault.EXHAUSTED
         return Ending(fault, Hold.KILLED if fault == Fault.KILLED else Hold.EXHAUSTED)
@@ -44,6 +53,11 @@ def ending_of(
     if is_sigkill and not _has_other_cause(pod, container, status, end):
         return Ending(Fault.KILLED, Hold.KILLED, is_in_doubt=True)
     return Ending(hold=Hold.CRASHED if end.exit_code == _CRASH and own is None else Hold.NONE)
+
+
+def is_unexplained(end: Termination, ending: Ending) -> bool:
+    """Says whether a container has failed by itself, and nothing shows whether its JVM ran out of memory."""
+    return not ending.fault and end.exit_code not in (*_ORDERLY, _BY_SIGKILL)
 
 
 def _exits_when_full(container: Container, jvm: Jvm | None) -> bool:
@@ -59,7 +73,7 @@ def _is_limit_ours(pod: Pod, container: Container) -> bool:
 def _may_be_jvms_death(exit_code: int, container: Container, jvm: Jvm | None) -> bool:
     """Says whether a killed JVM could leave this code. A script around it may fail with one of its own."""
     program = container.command[0].rpartition("/")[2] if container.command else ""
-    passes_code_on = program == "java" or (jvm and not engine_of(jvm).hides_exit_code)
+    passes_code_on = program == "java" or (jvm and jvm.kind not in engine_of(jvm).scripted_kinds)
     return exit_code == _BY_SIGKILL if passes_code_on else exit_code not in _ORDERLY
 
 
@@ -69,7 +83,7 @@ def _has_other_cause(pod: Pod, container: Container, status: ContainerStatus, en
         container.liveness_probe,
         container.startup_probe,
         container.lifecycle and container.lifecycle.post_start,  # The kubelet kills it if any of these fails.
-        container.mentions("-XX:OnOutOfMemoryError="),  # That is mostly `kill -9`, for a full heap.
+        has_other_hook(container),  # That is mostly `kill -9`, for a full heap.
     )
     if not isinstance(pod, LivePod):  # Only a restart shows that such a pod was not being stopped.
         return any(invitations) or end is not status.last_state.terminated

@@ -65,6 +65,7 @@ class PodTrack(Struct, frozen=True, gc=False):
     repairs: bool = False  # Its rules have `oom.repair`.
     pending_resize: str = ""  # the kubelet's reason for not having made one
     admitted: Amounts | None = None  # the `spec.resources` that it was created with, if it has any
+    grows: bool = False  # Its rules have `oom.growHeap`.
 
     def container(self, name: str) -> ContainerTrack | None:
         return next((each for each in self.containers if each.name == name), None)
@@ -105,11 +106,12 @@ def _track_of(pod: LivePod, earlier: PodTrack | None, policy: Policy, facts: Fac
         _follow(pod, each, statuses.get(each.name, ContainerStatus()), known.get(each.name), records, sized)
         for each in pod.containers
     )
-    workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked))
+    grows = bool(memory.oom and memory.oom.grow_heap)  # A heap can be full under no limit, too.
+    workload, tracks = _shared(workload, tuple(each for each in tracks if each.asked or grows))
     repairs = bool(memory.oom and memory.oom.repair)
     is_job = runs_to_end(pod.metadata) or pod.spec.restart_policy in ("Never", "OnFailure")
     forget_after = retention(memory, is_job=is_job)
-    return PodTrack(workload, pod.born, tracks, forget_after, repairs, pod.pending_resize, admitted)
+    return PodTrack(workload, pod.born, tracks, forget_after, repairs, pod.pending_resize, admitted, grows)
 
 
 def as_admitted(pod: LivePod, track: PodTrack) -> LivePod:

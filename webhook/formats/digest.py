@@ -54,6 +54,30 @@ class ContestedPod(View, frozen=True):
         return self.namespace, self.name, self.operator
 
 
+class WorkloadEntry(View, frozen=True):
+    """Something that holds of a workload for a while."""
+
+    namespace: str
+    workload: str
+    seen: int  # since when, in Unix seconds
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.workload
+
+
+class Fallback(WorkloadEntry, frozen=True):
+    """A raised pod of the workload has found no node."""
+
+    request: int  # the last that was scheduled, of a whole pod and in bytes
+
+
+class Suspect(WorkloadEntry, frozen=True):
+    """A run of the workload has failed, and nothing tells whether that was for want of memory."""
+
+    is_cleared: bool = False  # A later run would have told.
+
+
 class AgentSummary(View, frozen=True):
     """How the leader's last poll of each node's agent went."""
 
@@ -73,6 +97,8 @@ class Digest(View, frozen=True):
     contested: tuple[ContestedPod, ...] = ()
     pages: Annotated[tuple[str, ...], Meta(max_length=len(PAGES))] = ()  # each further one's resourceVersion
     agents: AgentSummary | None = None
+    fallbacks: tuple[Fallback, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
 
     def with_pages(self, further: Iterable[Page]) -> "Digest":
         return replace(self, history=sum(further, self.history))

@@ -6,7 +6,7 @@ where it was first put, so a write that fails between two pages loses nothing.
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 from msgspec.structs import replace
@@ -22,6 +22,8 @@ MOST_BYTES = 7 << 20
 
 _ROOM = (240 << 10, *(900 << 10 for _ in PAGES))  # The digest is rewritten often, so it holds little.
 _BYTES_BESIDE_NAMES = 224
+_BYTES_OF_CAPS = 128
+_OVERFILL = 10  # Entries that have grown may overfill their page by this part, and only then move.
 
 _Mebibytes = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -33,6 +35,33 @@ class OwnerSize(View, frozen=True):
     limit: _Mebibytes = 0
 
 
+Cap = Literal["direct", "metaspace"]
+CAPS: tuple[Cap, ...] = "direct", "metaspace"
+
+
+class JvmSizes(View, frozen=True):
+    """A JVM's maximum heap, and its caps on direct memory and metaspace. Zero is unknown, or no cap."""
+
+    heap: _Mebibytes = 0
+    direct: _Mebibytes = 0
+    metaspace: _Mebibytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.heap or self.direct or self.metaspace)
+
+    def __or__(self, other: "JvmSizes") -> "JvmSizes":
+        """Returns these sizes, with the other's for those that are unknown."""
+        return JvmSizes(
+            self.heap or other.heap, self.direct or other.direct, self.metaspace or other.metaspace
+        )
+
+    def cap(self, name: Cap) -> int:
+        return self.direct if name == "direct" else self.metaspace
+
+
+NO_SIZES = JvmSizes()
+
+
 class OomRecord(View, frozen=True):
     """The largest sizes at which a container whose owner asked for `basis` ran out of memory, if it did."""
 
@@ -40,9 +69,11 @@ class OomRecord(View, frozen=True):
     killed: int = 0  # the largest limit at which it was OOMKilled
     killed_heap: int = 0  # its heap at that kill
     exhausted: int = 0  # the largest heap that it filled or, where the heap is unknown, its limit then
+    filled: JvmSizes = NO_SIZES  # the largest caps that it filled; 1 for one of unknown size
+    own: JvmSizes = NO_SIZES  # what it has without podshaper, where its pod does not show that
 
     def __bool__(self) -> bool:
-        return bool(self.killed or self.exhausted)
+        return bool(self.killed or self.exhausted or self.filled)
 
     def heap_beyond(self, heap: int) -> int:
         """Returns by how much a heap is larger than the one that was killed, if both are known."""
@@ -71,7 +102,8 @@ class HistoryEntry(View, frozen=True, gc=False):
     @property
     def weight(self) -> int:
         """The most bytes that the entry may take, however its numbers grow."""
-        return len(codec.encode(self.key).encode()) + _BYTES_BESIDE_NAMES
+        has_caps = bool(self.record.filled or self.record.own)
+        return len(codec.encode(self.key).encode()) + _BYTES_BESIDE_NAMES + has_caps * _BYTES_OF_CAPS
 
 
 Page = tuple[HistoryEntry, ...]
@@ -104,7 +136,7 @@ def paged(history: Iterable[HistoryEntry], before: Sequence[Page]) -> list[Page]
     placed = [(homes.get((each.key, each.record.basis)), each) for each in history]
     for home, entry in sorted(placed, key=lambda each: each[0] is None):
         weight = entry.weight
-        if home is None:
+        if home is None or room[home] < weight - _ROOM[home] // _OVERFILL:
             home = next((number for number, left in enumerate(room) if left >= weight), len(PAGES))
         pages[home].append(entry)
         room[home] -= weight

@@ -3,12 +3,14 @@
 A later pass starts from this record and not from our own result, so shaping a shaped pod changes nothing.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, field
 
 from webhook.budget import spend
 from webhook.formats import codec, contract
+from webhook.formats.history import Cap
 from webhook.kube.pod import Pod, Resources
 from webhook.kube.quantity import MIB, QuantityError, format_bytes, parse_bytes
 from webhook.kube.resources import Amounts, memory_of
@@ -39,10 +41,17 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
     unlimited: bool = False  # Only the request was set.
     measured: int = 0  # the measured limit that was applied, in MiB and before any headroom
     limit_only: bool = field(default=False, name="limitOnly")  # The request was left as it came.
+    caps: Mapping[Cap, tuple[int, int]] = {}  # those that were rewritten: from and to, in MiB
 
     @classmethod
     def of(
-        cls, original: OriginalMemory, given: Amounts, heap: int, grown: int, measured: int = 0
+        cls,
+        original: OriginalMemory,
+        given: Amounts,
+        heap: int,
+        grown: int,
+        measured: int = 0,
+        caps: Mapping[Cap, tuple[int, int]] = {},
     ) -> "SizingRecord":
         request, limit = _written(original.amounts)
         return cls(
@@ -55,6 +64,7 @@ class SizingRecord(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
             unlimited=not given.limit,
             measured=measured,
             limit_only=given.request < given.limit,
+            caps=caps,
         )
 
     @property

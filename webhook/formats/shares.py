@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from webhook.formats import codec
-from webhook.formats.digest import ContestedPod
+from webhook.formats.digest import ContestedPod, Fallback, Suspect
 from webhook.formats.history import HistoryEntry
 
-Entry = TypeVar("Entry", HistoryEntry, ContestedPod)
+Entry = TypeVar("Entry", HistoryEntry, ContestedPod, Fallback, Suspect)
+
+MOST_RECENT_BYTES = 32 * 1024
 
 
 def fair_share(
@@ -24,3 +26,9 @@ def fair_share(
         if most_bytes < 0:
             return
         yield entry
+
+
+def recent(entries: Iterable[Entry], since: int) -> tuple[Entry, ...]:
+    """Returns the newest entry of each key, if it is later than `since` and a small list has room for it."""
+    newest = {each.key: each for each in sorted(entries, key=lambda each: each.seen) if each.seen > since}
+    return tuple(fair_share(sorted(newest.values(), key=lambda each: -each.seen), MOST_RECENT_BYTES))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from webhook.formats import contract
 from webhook.formats.entries import EntryList
@@ -75,6 +75,7 @@ class Hold(StrEnum):
     UNSEEN_HEAP = "unseen-heap"
     HEAP_FILLED = "heap-filled"
     FLOOR = "floor"
+    MORE_WORK = "more-work"
 
     @property
     def is_trouble(self) -> bool:
@@ -108,6 +109,9 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     committed: Figure = 0  # the most of its heap that the JVM says it has taken from the system
     least_heap: Figure = 0  # the heap that its brief troughs and its time in GC call for
     beside: Figure = 0  # the most RSS that lay outside the heap at one time
+    slots: Figure = 0  # how many tasks its engine gave it at once
+    tasks: Figure = 0  # the fewest tasks that a job of its engine's was divided into
+    managed: Figure = 0  # what it used of its engine's managed memory; known only with `tasks`
 
     @property
     def has_figures(self) -> bool:
@@ -128,7 +132,15 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
             max(self.committed, other.committed),
             max(self.least_heap, other.least_heap),
             max(self.beside, other.beside),
+            max(self.slots, other.slots),
+            min(self.tasks or other.tasks, other.tasks or self.tasks),
+            max(self.managed, other.managed),
         )
+
+    def has_less_work(self, other: "Peaks") -> bool:
+        """Says whether the container is known to have had fewer tasks, or a smaller share of its job."""
+        slots, theirs = (self.slots, other.slots) if self.slots and other.slots else (1, 1)
+        return slots < theirs or (bool(other.tasks) and slots * other.tasks < theirs * self.tasks)
 
 
 def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:
@@ -152,6 +164,7 @@ class Evidence(View, frozen=True):
     pool_heap: Figure = field(default=0, name="sparkHeap")
     hold: Hold = Hold.NONE
     least_heap: Figure = 0
+    slots: Figure = 0
 
 
 class MeasuredSize(View, frozen=True):
@@ -196,8 +209,16 @@ def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[
     ranked = sorted(
         entries, key=lambda each: (not (each.size or each.floor), -each.keep_until, each.workload)
     )
-    data, count = SIZES.write(ranked)
+    data, count = SIZES.write([replace(each, peaks=tuple(map(_trimmed, each.peaks))) for each in ranked])
     return data, [each.key for each in ranked[count:]]
+
+
+def _trimmed(peaks: Peaks) -> Any:
+    """Returns peaks as they are stored: without the unknown figures at their end, as most have many."""
+    fields = list(astuple(peaks))
+    while len(fields) > 2 and not fields[-1]:
+        fields.pop()
+    return fields
 
 
 class NamespaceSizes(Struct, frozen=True):

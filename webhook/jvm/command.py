@@ -104,6 +104,26 @@ def starts_no_jvm(command: Sequence[str], env: Environment) -> bool:
     return bool(argv) and _program_name(argv[0]) in _NOT_JVMS
 
 
+def programs(env: Environment) -> list[tuple[list[str], Environment]]:
+    """Returns each command that a container is seen to run, without its wrappers, or raises `Unknown`."""
+    env.budget.spend(4 + (len(env.container.command) + len(env.container.args)) // 4)
+    return list(_programs(env.expand(env.container.command + env.container.args), env, 0))
+
+
+def _programs(argv: list[str], env: Environment, depth: int) -> Iterator[tuple[list[str], Environment]]:
+    if depth > _MAX_DEPTH:
+        raise Unknown(shell.TOO_COMPLEX)
+    argv, env = _unwrap(argv, env)
+    if argv and _program_name(argv[0]) in _SHELLS and (script := _inline_script(argv)):
+        for start in shell.follow(script[0], script[1:], env, ignored=_SMALL_PROGRAMS):
+            env.budget.spend(12)
+            yield from _programs(start.argv, start.env, depth + 1)
+    elif argv and (rest := _forwarded_command(argv)):
+        yield from _programs(rest, env, depth + 1)
+    elif argv:
+        yield argv, env
+
+
 def _substitutions(script: str, env: Environment) -> Iterator[str]:
     """Yields the commands whose output a script uses, the innermost first. `$(NAME)` may be a variable."""
     while found := _SUBSTITUTION.search(script):

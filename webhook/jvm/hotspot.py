@@ -174,6 +174,7 @@ class _Flags:
         jvm = replace(
             reading.jvm,
             non_heap=sizes.get("MaxMetaspaceSize", 0) + sizes.get("Netty", 0) + code_cache,
+            metaspace=sizes.get("MaxMetaspaceSize", 0),
             reads_memory=self._reads_memory,
             doubt=hidden and f"its -XX:{hidden} is set at run time",
         )

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from webhook.budget import REVIEW_STEPS, spend, steps_left
 from webhook.formats.configmap import UNREAD
+from webhook.formats.history import Cap
 from webhook.formats.observed import ObservedJvm
 from webhook.jvm.catalogue.schema import Overhead
 
@@ -94,14 +95,26 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
     doubt: str = ""  # why these flags may not bound what the container uses; it quotes nothing either
     observed: Observation | None = None
     seen_beside: int = 0  # the most that an agent has seen outside the heap, in any of its workload's pods
+    metaspace: int = 0  # -XX:MaxMetaspaceSize, if given
+    managed: int = 0  # the part of `process` that its engine sets aside, and that a job may never use
+    parts: tuple[int, ...] = ()  # further parts of `process`, which only its engine reads
+    slots: int = 0  # how many tasks its engine gives it at once, if the pod shows that
 
     @property
     def is_presumed(self) -> bool:
-        return bool(self.observed and self.observed.is_presumed)
+        """Whether its heap is that of other pods, and so may raise a size but do nothing else."""
+        return bool(self.observed.is_presumed if self.observed else self.is_configured and self.doubt)
 
     def as_if_seen(self) -> "Jvm":
         """Returns the JVM as it will be once an agent has seen its pod."""
         return replace(self, observed=replace(self.observed, is_presumed=False)) if self.observed else self
+
+    def with_late_heap(self, heap: int, source: str) -> "Jvm":
+        """Returns the JVM with a heap that its owner's pod does not show, and that may only raise a size."""
+        doubt = "its heap is settled only as it starts"
+        return replace(
+            self, heap=heap, likely_heap=0, source=source, is_configured=True, certain=False, doubt=doubt
+        )
 
     @property
     def may_follow_limit(self) -> bool:
@@ -114,6 +127,7 @@ class Jvm(Struct, frozen=True, omit_defaults=True):
             self,
             direct=max(each.direct for each in jvms),
             non_heap=max(each.non_heap for each in jvms),
+            metaspace=max(each.metaspace for each in jvms),
             reads_memory=any(each.reads_memory for each in jvms),
             doubt=max(each.doubt for each in jvms),
         )
@@ -141,6 +155,20 @@ class Fault(StrEnum):
     NONE = ""
     KILLED = "killed"  # The kernel killed it at its limit, which more overhead can cure.
     EXHAUSTED = "exhausted"  # It filled its heap, which only a larger heap can cure.
+    DIRECT = "direct"  # These two have caps of their own.
+    METASPACE = "metaspace"
+    HEAP_OR_METASPACE = "heap-or-metaspace"
+
+    @property
+    def is_of_heap(self) -> bool:
+        return self in (Fault.EXHAUSTED, Fault.HEAP_OR_METASPACE)
+
+    @property
+    def cap(self) -> Cap | None:
+        """The cap that was filled, or may have been."""
+        if self is Fault.DIRECT:
+            return "direct"
+        return "metaspace" if self in (Fault.METASPACE, Fault.HEAP_OR_METASPACE) else None
 
 
 class HeapCause(IntEnum):

@@ -12,9 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.jvm.model import Jvm
-from webhook.jvm.rewrite import HEAP_FLAG, SIZE, YOUNG_FLAG, bytes_in
-from webhook.kube.pod import Container, EnvVar
-from webhook.kube.quantity import ceil_mib
+from webhook.jvm.rewrite import HEAP_FLAG, SIZE, YOUNG_FLAG, Place, bytes_in, variable_in, with_texts
+from webhook.kube.pod import Container
+from webhook.kube.quantity import MIB, ceil_mib
 
 VARIABLE = "_JAVA_OPTIONS"
 
@@ -29,18 +29,17 @@ class Override(Struct, frozen=True, gc=False):
     own: int  # the heap that it has without one
     initial: int
     least: int = 0  # The heap can be lowered to this. It is zero if it cannot be lowered.
-    heap: int = 0  # This and `index`, its place in `env`, are those of one that is there.
-    index: int | None = None
-    has_env: bool = True
-    before: str = ""  # what a later webhook has added to the variable
+    heap: int = 0  # that of one that is there
+    place: Place = ("env", VARIABLE)
+    before: str = ""  # what else the variable holds
     after: str = ""
 
-    def text(self, heap: int) -> str:
+    def texts(self, heap: int, follows: int = 0) -> dict[Place, str]:
         """Returns the variable's value, if it needs one. A larger -Xms in the image would stop the JVM."""
         if heap == self.own:
-            return (self.before + self.after).strip()
+            return {self.place: (self.before + self.after).strip()}
         initial = heap if self.initial >= (self.heap or self.own) else min(self.initial, heap)
-        return f"{self.before}{_MARK}-Xmx{self.own}m -Xmx{heap}m -Xms{initial}m{self.after}"
+        return {self.place: f"{self.before}{_MARK}-Xmx{self.own}m -Xmx{heap}m -Xms{initial}m{self.after}"}
 
 
 def is_override(text: str) -> bool:
@@ -51,29 +50,32 @@ def override_in(container: Container) -> Override | None:
     for index, entry in enumerate(container.env):
         if entry.name == VARIABLE and (found := _TEXT.search(text := entry.value)):
             own, heap, initial = map(int, found.groups())
-            return Override(
-                own, initial, heap=heap, index=index, before=text[: found.start()], after=text[found.end() :]
-            )
+            return Override(own, initial, 0, heap, ("env", index), text[: found.start()], text[found.end() :])
     return None
 
 
-def override_for(container: Container, jvm: Jvm) -> Override | None:
-    """Returns the override that a container has, or the one that it is safe to give it."""
-    seen = jvm.observed
-    least = seen.least_heap if seen and not seen.is_presumed else 0
+def override_for(container: Container, jvm: Jvm, initial: int, least: int) -> Override | None:
+    """Returns the override that a container has or could be given, for an -Xms of `initial` MiB."""
     if found := override_in(container):
         return replace(found, least=least)
-    if not (seen and least and jvm.heap):
+    if not (variable := variable_in(container, VARIABLE)):
         return None
-    return Override(ceil_mib(jvm.heap), seen.record.initial, least, has_env=bool(container.env))
+    place, text = variable
+    return Override(ceil_mib(jvm.heap or 0), initial, least, place=place, before=text and f"{text} ")
+
+
+def with_override(jvm: Jvm, container: Container) -> Jvm:
+    """Returns a JVM that was read without the container's override, as it runs with that."""
+    if not (found := override_in(container)):
+        return jvm
+    if jvm.kind != "java" and not jvm.heap:
+        return jvm.with_late_heap(found.heap * MIB, f"-Xmx in {VARIABLE}")
+    return replace(jvm, heap=found.heap * MIB, likely_heap=0, follows_limit=False, share=None)
 
 
 def without_override(container: Container) -> Container:
-    if not (found := override_in(container)):
-        return container
-    env, index = list(container.env), found.index or 0
-    env[index : index + 1] = [EnvVar(VARIABLE, rest)] if (rest := found.text(found.own)) else []
-    return replace(container, env=tuple(env))
+    found = override_in(container)
+    return with_texts(container, found.texts(found.own)) if found else container
 
 
 class OwnOptions(NamedTuple):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.jvm.model import WorkBudget
-from webhook.kube.pod import Container
+from webhook.kube.pod import Container, EnvVar
 from webhook.kube.quantity import SHIFTS
 
 SIZE = r"([0-9]{1,20}[kmgtKMGT]?)(?!\w)"
@@ -28,16 +28,21 @@ _FLOOR_VARIABLE = re.compile(
     r"XM[SN]|^(?=.*(?:MIN|INIT|START|NEW))(?=.*(?:HEAP|MEM))", re.IGNORECASE | re.DOTALL
 )
 _MOST_FLOORS = 8
-_LONGEST_TEXT = 8192
+LONGEST_TEXT = 8192
 
-Place = tuple[str, int]  # of a container's text: "command", "args" or "env", and an index in that
+Place = tuple[str, int | str]
+"""Where a container's text is: "command", "args" or "env", and an index in that.
+
+One that is yet to be added is at "env" and a variable's name, or at `NEW_ARGS` and the index for its words.
+"""
+NEW_ARGS = "new-args"
 
 
 class HeapSite(Struct, frozen=True, gc=False):
     """The text around a heap's size. It may hold secrets, so it goes into patches only."""
 
     field: str  # with `index`, its `Place`
-    index: int
+    index: int | str
     before: str
     after: str
     floors: tuple[tuple[Place, str], ...] = ()  # the other texts that have a flag such as -Xms
@@ -59,32 +64,37 @@ class HeapSite(Struct, frozen=True, gc=False):
         return own | {place: new for place, old, new in others if new != old}
 
 
-def path_of(place: Place) -> str:
-    """Returns the JSON Pointer of a text, relative to its container."""
-    return f"/{place[0]}/{place[1]}{'/value' if place[0] == 'env' else ''}"
+def variable_in(container: Container, name: str) -> tuple[Place, str] | None:
+    """Returns the place and the text of a variable to add options to, unless its value is hidden."""
+    for index in reversed(range(len(container.env))):
+        if (entry := container.env[index]).name == name:
+            is_hidden = entry.value_from or len(entry.value) > LONGEST_TEXT
+            return None if is_hidden else (("env", index), entry.value)
+    return ("env", name), ""
 
 
 def flag_sites(container: Container, least: int, budget: WorkBudget) -> Iterator[HeapSite]:
     """Yields the site of each -Xmx. Its heap may be lowered to `least` MiB, if nothing stands in the way."""
-    budget.spend(sum(len(text) // 64 for _, text in _texts(container) if len(text) <= _LONGEST_TEXT))
-    for place, text in _texts(container):
-        for flag in HEAP_FLAG.finditer(text if len(text) <= _LONGEST_TEXT else ""):
+    budget.spend(sum(len(text) // 64 for _, text in texts_of(container) if len(text) <= LONGEST_TEXT))
+    for place, text in texts_of(container):
+        for flag in HEAP_FLAG.finditer(text if len(text) <= LONGEST_TEXT else ""):
             site = HeapSite(*place, text[: flag.start(1)], text[flag.end(1) :])
             yield _with_floors(site, container, least, budget)
 
 
 def least_heap_beside(container: Container, least: int, budget: WorkBudget) -> int:
     """Returns `least`, or the MiB that a stated young generation calls for if that is more."""
-    texts = _flagged(container, budget).values()
+    texts = flagged_texts(container, budget).values()
     young = (bytes_in(size) >> 20 for text in texts for size in YOUNG_FLAG.findall(text))
     return max(least, 2 * max(young, default=0))
 
 
-def _flagged(container: Container, budget: WorkBudget) -> dict[Place, str]:
-    budget.spend(sum(1 + len(text) // 256 for _, text in _texts(container)))
+def flagged_texts(container: Container, budget: WorkBudget) -> dict[Place, str]:
+    """Returns the texts that may hold a JVM's flag. One that is too long to rewrite is cut just past that."""
+    budget.spend(sum(1 + len(text) // 256 for _, text in texts_of(container)))
     texts = {
-        place: text[: _LONGEST_TEXT + 1]
-        for place, text in _texts(container)
+        place: text[: LONGEST_TEXT + 1]
+        for place, text in texts_of(container)
         if "-X" in text or "@" in text or "-ms" in text
     }
     budget.spend(10 + sum(1 + len(text) // 12 for text in texts.values()))
@@ -94,13 +104,13 @@ def _flagged(container: Container, budget: WorkBudget) -> dict[Place, str]:
 def _with_floors(site: HeapSite, container: Container, least: int, budget: WorkBudget) -> HeapSite:
     """Returns the site with the flags that must follow the heap down, or as it is if some may be hidden."""
     budget.spend(sum(len(each.name[:253]) for each in container.env) // 6)
-    texts, least = _flagged(container, budget), least_heap_beside(container, least, budget)
+    texts, least = flagged_texts(container, budget), least_heap_beside(container, least, budget)
     floors = [
         each for each in texts.items() if each[0] != (site.field, site.index) and FLOOR_FLAG.search(each[1])
     ]
     is_hidden = (
         len(floors) > _MOST_FLOORS
-        or any(len(text) > _LONGEST_TEXT or _HIDDEN_FLOOR.search(text) for text in texts.values())
+        or any(len(text) > LONGEST_TEXT or _HIDDEN_FLOOR.search(text) for text in texts.values())
         or any(map(_EMBEDDED_FLOOR.search, texts.values()))
         or any(each.value_from and _OPTIONS_VARIABLE.search(each.name[:253]) for each in container.env)
         or any(_FLOOR_VARIABLE.search(each.name[:253]) and "-X" not in each.value for each in container.env)
@@ -109,14 +119,34 @@ def _with_floors(site: HeapSite, container: Container, least: int, budget: WorkB
 
 
 def with_texts(container: Container, texts: Mapping[Place, str]) -> Container:
-    for (field, index), text in texts.items():
-        items = list(getattr(container, field))
-        items[index] = replace(items[index], value=text) if field == "env" else text
-        container = replace(container, **{field: tuple(items)})
+    """Returns a container with these texts. A variable whose text is empty is removed."""
+    for (field, index), text in in_order(texts):
+        name = "args" if field == NEW_ARGS else field
+        items = list(getattr(container, name))
+        if isinstance(index, str):
+            items += [EnvVar(index, text)] * bool(text)
+        elif field == NEW_ARGS:
+            items[index:index] = text.split()
+        elif field == "env":
+            items[index : index + 1] = [replace(items[index], value=text)] * bool(text)
+        else:
+            items[index] = text
+        container = replace(container, **{name: tuple(items)})
     return container
 
 
-def _texts(container: Container) -> Iterator[tuple[Place, str]]:
+def in_order(texts: Mapping[Place, str]) -> list[tuple[Place, str]]:
+    """Returns some texts in an order in which none moves the place of a later one."""
+    return sorted(
+        texts.items(), key=lambda each: (each[0][0], isinstance(each[0][1], str), _last_first(each[0][1]))
+    )
+
+
+def _last_first(index: int | str) -> int:
+    return -index if isinstance(index, int) else 0
+
+
+def texts_of(container: Container) -> Iterator[tuple[Place, str]]:
     values = [entry.value for entry in container.env]
     for field, texts in (("args", container.args), ("command", container.command), ("env", values)):
         for index, text in enumerate(texts):

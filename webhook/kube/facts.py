@@ -73,6 +73,8 @@ class Facts(Struct, frozen=True):
     controller_can_create_groups: bool = True
     free_room: FreeRoom | None = None  # It is current only while the controller is live.
     contested: frozenset[tuple[str, str, str]] = frozenset()  # the key of each `ContestedPod`
+    fallbacks: Mapping[tuple[str, str], int] = field(default_factory=dict)  # each `Fallback`'s request
+    suspects: frozenset[tuple[str, str]] = frozenset()  # the key of each `Suspect` that is not cleared
 
     def namespace(self, name: str) -> NamespaceFacts:
         return self.namespaces.get(name, UNKNOWN_NAMESPACE)
@@ -107,6 +109,8 @@ class Facts(Struct, frozen=True):
             nodes=digest.nodes,
             free_room=digest.free_room,
             contested=frozenset(each.key for each in digest.contested),
+            fallbacks={each.key: each.request for each in digest.fallbacks},
+            suspects=frozenset(each.key for each in digest.suspects if not each.is_cleared),
             controller_can_release=digest.can_release,
             controller_can_create_groups=digest.can_create_groups,
         )

@@ -100,6 +100,8 @@ class Container(View, frozen=True):
     liveness_probe: Handler | None = None
     readiness_probe: Handler | None = None
     lifecycle: Lifecycle | None = None
+    termination_message_path: str = "/dev/termination-log"
+    termination_message_policy: str = ""
 
     @property
     def variables(self) -> dict[str, EnvVar]:

@@ -16,6 +16,7 @@ class Termination(View, frozen=True):
     reason: str = ""
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    message: str = ""
 
 
 class _Running(View, frozen=True):

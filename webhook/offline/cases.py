@@ -150,7 +150,9 @@ def _with_history(site: ManifestPod, history: Sequence[PastFailure], policy: Pol
             killed = max(each.killed_at or 0 for each in failures)
             heap = (need.jvm and need.jvm.heap_in(killed)) or need.heap
             exhausted = max(each.heap_exhausted or 0 for each in failures)
-            record = OomRecord(need.basis, *map(ceil_mib, (killed, heap if killed else 0, exhausted)))
+            record = OomRecord(
+                need.basis, ceil_mib(killed), ceil_mib(heap if killed else 0), ceil_mib(exhausted)
+            )
             entries.append(HistoryEntry(metadata.namespace, workload, need.container, record, 0, 0, 0))
     return replace(site.facts, oom_history=arranged(entries), controller_is_live=True)
 

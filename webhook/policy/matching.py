@@ -15,7 +15,7 @@ from webhook.budget import spend
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
 from webhook.kube.pod import Metadata, Pod, PodSpec, Toleration
 from webhook.policy.conditions import MAPS, NAMES, Condition, Target, compile_block
-from webhook.policy.schema import Measure, Memory, PolicyDocument, Rule, SizeRange, TeamRule, Tier
+from webhook.policy.schema import Capacity, Measure, Memory, PolicyDocument, Rule, SizeRange, TeamRule, Tier
 
 
 class Candidate(Struct, frozen=True, gc=False):
@@ -170,6 +170,9 @@ class Policy:
         self.goes_by_ordinal = any(block.ordinal for rule in self.rules for _, block in rule.blocks())
         self.keeps_near_driver = any(each.near_driver for each in placements)
         self.added_annotations = frozenset(key for rule in self.rules for key in rule.metadata.annotations)
+        self.grows_heaps = any(
+            rule.memory and rule.memory.oom and rule.memory.oom.grow_heap for rule in self.rules
+        )
         self.measures = any(rule.memory and rule.memory.measure for rule in self.rules)
         # The rules that say whose OOM history is kept, and under what name.
         self.learning: Sequence[Rule] = tuple(
@@ -239,10 +242,13 @@ class Policy:
 
 
 MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()))
+CHECKS_ALL = Rule("capacity", capacity=Capacity())
+_LAST_RULES = {each.name: each for each in (MEASURES_ALL, CHECKS_ALL)}
 
 
 @lru_cache(maxsize=256)
-def measuring_all(policy: Policy) -> Policy:
-    """Returns one namespace's policy with a last rule, which measures every JVM and applies nothing."""
-    last = TeamRule(MEASURES_ALL.name, memory=MEASURES_ALL.memory) if policy.has_own_rules else MEASURES_ALL
+def with_last_rule(policy: Policy, name: str) -> Policy:
+    """Returns one namespace's policy with `MEASURES_ALL` or `CHECKS_ALL`, neither of which changes a pod."""
+    rule = _LAST_RULES[name]
+    last = TeamRule(name, memory=rule.memory, capacity=rule.capacity) if policy.has_own_rules else rule
     return policy.with_rules((*policy.rules, last))

@@ -79,7 +79,7 @@ class Recommendation(Struct, frozen=True, gc=False):
     evidence: UseEvidence
     saving: int  # over the running pods; negative for a raise
     monthly_saving: float | None
-    setting: str | None  # what its owner must change, where podshaper cannot rewrite the heap
+    setting: str | None  # what its owner must change, for Flink or where podshaper cannot rewrite the heap
 
 
 class Recommendations(Struct, kw_only=True):
@@ -332,7 +332,7 @@ def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advic
     following = next_size(
         replace(terms, memory=memory, ceilings=ceilings, beside=None), History(history.records, (ended,))
     )
-    return replace(advice, size=following.size)
+    return replace(advice, size=following.size, caps=following.caps)
 
 
 def _recommendation(
@@ -346,8 +346,12 @@ def _recommendation(
         limit, start = size.limit * MIB, _starting_size(container)
         recommended = HeapAndLimit(size.heap * MIB or terms.jvm.heap_in(limit) // MIB * MIB, limit)
         saving = row.running * ((current.limit or start.limit * MIB) - limit)
-        if size.heap != start.heap and not 0 < terms.least_heap <= size.heap:
-            setting = engine_of(terms.jvm).setting_for(terms.jvm, size.heap, size.limit)
+        engine, is_fixed = (
+            engine_of(terms.jvm),
+            size.heap != start.heap and not 0 < terms.least_heap <= size.heap,
+        )
+        if is_fixed or (engine.has_settings and size.heap):
+            setting = engine.setting_for(terms.jvm, replace(advice.caps, heap=size.heap), size.limit)
     periods: dict[int, PeriodUse] = {}
     for each in (each for each in past.peaks if each.has_figures):
         was = periods.get(each.start, PeriodUse(each.start, 0, 0, 0))

@@ -94,7 +94,8 @@ def _decide(pod: Pod, policy: Policy, facts: Facts, name: str, uid: str, grants:
     job = None
     if policy.has_batch or has_groups:
         job = batch_job(pod, name, policy, candidates, partial(_decide_on_member, policy, facts, name))
-    shaped, trial_room = input_of(pod, name, facts, policy, candidates, job), ANY_ROOM
+    shaped = input_of(pod, name, facts, policy, candidates, job)
+    trial_room = shaped.room
     shared = _shape_once(shaped, policy, candidates, facts.nodes, trial_room)
     for _ in range(_MOST_TRIES) if shared.decision.claim else ():
         claims = (shared.decision.claim, shaped.room), (shared.trial_claim, trial_room)

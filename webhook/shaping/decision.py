@@ -107,6 +107,7 @@ class Draft(Notes):
 
     spec: PodSpec  # as placed so far, without its containers
     ops: list[Op] = field(default_factory=list)
+    last_ops: list[Op] = field(default_factory=list)  # These move items that `ops` go by the index of.
     labels: dict[str, str] = field(default_factory=dict)  # These are written last, and together.
     annotations: dict[str, str] = field(default_factory=dict)  # So are these.
     scheduler: str = ""  # the batch scheduler that the pod is handed to

@@ -6,7 +6,7 @@ Shaping sees nothing else, so equal inputs get equal decisions, and a decision c
 """
 
 from collections.abc import Sequence, Sized
-from itertools import islice
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,10 +17,12 @@ from webhook.engines.java import handlers_may_start_jvm, is_plainly_no_jvm
 from webhook.engines.read import Knowledge, find_heap_site, read_jvms
 from webhook.engines.workload import bare_workload
 from webhook.formats import batch, contract
-from webhook.formats.memory import MemoryRecords, read_records
+from webhook.formats.history import OwnerSize
+from webhook.formats.memory import MemoryRecords, SizingRecord, read_records
 from webhook.formats.tiers import lacking
 from webhook.jvm import Jvm
-from webhook.jvm.model import WorkBudget
+from webhook.jvm.caps import CapSite, cap_site
+from webhook.jvm.model import Unknown, WorkBudget
 from webhook.jvm.override import Override
 from webhook.jvm.rewrite import HeapSite
 from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
@@ -28,14 +30,16 @@ from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.names import annotations_size, quoted
 from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources, Toleration
+from webhook.kube.quantity import MIB, ceil_mib, format_bytes
 from webhook.kube.quota import Quota
-from webhook.kube.resources import PodRequests, Stage, init_stage, total_requests
+from webhook.kube.resources import Amounts, PodRequests, Stage, init_stage, total_requests
 from webhook.kube.volumes import memory_volumes, mounted_memory
 from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
 from webhook.policy.matching import Candidate
 from webhook.shaping.batch.job import BatchJob
-from webhook.shaping.observed import observed_jvms
+from webhook.shaping.message import MessageNeeds, message_needs
+from webhook.shaping.observed import asked_limit, observed_jvms
 from webhook.shaping.room import ANY_ROOM, Room
 from webhook.shaping.workload import enforcing_rules, workload_under
 from webhook.sizing.first_limit import OtherUses
@@ -43,7 +47,7 @@ from webhook.sizing.history import Histories, History
 
 _STEPS_A_CONTAINER = 55
 _STEPS_AN_IMAGE = 30  # to look it up in the catalogue
-_MOST_HEAP_SITES = 8
+_MOST_SITES = 8
 
 _BLANK_CPU: dict[str, str | float] = {"cpu": "0"}  # This replaces CPU that has no bearing on the decision.
 _READ_ANNOTATIONS = contract.INPUTS | contract.RECORDS | batch.ANNOTATIONS
@@ -62,6 +66,9 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     is_no_jvm: bool = False  # It plainly runs something else; looked at only if a rule assumes a heap.
     uses: OtherUses = OtherUses()  # looked at only where it may be given its first limit
     reads_request: bool = False  # A variable holds its memory request, and its JVM's sizes may follow that.
+    cap_site: CapSite | None = None  # looked for only where a cap may have to be rewritten
+    message: MessageNeeds | None = None  # looked at only under a policy with `growHeap`
+    has_env: bool = True  # looked at only with any of these sites
 
     @property
     def title(self) -> str:
@@ -130,7 +137,7 @@ def input_of(
     earlier = metadata.annotations.get(contract.MEMORY) if metadata.annotations else None
     observed, workload = facts.observed(name) if facts.objects else None, None
     has_past = name in facts.oom_history or (policy.measures and facts.measured(name))
-    if has_past or observed:  # Naming the workload takes time.
+    if has_past or observed or facts.fallbacks or facts.suspects:  # Naming the workload takes time.
         workload = workload_under(enforcing_rules(policy, candidates), metadata)
     records, budget = observed and workload and observed.records(workload), WorkBudget()
     jvms = observed_jvms(pod, records, knowledge, budget) if records else read_jvms(pod, knowledge, budget)
@@ -151,7 +158,9 @@ def input_of(
         if has_history := bool(histories):
             containers = [replace(each, history=histories.of(each.name)) for each in containers]
     if has_history or earlier:
-        _find_heap_sites(pod, containers, read_records(earlier), knowledge, budget)
+        _find_sites(pod, containers, read_records(earlier), knowledge, budget)
+    if policy.grows_heaps:
+        _find_message_needs(pod, containers, is_suspect=(name, workload) in facts.suspects)
     if policy.assumes_heap and None in jvms:
         containers = [
             replace(each, is_no_jvm=not each.jvm and is_plainly_no_jvm(whole, policy.catalogue, budget))
@@ -159,7 +168,7 @@ def input_of(
         ]
     takes_hints = policy.assumes_heap or contract.HEAP in (metadata.annotations or ())
     _find_other_uses(pod, containers, budget, takes_hints=takes_hints, is_second_pass=bool(earlier))
-    is_daemon = has_claim = has_host_port = False
+    has_claim = has_host_port = False
     if policy.most_nodes or (metadata.annotations and contract.NODE in metadata.annotations):
         has_host_port = any(
             port.host_port or spec.host_network for each in pod.containers for port in each.ports
@@ -167,9 +176,7 @@ def input_of(
     for volume in spec.volumes:
         if volume.persistent_volume_claim or volume.ephemeral:
             has_claim = True
-    for owner in metadata.owner_references:
-        if owner.kind == "DaemonSet":
-            is_daemon = True
+    is_daemon = "DaemonSet" in [owner.kind for owner in metadata.owner_references]
     annotations, unread_bytes = _annotations_to_read(metadata.annotations, policy)
     return PodInput(
         replace(spec, containers=None, init_containers=(), volumes=()),
@@ -196,7 +203,12 @@ def input_of(
         facts.volume_terms(name, spec.volumes) if has_claim else (),
         policy.team_waits
         and lacking(policy.team_waits, bounds_of(policy.central).opened_in(name, namespace.labels)),
+        _fallen_back(most) if workload and (most := facts.fallbacks.get((name, workload))) else ANY_ROOM,
     )
+
+
+def _fallen_back(request: int) -> Room:
+    return Room(request, cause=f"a larger pod found no node, and {format_bytes(request)} was last scheduled")
 
 
 def _find_other_uses(
@@ -265,23 +277,53 @@ def knowledge_of(namespace: str, policy: Policy, facts: Facts) -> Knowledge:
     return Knowledge(policy.catalogue, facts.config_maps(namespace))
 
 
-def _find_heap_sites(
+def _find_sites(
     pod: Pod,
     containers: list[ContainerInput],
     earlier: MemoryRecords,
     knowledge: Knowledge,
     budget: WorkBudget,
 ) -> None:
-    """Gives a `heap_site` to each container whose heap may be rewritten, or has been."""
-    grown = {name for name, record in earlier.containers.items() if record.grown}
-    wanted = (
-        (index, each.jvm)
-        for index, each in enumerate(containers)
-        if each.jvm and ((each.history and each.history.may_move_heap) or each.name in grown)
+    """Gives a site to each container whose heap or caps may be rewritten, or have been."""
+    left = _MOST_SITES
+    for index, each in enumerate(containers):
+        history, sized, whole = (
+            each.history or History(),
+            earlier.containers.get(each.name),
+            pod.containers[index],
+        )
+        moves_heap = history.may_move_heap or bool(sized and sized.grown)
+        moves_caps = history.may_move_caps or bool(sized and sized.caps)
+        if not (left and each.jvm and (moves_heap or moves_caps)):
+            continue
+        left, jvm = left - 1, each.jvm if each.jvm.heap else _as_learned(each.jvm, pod, whole, history, sized)
+        each = replace(each, jvm=jvm, has_env=bool(whole.env))
+        if moves_heap:
+            each = replace(each, heap_site=find_heap_site(pod, whole, jvm, knowledge, budget))
+        with suppress(Unknown):
+            each = replace(each, cap_site=cap_site(whole, jvm, budget)) if moves_caps else each
+        containers[index] = each
+
+
+def _as_learned(
+    jvm: Jvm, pod: Pod, container: Container, history: History, sized: SizingRecord | None
+) -> Jvm:
+    """Returns a JVM of unknown heap with the one that it had when it last ran out, if its record has that."""
+    limit = asked_limit(container, sized) or ceil_mib(Amounts.of(pod.spec.resources).limit)
+    record = history.record_at(OwnerSize(limit=limit))
+    return (
+        jvm.with_late_heap(record.own.heap * MIB, "as in an earlier pod")
+        if record and record.own.heap
+        else jvm
     )
-    for index, jvm in islice(wanted, _MOST_HEAP_SITES):
-        site = find_heap_site(pod, pod.containers[index], jvm, knowledge, budget)
-        containers[index] = replace(containers[index], heap_site=site)
+
+
+def _find_message_needs(pod: Pod, containers: list[ContainerInput], *, is_suspect: bool) -> None:
+    for index, (each, whole) in enumerate(zip(containers, pod.containers, strict=True)):
+        if needs := each.jvm and message_needs(
+            whole, each.jvm, has_caps=bool(each.cap_site), is_suspect=is_suspect
+        ):
+            containers[index] = replace(each, message=needs, has_env=bool(whole.env))
 
 
 def pay_for_pod(pod: Pod) -> None:

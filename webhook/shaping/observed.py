@@ -19,8 +19,9 @@ from webhook.formats.agent import OBSTACLES
 from webhook.formats.memory import SizingRecord, records_of
 from webhook.formats.observed import ObservedJvm
 from webhook.jvm import Jvm
+from webhook.jvm.caps import with_own_caps
 from webhook.jvm.model import HeapShare, Observation, WorkBudget
-from webhook.jvm.override import VARIABLE, override_in, without_override
+from webhook.jvm.override import VARIABLE, override_in, with_override, without_override
 from webhook.jvm.rewrite import FLOOR_FLAG, HEAP_FLAG, bytes_in
 from webhook.kube.pod import Container, EnvVar, Pod, Volume
 from webhook.kube.quantity import MIB, ceil_mib
@@ -42,7 +43,8 @@ def settings_hash(container: Container, volumes: Sequence[Volume], sized: Sizing
     """Returns a hash of all in a container that may bear on its heap, whatever podshaper has made of that."""
     spend(sum(len(each.name[:253]) for each in container.env) // 8)
     spend(5 + len(container.env) + len(volumes) // 4 + len(container.volume_mounts) // 4)
-    env = [(each.name, _without_password(each), each.value_from) for each in without_override(container).env]
+    container = without_override(with_own_caps(container, sized))
+    env = [(each.name, _without_password(each), each.value_from) for each in container.env]
     mounted = {each.name for each in container.volume_mounts}
     files = [each.config_map.name for each in volumes if each.config_map and each.name in mounted]
     text = _encode(
@@ -103,11 +105,7 @@ def observed_jvms(
         if own and not (jvm and jvm.kind != JAVA.name):
             spend(_STEPS_A_JVM)
             jvm = _observed(container, pod.spec.volumes, jvm, own, sized.get(container.name))
-        if override := override_in(container):
-            jvm = replace(
-                jvm or _NO_SIGN, heap=override.heap * MIB, likely_heap=0, follows_limit=False, share=None
-            )
-        jvms[index] = jvm
+        jvms[index] = with_override(jvm or _NO_SIGN, container) if override_in(container) else jvm
     return tuple(jvms)
 
 
@@ -142,6 +140,7 @@ def _observed(
         may_be_ignored=False,
         direct=max(record.direct * MIB, careful.direct if doubt else 0),
         non_heap=max(careful.non_heap, record.metaspace * MIB),
+        metaspace=record.metaspace * MIB,
         doubt=doubt,
         observed=Observation(record, shown, bool(doubt), is_stated, least),
     )

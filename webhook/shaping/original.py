@@ -16,6 +16,7 @@ from webhook.formats import contract
 from webhook.formats.memory import OriginalMemory, Side, SizingRecord, records_of
 from webhook.formats.placement import read_record
 from webhook.formats.tiers import read_tiers
+from webhook.jvm.caps import with_own_caps
 from webhook.jvm.model import WorkBudget
 from webhook.jvm.override import override_in, without_override
 from webhook.jvm.rewrite import HeapSite, with_texts
@@ -103,6 +104,7 @@ def _with_own_memory(pod: AnyPod, policy: Policy, facts: Facts, *, was_resized: 
     for index, container in enumerate(pod.containers):
         if not (record := records.containers.get(container.name)):
             continue
+        container = with_own_caps(container, record)
         if override_in(container):
             container = without_override(container)
         elif jvms and (jvm := jvms[index]) and record.owners_heap(jvm.heap):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.budget import BoundedDict
 from webhook.formats.digest import FreeRoom
 from webhook.kube.facts import Facts
 from webhook.kube.nodes import MOST_LISTED
@@ -105,7 +106,7 @@ class Grants:
     def __init__(self, clock: Callable[[], float] = lambda: 0, processes: int = 1) -> None:
         self.processes = processes
         self._clock = clock
-        self._accounts: dict[Hashable, _Account] = {}
+        self._accounts = BoundedDict[Hashable, _Account](_MOST_ACCOUNTS)
 
     def pending(self, key: Hashable, used: int) -> int:
         """Returns how much more than `used` may have been granted under a key."""
@@ -137,8 +138,6 @@ class Grants:
         account.settle(used, now)
         account.add(amount, now + seconds)
         self._accounts[key] = account
-        if len(self._accounts) > _MOST_ACCOUNTS:
-            del self._accounts[next(iter(self._accounts))]
 
 
 def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, grants: Grants | None) -> Room:

@@ -161,7 +161,7 @@ def shape(
     annotations = draft.annotations
     if own := pod.annotations:
         annotations = {key: value for key, value in annotations.items() if own.get(key) != value}
-    ops = draft.ops + patch.set_keys("/metadata/labels", pod.label_keys, draft.labels)
+    ops = draft.ops + draft.last_ops + patch.set_keys("/metadata/labels", pod.label_keys, draft.labels)
     ops += patch.set_keys("/metadata/annotations", own, annotations)
     decision = Decision(
         names,

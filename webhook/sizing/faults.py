@@ -5,6 +5,7 @@ from bisect import bisect_left
 from msgspec import Struct
 from msgspec.structs import replace
 
+from webhook.engines import engine_of
 from webhook.formats.history import OomRecord
 from webhook.formats.sizes import MemorySize
 from webhook.jvm import Jvm
@@ -16,6 +17,7 @@ from webhook.sizing.terms import Terms
 DEFAULT_STEP = 0.2
 DEFAULT_MIN_STEP = 100
 MOST_STEPS_AT_ONCE = 5  # This makes a whole step of room beside a heap of up to 80% of the limit.
+_OVERHEADS = 4  # The second step gives this many times the owner's overhead.
 
 
 class KillStep(Struct, frozen=True):
@@ -53,6 +55,23 @@ def step_after_kill(record: OomRecord, oom: Oom, jvm: Jvm, shrunk_from: int = 0)
         return replace(plain, futility=f"its heap is {percent}, so {gain}; lower the percentage")
     limit = limits[bisect_left(limits, step, key=room_gained)]
     return KillStep(limit, f"{why}, + {limit - killed}Mi for a step of {step}Mi beside a heap of {percent}")
+
+
+def step_after_kills(record: OomRecord, terms: Terms, plain: KillStep) -> KillStep:
+    """Returns a larger step than `plain` if a step has not helped, and further processes may be the cause.
+
+    What those take has nothing to do with the heap, so steps that follow the limit would be far too many.
+    """
+    base, oom = terms.base, terms.memory.oom or Oom()
+    if not (terms.jvm.kind in engine_of(terms.jvm).forking_kinds and base.heap and record.killed_heap):
+        return plain
+    first = base.limit + share_of(base.limit, terms.memory.headroom or 0)
+    had, has = first - base.heap, record.killed - record.killed_heap
+    if 2 * (has - had) < step_from(first, oom):
+        return plain
+    limit = record.killed_heap + max(_OVERHEADS * (base.limit - base.heap), 2 * has - had)
+    why = f"OOMKilled again at {record.killed}Mi, + {limit - record.killed}Mi"
+    return KillStep(limit, why) if limit > plain.limit else plain
 
 
 def step_from(size: int, oom: Oom) -> int:

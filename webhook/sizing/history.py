@@ -7,7 +7,16 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.formats.history import MOST_BYTES, MOST_ENTRIES, HistoryEntry, OomRecord, OwnerSize
+from webhook.formats.history import (
+    CAPS,
+    MOST_BYTES,
+    MOST_ENTRIES,
+    NO_SIZES,
+    HistoryEntry,
+    JvmSizes,
+    OomRecord,
+    OwnerSize,
+)
 from webhook.formats.shares import fair_share
 from webhook.formats.sizes import MeasuredSize
 from webhook.jvm.model import Fault
@@ -33,6 +42,10 @@ class History(Struct, frozen=True, gc=False, array_like=True):
             each.size and each.size.heap != each.basis.heap for each in self.measured
         )
 
+    @property
+    def may_move_caps(self) -> bool:
+        return any(each.filled for each in self.records)
+
     def measured_at(self, basis: OwnerSize) -> MeasuredSize | None:
         return next((each for each in self.measured if each.basis == basis), None)
 
@@ -43,7 +56,9 @@ class History(Struct, frozen=True, gc=False, array_like=True):
         worst = max(near, key=lambda each: each.killed and each.killed + each.heap_beyond(basis.heap))
         # A heap that follows the limit has grown with it.
         exhausted = max(each.exhausted if each.basis.limit >= basis.limit else 0 for each in near)
-        return replace(worst, exhausted=exhausted) or None
+        filled = JvmSizes(0, *(max(each.filled.cap(name) for each in near) for name in CAPS))
+        own = next((each.own for each in near if each.basis == basis), NO_SIZES)
+        return replace(worst, exhausted=exhausted, filled=filled, own=own) or None
 
 
 class Histories:
@@ -90,15 +105,21 @@ class Sample(Struct, frozen=True, gc=False):
     at: int  # when it ended
     limit: int
     heap: int
+    cap: int = 0  # the one that it filled, if that is known
+    own: JvmSizes = NO_SIZES  # what it has without podshaper, where its pod does not show that
 
 
 def grown(record: OomRecord, seen: Sample) -> OomRecord:
     """Returns a record with a fault in it, unless it has one as large."""
     if seen.fault == Fault.KILLED and seen.limit > record.killed:
         return replace(record, killed=seen.limit, killed_heap=seen.heap)
-    if seen.fault == Fault.EXHAUSTED and (seen.heap or seen.limit) > record.exhausted:
-        return replace(record, exhausted=seen.heap or seen.limit)
-    return record
+    after = record
+    is_first_heap = seen.own.heap and not record.own.heap  # Until then, the limit stood in for it.
+    if seen.fault.is_of_heap and ((seen.heap or seen.limit) > record.exhausted or is_first_heap):
+        after = replace(after, exhausted=seen.heap or seen.limit)
+    if (name := seen.fault.cap) and max(1, seen.cap) > record.filled.cap(name):
+        after = replace(after, filled=replace(record.filled, **{name: max(1, seen.cap)}))
+    return record if after == record else replace(after, own=record.own | seen.own)
 
 
 class OomHistory:

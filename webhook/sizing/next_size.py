@@ -5,13 +5,14 @@ from bisect import bisect_right
 from msgspec import Struct
 from msgspec.structs import replace
 
-from webhook.formats.history import OomRecord
+from webhook.formats.history import CAPS, NO_SIZES, JvmSizes, OomRecord
 from webhook.formats.sizes import MeasuredSize, MemorySize
-from webhook.kube.quantity import MIB, ceil_mib
+from webhook.jvm.caps import TITLES
+from webhook.kube.quantity import ceil_mib
 from webhook.notes import Note, Notes, Reason
 from webhook.policy.schema import Oom
-from webhook.sizing.faults import clear_of, cut_clear_of, step_after_kill, step_from
-from webhook.sizing.formula import need_of, share_of
+from webhook.sizing.faults import clear_of, cut_clear_of, step_after_kill, step_after_kills, step_from
+from webhook.sizing.formula import share_of
 from webhook.sizing.history import History
 from webhook.sizing.stepping import after_faults
 from webhook.sizing.terms import Terms, within
@@ -36,6 +37,7 @@ class NextSize(Struct, frozen=True, gc=False):
     record: OomRecord | None = None  # the OOM record that was applied
     measured: int = 0  # the measured limit that was applied, before any headroom
     has_limit: bool = True  # Otherwise the size is only a request.
+    caps: JvmSizes = NO_SIZES  # those that are raised
 
     @property
     def answers_fault(self) -> bool:
@@ -59,13 +61,15 @@ def next_size(terms: Terms, history: History, *, standing: int | None = None) ->
         sizing.by_faults()
     if terms.memory.measure and terms.beside is None:
         sizing.by_peaks()
+    if sizing.applied and sizing.applied.filled:
+        sizing.by_caps(sizing.applied)
     if terms.memory.headroom:
         may_hold_some = standing is not None and not sizing.steps
         sizing.add_headroom(ceil_mib(terms.came.larger) if may_hold_some else sizing.size.limit)
     if terms.is_tighter and sizing.record:
         sizing.take_back(sizing.record)
     steps, notes = tuple(sizing.steps), tuple(sizing.notes.notes)
-    return NextSize(sizing.size, steps, notes, sizing.applied, sizing.measured, sizing.has_limit)
+    return NextSize(sizing.size, steps, notes, sizing.applied, sizing.measured, sizing.has_limit, sizing.caps)
 
 
 class _Sizing:
@@ -77,6 +81,7 @@ class _Sizing:
         self.applied: OomRecord | None = None
         self.measured = 0
         self.has_limit = terms.beside is None
+        self.caps = NO_SIZES
 
     def _move(self, size: MemorySize, why: str, key: str) -> None:
         if size != self.size:
@@ -93,8 +98,8 @@ class _Sizing:
             notes.keep(Reason.OOM, f"has an OOM history, which does not apply: {why}", "oom")
             return
         self.applied, oom = record, terms.memory.oom or Oom()
-        # A record from before its heap was observed is kept under its limit.
-        own_heap = terms.fault_basis.heap or (terms.base.heap if terms.jvm.observed else 0)
+        # A record is kept under the limit if the heap was not observed yet, or is settled only late.
+        own_heap = terms.fault_basis.heap or (terms.base.heap if terms.jvm.observed or record.own.heap else 0)
         can_grow = bool(oom.grow_heap and terms.least_heap and own_heap)
         # A heap that was exhausted below its owner's size had been cut, or has been raised since.
         if record.exhausted >= max(1, own_heap) and not can_grow:
@@ -106,7 +111,7 @@ class _Sizing:
         shrunk_from = chosen if record.killed and chosen > has.limit else 0
         # Unshrunk, a container over the max would have been left as it came, unless the rule denies those.
         ceiling, name = terms.ceilings.lowest(terms.memory, shrunk_from * (terms.memory.on_exceed != "deny"))
-        kill = step_after_kill(record, oom, terms.jvm, shrunk_from)
+        kill = step_after_kills(record, terms, step_after_kill(record, oom, terms.jvm, shrunk_from))
         if kill.futility:
             notes.warn(Reason.OOM_HEAP_FOLLOWS, f"may be OOMKilled again: {kill.futility}", "oom")
         # A pod's own limit rises to the sum of its containers' requests.
@@ -114,7 +119,7 @@ class _Sizing:
 
         def limit_with(heap: int, without: int = 0) -> int:
             """The container keeps whatever it had beside its heap, by its owner's choice or after a kill."""
-            growth = self._need(heap) - self._need(own_heap) if heap != own_heap else 0
+            growth = terms.by_formula(heap) - terms.by_formula(own_heap) if heap != own_heap else 0
             return max(has.limit - without + growth, after_kill and after_kill + record.heap_beyond(heap))
 
         heap = wanted_heap = own_heap
@@ -126,7 +131,7 @@ class _Sizing:
             def cramped(heap: int) -> int:
                 """At the ceiling, the heap gives way to the step after a kill, but may take what is spare."""
                 return max(
-                    has.limit - terms.spare + self._need(heap) - self._need(own_heap),
+                    has.limit - terms.spare + terms.by_formula(heap) - terms.by_formula(own_heap),
                     after_kill and after_kill + heap - (record.killed_heap or heap),
                 )
 
@@ -138,9 +143,31 @@ class _Sizing:
             notes.warn(Reason.OOM_CEILING, text, "oom")
         self._move(MemorySize(heap if heap != own_heap else has.heap, limit), "; ".join(reasons), "oom")
 
-    def _need(self, heap: int) -> int:
-        need = need_of(replace(self.terms.jvm, heap=heap * MIB), self.terms.hints, self.terms.memory)
-        return need.total if need else 0
+    def by_caps(self, record: OomRecord) -> None:
+        """Gives each cap that was filled one step more, and the limit as much."""
+        terms, oom = self.terms, self.terms.memory.oom or Oom()
+        ceiling, ceilings_name = terms.ceilings.lowest(terms.memory)
+        for name in (each for each in CAPS if record.filled.cap(each)):
+            filled, own, title = record.filled.cap(name), (terms.caps | record.own).cap(name), TITLES[name]
+            wanted = filled + step_from(filled, oom) - own
+            if own and wanted <= 0:
+                continue
+            if not (oom.grow_heap and own and name in terms.movable):
+                why = "podshaper cannot safely rewrite its cap" if oom.grow_heap else "growHeap is off"
+                text = f"has run out of {title}; more overhead would not help, and {why}"
+                self.notes.warn(Reason.CAP_EXHAUSTED, text, "oom")
+                continue
+            has = self.size
+            added = max(0, min(wanted, ceiling - has.limit))
+            if added < wanted:
+                asked = f"though its OOM history asks for {has.limit + wanted}Mi"
+                self.notes.warn(
+                    Reason.OOM_CEILING, f"stops at {has.limit + added}Mi for {ceilings_name}, {asked}", "oom"
+                )
+            if added:
+                self.caps = replace(self.caps, **{name: own + added})
+                why = f"its {title} of {filled}Mi was exhausted, so it is {own + added}Mi"
+                self._move(MemorySize(has.heap, has.limit + added), why, "oom")
 
     def by_peaks(self) -> None:
         """Gives as much of the stored size as is safe. Its team can edit that, so none of it is trusted."""
@@ -183,7 +210,7 @@ class _Sizing:
         if not size.heap < size.limit <= _ABSURD_GROWTH * has.limit or (is_fixed and not size.heap):
             return has, "it is impossible for this container"
         is_cut = size.is_under(terms.base)
-        if is_cut and (refusal := self._refusal_of_cut(size)):
+        if is_cut and (refusal := self._refusal_of_cut(size, stored)):
             if (size := size.at_least(has)) == has:
                 return has, refusal
             is_cut = False
@@ -201,12 +228,14 @@ class _Sizing:
             return size, ""
         return clear_of(replace(record, exhausted=0), terms, size), ""
 
-    def _refusal_of_cut(self, size: MemorySize) -> str:
+    def _refusal_of_cut(self, size: MemorySize, stored: MeasuredSize) -> str:
         terms, has = self.terms, self.size
         if terms.measure.apply != "both":
             return "apply is up"
         if terms.jvm.is_presumed:
             return terms.jvm.doubt
+        if 0 < stored.evidence.slots < terms.jvm.slots:
+            return f"it has {terms.jvm.slots} slots, and was measured with {stored.evidence.slots}"
         if size.heap < has.heap and not 0 < terms.least_heap <= size.heap:
             return "its heap cannot safely be rewritten to that"
         if not (has.heap or terms.jvm.share):
@@ -252,6 +281,7 @@ class _Sizing:
         else:
             gets, self.has_limit = "no limit", False
         self.size, self.applied, self.measured = MemorySize(base.heap, limit), record, 0
+        self.caps = NO_SIZES
         self.steps = [SizeReason(cause)]
         if gets:
             self.notes.keep(Reason.LIMIT_TAKEN_BACK, f"gets {gets}: {cause}")

@@ -9,12 +9,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import reduce
+from itertools import dropwhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.engines import engine_of
-from webhook.formats.history import OomRecord
+from webhook.formats.history import NO_SIZES, JvmSizes, OomRecord
 from webhook.formats.sizes import ENOUGH_RUNS, Evidence, Hold, MemorySize, Peaks
 from webhook.kube.quantity import MIB
 from webhook.sizing.faults import cut_clear_of
@@ -37,6 +39,7 @@ class Advice(Struct, frozen=True):
 
     size: MemorySize
     evidence: Evidence
+    caps: JvmSizes = NO_SIZES  # those that its faults raise, which only a report adds
 
 
 def recent(peaks: Sequence[Peaks], terms: Terms, now: int) -> list[Peaks]:
@@ -76,6 +79,7 @@ class Recommender:
         self._factor = 1 + Fraction(str(terms.margin))
         self._live = max((each.live for each in self._peaks), default=0)
         self._pool = max((each.pool_heap for each in self._peaks), default=0)
+        self._managed = min(terms.idle, max((each.managed for each in self._peaks), default=0))
         self._least_heap = max((each.least_heap for each in self._peaks), default=0)
 
     def advise(self, *, is_falling: bool = False) -> Advice:
@@ -85,6 +89,8 @@ class Recommender:
         if evidence.hold in (Hold.NO_FIGURES, Hold.STALE) or not has_figures:
             return Advice(current.at_least(self._floor), evidence)
         size = self._raised()
+        if evidence.hold == Hold.MORE_WORK:
+            size = size.at_least(self._terms.base)
         if not evidence.hold:
             lowered, hold = self._lowered() if current.heap else self._lowered_share()
             if lowered.is_under(self._floor):
@@ -109,6 +115,7 @@ class Recommender:
         holds = sorted((each.hold for each in reversed(peaks) if each.hold), key=Hold.ABSURD.__eq__)
         if not seen:
             return Evidence(hold=holds[0] if holds else Hold.NO_FIGURES)
+        holds = [Hold.MORE_WORK] * self._has_more_work(seen) + holds
         return Evidence(
             since=seen[0].start,
             until=seen[-1].start,
@@ -118,8 +125,17 @@ class Recommender:
             live=self._live,
             pool_heap=self._pool,
             least_heap=self._least_heap,
+            slots=max(each.slots for each in seen),
             hold=Hold.STALE if not self._is_fresh(seen) else holds[0] if holds else Hold.NONE,
         )
+
+    def _has_more_work(self, seen: Sequence[Peaks]) -> bool:
+        """Says whether its work has grown too lately for the peaks to show what it needs now."""
+        newest = reduce(Peaks.merged, (each for each in seen if each.start == seen[-1].start))
+        newest = replace(newest, slots=max(newest.slots, self._terms.jvm.slots))
+        lighter = [each for each in seen if each.has_less_work(newest)]
+        since = list(dropwhile(lambda each: each.has_less_work(newest), seen))
+        return bool(lighter) and not self._is_enough(since)
 
     def _is_fresh(self, peaks: Sequence[Peaks]) -> bool:
         """A service must have figures from this period or the last. A job may rest for a whole window."""
@@ -188,7 +204,10 @@ class Recommender:
         same_room = current.limit + terms.need(heap) - terms.need(current.heap)
         if unseen_need(terms.jvm):  # What it keeps off the heap does not shrink with the heap.
             same_room = max(same_room, current.limit + heap - current.heap)
-        needed = kept = terms.need(heap)
+        needed = kept = terms.need(heap) + self._managed
+        if may_cut and self._is_enough([each for each in self._peaks if each.tasks]):
+            # Its engine has shown how much managed memory is idle. The rest of its room stays.
+            same_room = min(same_room, needed + terms.base.limit - terms.need(terms.base.heap) - terms.idle)
         for each in self._used:
             used = each.rss or each.working_set
             cache = max(0, each.working_set - used)

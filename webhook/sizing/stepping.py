@@ -71,6 +71,8 @@ def take_step(
     recommender = Recommender(terms, entry.peaks, current, now, floor=floor, record=record)
     advice = recommender.advise(is_falling=entry.is_falling)
     target, previous = advice.size, entry.previous
+    if advice.evidence.hold == Hold.MORE_WORK and before.is_under(base):
+        cause = cause or Hold.MORE_WORK
     on_trial = entry.on_trial and current == before and current not in tried
     cut = current
     if may_cut and not (on_trial or cause) and target.limit < current.limit:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.documents.values import LARGEST_SIZE
-from webhook.formats.history import OwnerSize
+from webhook.formats.history import NO_SIZES, Cap, JvmSizes, OwnerSize
 from webhook.formats.sizes import MemorySize
 from webhook.jvm import Jvm
 from webhook.jvm.override import Override
@@ -20,6 +20,7 @@ MOST_GROWTH = 2  # Where no rule gives `memory.max`, a raise stops at this multi
 LIVE_FACTOR = 2  # A heap is this many times its live size.
 
 _PERIODS = 14
+_LEAST_MANAGED = 128  # A job that needs some must still start.
 
 
 class Ceilings(Struct, frozen=True, gc=False):
@@ -57,6 +58,8 @@ class Terms(Struct, frozen=True, gc=False):
     beside: int | None = None  # If it shares its pod's limit: what the containers beside it request
     is_tighter: bool = False  # `base` has a first limit, or a lower one than its owner's.
     needs_limit: bool = False  # Its pod would be refused if it had none.
+    caps: JvmSizes = NO_SIZES  # its owner's, as far as its pod shows them
+    movable: tuple[Cap, ...] = ()  # the caps that can be rewritten
 
     @property
     def learns(self) -> bool:
@@ -92,15 +95,22 @@ class Terms(Struct, frozen=True, gc=False):
         least = min(site.least or own, own) if site and own == ceil_mib(self.jvm.heap or 0) else 0
         return replace(self, least_heap=least)
 
+    @property
+    def idle(self) -> int:
+        """The part of its engine's process size that it can do without, for as long as it uses none."""
+        return max(0, self.jvm.managed // MIB - _LEAST_MANAGED)
+
     def need(self, heap: int) -> int:
-        """Returns heap + overhead for a fixed heap of this size."""
-        jvm, own = self.jvm, self.base.heap
-        process = ceil_mib(jvm.process)
-        if process and own:  # Its engine divides that size anew, and gives only a part of it to the heap.
-            process = max(process + heap - own, process * heap // own)
+        """Returns heap + overhead for a fixed heap of this size, or the least that is allowed."""
+        return max(self.by_formula(heap), self.least_limit)
+
+    def by_formula(self, heap: int) -> int:
+        jvm, process = self.jvm, ceil_mib(self.jvm.process)
+        if process and self.base.heap:  # Its other parts stay as they are.
+            process += heap - self.base.heap - self.idle
         hints = replace(self.hints, annotated_heap=None)
         need = need_of(replace(jvm, heap=heap * MIB, process=process * MIB), hints, self.memory)
-        return max(need.total if need else 0, self.least_limit)
+        return need.total if need else 0
 
     def has_room(self, limit: int) -> bool:
         """Says whether a heap that is a percentage of this limit leaves its overhead beside it."""

@@ -20,6 +20,7 @@ HOLDS = {
     Hold.UNSEEN_HEAP: "its heap is in none of its figures",
     Hold.HEAP_FILLED: "it fills its heap, and nothing shows how much of that is garbage",
     Hold.FLOOR: "a smaller size has led to trouble",
+    Hold.MORE_WORK: "its slots or its job's parallelism now give it more work",
 }
 
 

@@ -14,8 +14,10 @@ from webhook.controller.duties import (
     podgroups,
     poller,
     repair,
+    suspects,
     teams,
     tiers,
+    unscheduled,
     usage,
 )
 from webhook.controller.manager import Duty, DutyContext
@@ -24,7 +26,9 @@ from webhook.evidence.sources import SOURCES
 DUTIES: tuple[Callable[[DutyContext], Duty], ...] = (
     digest.DigestDuty,
     oom.OomDuty,
+    suspects.SuspectsDuty,
     repair.RepairDuty,
+    unscheduled.UnscheduledDuty,
     observed.ObservedDuty,
     measure.MeasureDuty,
     *(partial(poller.Poller, kind=each) for each in SOURCES),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from webhook.budget import BoundedDict
 from webhook.cluster.store import Change
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
@@ -15,7 +16,7 @@ from webhook.engines.workload import operator_of
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import ContestedPod, Digest
-from webhook.formats.shares import fair_share
+from webhook.formats.shares import recent
 from webhook.kube.live import LivePod
 from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
@@ -24,7 +25,6 @@ from webhook.kube.pod import Json
 SHORT_LIFE_SECONDS = 30
 TIMES_IN_A_ROW = 3
 FORGET_SECONDS = 86400  # If the operator still objects after this long, its next few pods show that.
-MOST_BYTES = 32 * 1024
 
 _PAUSE_SECONDS = 360  # An operator's back-off may put this long between two of its pods.
 _MOST_FOLLOWED = 4096
@@ -49,7 +49,7 @@ class ContestedDuty(Duty):
     def __init__(self, context: DutyContext) -> None:
         super().__init__(context)
         self._lock = threading.Lock()
-        self._lives: dict[Key, _Life] = {}  # the oldest first
+        self._lives = BoundedDict[Key, _Life](_MOST_FOLLOWED)
 
     def observe(self, pod: LivePod) -> None:
         metadata, clock = pod.metadata, self.context.clock
@@ -65,8 +65,6 @@ class ContestedDuty(Duty):
                 strikes = life.strikes if life and is_recent and life.operator == operator else 0
                 life = _Life(metadata.uid, operator, workload_reference(pod), clock.monotonic(), strikes)
                 self._lives[pod.key] = life
-                if len(self._lives) > _MOST_FOLLOWED:
-                    del self._lives[next(iter(self._lives))]
             ends = (end for each in pod.container_statuses for end in each.terminations)
             if pod.condition("DisruptionTarget"):  # It is preempted or evicted, which is no operator's doing.
                 self._end(life, is_blameless=False)
@@ -99,10 +97,7 @@ class ContestedDuty(Duty):
         new = [ContestedPod(*key, life.operator, now) for key, life in found.items()]
 
         def with_found(digest: Digest) -> Digest:
-            recent = (each for each in (*digest.contested, *new) if now - each.seen < FORGET_SECONDS)
-            entries = {each.key: each for each in recent}
-            newest_first = sorted(entries.values(), key=lambda each: -each.seen)
-            return replace(digest, contested=tuple(fair_share(newest_first, MOST_BYTES)))
+            return replace(digest, contested=recent((*digest.contested, *new), now - FORGET_SECONDS))
 
         try:
             context.digest.edit(with_found)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
+from webhook.budget import BoundedDict
 from webhook.controller.events import LONGEST_MESSAGE
 from webhook.controller.manager import Duty, DutyContext
 from webhook.kube.live import LivePod
@@ -38,7 +39,7 @@ class EvictionsDuty(Duty):
     def __init__(self, context: DutyContext) -> None:
         super().__init__(context)
         self._lock = threading.Lock()
-        self._seen: dict[str, _Eviction | None] = {}  # by the pod's uid, and None once it has been reported
+        self._seen = BoundedDict[str, _Eviction | None](MOST_REMEMBERED)  # by uid; None once it is reported
         self._reported = 0
 
     def observe(self, pod: LivePod) -> None:
@@ -57,8 +58,6 @@ class EvictionsDuty(Duty):
             eviction = _Eviction(at, workload_reference(pod), printable(text[:LONGEST_MESSAGE].strip()))
             with self._lock:
                 self._seen[uid] = eviction
-                if len(self._seen) > MOST_REMEMBERED:
-                    del self._seen[next(iter(self._seen))]
             self.wake()
 
     def reconcile(self) -> None:

@@ -234,7 +234,7 @@ class GatesDuty(Duty):
             short = shortfalls(pod, track, context.policy(), facts) if pod else []
             if pod and (sizes := {each.container: each.amounts for each in short if each.wants_limit}):
                 resize_pod(client, pod, sizes, short[0].pod_level)
-            return not any(each.heap for each in short)
+            return not any(each.heap or each.caps for each in short)
         except ClusterError as error:
             if asked_delay(error):
                 raise

@@ -30,7 +30,7 @@ from webhook.kube.names import printable
 from webhook.kube.paths import Key
 from webhook.kube.quantity import MIB
 from webhook.policy import Policy
-from webhook.policy.matching import measuring_all
+from webhook.policy.matching import MEASURES_ALL, with_last_rule
 from webhook.process.metrics import counters, gauges
 from webhook.sizing.history import History
 from webhook.sizing.next_size import next_size
@@ -77,7 +77,7 @@ class MeasureDuty(Duty):
     def observe(self, pod: LivePod) -> None:
         policy, facts = self.context.policy().for_namespace(pod.metadata.namespace), self.context.facts()
         if self._measures(policy) and facts.namespace(pod.metadata.namespace).is_enabled:
-            policy = measuring_all(policy) if self.context.agent_namespace else policy
+            policy = with_last_rule(policy, MEASURES_ALL.name) if self.context.agent_namespace else policy
             oom = self.context.duty(OomDuty)
             track = oom.detail_of(pod) if oom and pod.resized_at else None
             self.ledger.observe(pod, policy, facts, self.context.clock.now(), track)
@@ -211,7 +211,9 @@ class MeasureDuty(Duty):
         subject = f"container {entry.container} of {entry.workload}"
         change = f"later pods get {size_in_words(after)} in place of {size_in_words(before)}"
         if step.kind == StepKind.UNDONE:
-            floor = f"; its floor is {size_in_words(after)}" * (entry.floor in (None, after))
+            floor = f"; its floor is {size_in_words(after)}" * (
+                entry.floor in (None, after) and step.cause.is_trouble
+            )
             text = f"{subject}: {HOLDS[step.cause]} after a cut; {change}{floor}"
             events.warn(found.about, step.kind, printable(text))
         else:

@@ -15,10 +15,12 @@ from webhook.cluster import ClusterError
 from webhook.cluster.store import Change
 from webhook.controller.duties.measure import MeasureDuty
 from webhook.controller.duties.observed import ObservedDuty
+from webhook.controller.duties.oom import OomDuty
+from webhook.controller.duties.repair import RepairDuty
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord
 from webhook.evidence import EvidenceRefused
-from webhook.evidence.source import Source, SourceContext
+from webhook.evidence.source import Faults, Source, SourceContext
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
 from webhook.process.metrics import counters
@@ -55,7 +57,9 @@ class Poller(Duty):
         assert measure, "the measure duty must be made first"
         self.name = kind.name
         observed = context.duty(ObservedDuty)
-        sources = context.prometheus, observed.agents if observed else None
+        oom, repair = context.duty(OomDuty), context.duty(RepairDuty)
+        faults = Faults(oom.is_followed, oom.report, repair.note_failing) if oom and repair else Faults()
+        sources = context.prometheus, observed.agents if observed else None, faults
         self._source = kind(
             SourceContext(measure.ledger, context.facts, clock.now, clock.monotonic, *sources)
         )

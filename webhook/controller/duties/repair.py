@@ -1,7 +1,8 @@
 """Mends the pods that are already there when their workload's OOM record grows (`oom.repair`).
 
 A running container is resized in place. That does not work for one in crash back-off, so its pod is evicted,
-and the pod's controller makes a new one, which the webhook sizes.
+and the pod's controller makes a new one, which the webhook sizes. So is one that runs on, if its engine says
+that its job keeps failing for want of a heap or cap.
 """
 
 import re
@@ -15,11 +16,13 @@ from prometheus_client.core import Metric
 
 from webhook.cluster.pods import EvictionRefused, ResizeRefused, evict_pod, resize_pod
 from webhook.cluster.store import Change
-from webhook.controller.duties.oom.shortfall import Shortfall, may_fall_short, shortfalls
+from webhook.controller.duties.oom.shortfall import Shortfall, lacking_room, may_fall_short, shortfalls
 from webhook.controller.events import LONGEST_MESSAGE
 from webhook.controller.manager import Duty, DutyContext
 from webhook.controller.pods import PodRecord, read_pod
 from webhook.controller.writes import Priority, Send
+from webhook.engines import engine_of_pod
+from webhook.evidence.source import Failing
 from webhook.evidence.tracking import PodTrack, track_of
 from webhook.formats import contract
 from webhook.formats.history import OomRecord
@@ -29,16 +32,17 @@ from webhook.kube.names import printable
 from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.quantity import format_bytes
-from webhook.kube.quota import ResourceQuota
-from webhook.kube.resources import Amounts, PodRequests
+from webhook.kube.resources import Amounts
 from webhook.process.metrics import counters
-from webhook.shaping.placement.affinity import with_volumes
 
 SETTLE_SECONDS = 2  # The webhook's replicas get this long to hear of a record before a pod is evicted for it.
 NAMESPACE_SECONDS = 2  # These two are the least time between evictions in one namespace, and in one workload.
 WORKLOAD_SECONDS = 10
 REFUSED_SECONDS = 300  # A refused resize is tried again after this long.
 FUTILE_SECONDS = 600  # A workload's new pods are spared this long if evicting has not made them any larger.
+FAILING_SECONDS = 15  # An engine's word that a running container keeps failing holds for this long.
+
+_USEFUL_SHARE = 0.25  # A pod is evicted only if there is room for this much of its raise.
 
 # These owners make a new pod for one that is evicted. Of any other kind we cannot be sure.
 _REPLACING = frozenset(
@@ -73,6 +77,11 @@ class _Case:
     retry_at: float | None = None
     evicts_next: bool = False  # Only the limits on the rate of evictions keep it waiting.
     told: set[RepairEvent] = field(default_factory=set)  # the setbacks that have had an Event
+    failing: Failing | None = None
+    failing_until: float = 0
+
+    def failing_at(self, now: float) -> Failing | None:
+        return self.failing if now < self.failing_until else None
 
 
 @dataclass
@@ -121,6 +130,15 @@ class RepairDuty(Duty):
         if old and old.repairs and not cases:
             del self._workloads[Key(key.namespace, old.workload)]
 
+    def note_failing(self, key: Key, failing: Failing) -> None:
+        """Takes an engine's word that a container keeps running out of memory, though it runs on."""
+        records = self.context.records
+        with records.lock:
+            track = (record := records.pods.records.get(key)) and record.detail(PodTrack)
+            workload = track and self._workloads.get(Key(key.namespace, track.workload))
+            if workload and (case := workload.cases.get(key.name)):
+                case.failing, case.failing_until = failing, self.context.clock.monotonic() + FAILING_SECONDS
+
     def reconcile(self) -> None:
         context, now = self.context, self.context.clock.monotonic()
         with context.records.lock:
@@ -143,10 +161,10 @@ class RepairDuty(Duty):
                 if (records := facts.oom_records(namespace, name)) != workload.records:
                     workload.records, workload.learned_at = records, now
                 for pod, case in workload.cases.items():
-                    grounds = case.track, records, policy.for_namespace(namespace).hash
+                    grounds = case.track, records, policy.for_namespace(namespace).hash, case.failing_at(now)
                     is_due = grounds != case.judged or (case.retry_at is not None and now >= case.retry_at)
                     is_due |= case.evicts_next and self._may_evict(namespace, workload, case.track)
-                    if is_due and may_fall_short(case.track, records):
+                    if is_due and (case.failing_at(now) or may_fall_short(case.track, records)):
                         key = Key(namespace, pod)
                         yield key, partial(self._look, key, workload, case, grounds)
 
@@ -168,8 +186,14 @@ class RepairDuty(Duty):
         case.retry_at, case.evicts_next, has_changed = None, False, False
         if pod and track and track.repairs and not (pod.is_finished or pod.metadata.deletion_timestamp):
             short = shortfalls(pod, track, policy, facts)
-            if any(each.is_looping for each in short):
-                has_changed = self._evict(pod, workload, case, short)
+            failing = case.failing_at(self.context.clock.monotonic())
+            ailing = [each for each in short if failing and each.container == failing.container]
+            if looping := [each for each in short if each.is_looping]:
+                largest = max(looping, key=lambda each: each.had)
+                has_changed = self._evict(pod, workload, case, short, largest, _why_spared(pod, largest))
+            elif failing and ailing and (ailing[0].heap or ailing[0].caps):
+                cause = failing.obstacle or why_not_replaced(pod)
+                has_changed = self._evict(pod, workload, case, short, ailing[0], cause)
             elif running := [each for each in short if each.is_running and each.wants_limit]:
                 has_changed = self._resize(pod, case, running)
         case.judged = grounds
@@ -198,10 +222,18 @@ class RepairDuty(Duty):
         self._tell(pod, RepairEvent.RESIZED, f"is resized in place: {changes}")
         return True
 
-    def _evict(self, pod: LivePod, workload: _Workload, case: _Case, short: list[Shortfall]) -> bool:
+    def _evict(
+        self,
+        pod: LivePod,
+        workload: _Workload,
+        case: _Case,
+        short: list[Shortfall],
+        looping: Shortfall,
+        cause: str,
+    ) -> bool:
+        """Evicts a pod for its `looping` container, unless there is a `cause` to spare it."""
         context, namespace = self.context, pod.metadata.namespace
-        looping = max((each for each in short if each.is_looping), key=lambda each: each.had)
-        if cause := _why_spared(pod, looping):
+        if cause:
             text = f"keeps running out of memory, but {cause}; make it anew ({looping})"
             self._tell_once(pod, case, RepairEvent.NOT_EVICTED, text)
             return False
@@ -210,7 +242,7 @@ class RepairDuty(Duty):
         if case.evicts_next:
             return False
         try:
-            if lacking := self._without_room(pod, short):
+            if lacking := lacking_room(pod, short, context.facts(), context.records, _USEFUL_SHARE):
                 raise EvictionRefused(f"{lacking} room for a larger replacement")
             was_there = evict_pod(context.install.client, pod.key, pod.metadata.uid)
         except EvictionRefused as refusal:
@@ -228,24 +260,6 @@ class RepairDuty(Duty):
             self._tell(pod, RepairEvent.EVICTED, text)
         return was_there
 
-    def _without_room(self, pod: LivePod, short: list[Shortfall]) -> str:
-        """Says whether a quota or the nodes would leave the pod's replacement waiting, and which."""
-        facts, records, namespace = self.context.facts(), self.context.records, pod.metadata.namespace
-        growth = {
-            "requests.memory": sum(each.added_request for each in short),
-            "limits.memory": sum(max(0, each.limit - each.asked) for each in short),
-        }
-        for quota, used in facts.of(ResourceQuota, namespace).values():
-            left = {key: max(0, hard - used.get(key, 0)) for key, hard in quota.hard.items()}
-            if any(growth.get(key, 0) > left[key] for key in left) and quota.covers(pod.spec):
-                return f"ResourceQuota {quota.name} has no"
-        spec = with_volumes(pod.spec, facts.volume_terms(namespace, pod.spec.volumes))
-        with records.lock:
-            if not ((old := records.pods.records.get(pod.key)) and records.nodes.records):
-                return ""
-            requests = PodRequests(old.memory + growth["requests.memory"], old.cpu)
-            return "" if records.occupancy.can_replace(old, spec, requests) else "no node has"
-
     def _tell_once(self, pod: LivePod, case: _Case, reason: RepairEvent, text: str) -> None:
         if reason not in case.told:
             case.told.add(reason)
@@ -257,10 +271,18 @@ class RepairDuty(Duty):
         self.context.events.warn(workload_reference(pod), reason, message)
 
 
+def why_not_replaced(pod: LivePod) -> str:
+    """Says so if nothing is known to make a new pod for this one. An engine may be what does."""
+    engine, labels = engine_of_pod(pod.metadata.labels), pod.metadata.labels or {}
+    is_engines = f"{engine.name}-{engine.role_of(labels)}" in engine.replaced_kinds
+    is_replaced = is_engines or any(owner.controller and owner.kind in _REPLACING for owner in pod.owners)
+    return "" if is_replaced else "no controller would replace it"
+
+
 def _why_spared(pod: LivePod, looping: Shortfall) -> str:
     """Says why evicting a pod could do more harm than its looping container does, if so."""
-    if not any(owner.controller and owner.kind in _REPLACING for owner in pod.owners):
-        return "no controller would replace it"
+    if cause := why_not_replaced(pod):
+        return cause
     running = {each.name for each in pod.container_statuses if each.state.running}
     if (main := _main_container(pod)) in running:
         return f"its main container {main} still runs"

@@ -1,14 +1,31 @@
 """Flink, native and standalone: its `labels`, its `heap`, its `memory` model, and its `operator`'s pods."""
 
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
 from webhook.engines.engine import Engine, Labels
-from webhook.engines.flink import heap, operator
+from webhook.engines.flink import heap, memory, operator
 from webhook.engines.flink import labels as flink
-from webhook.jvm.model import Jvm
+from webhook.formats.history import NO_SIZES, JvmSizes
+from webhook.jvm.model import Jvm, Unknown, WorkBudget
+from webhook.jvm.override import Override, override_for
+from webhook.jvm.rewrite import HeapSite
 from webhook.kube.paths import Resource
+from webhook.kube.pod import Container
+from webhook.kube.quantity import MIB, ceil_mib
+
+_RELAYED = {
+    "flink-taskmanager": re.compile("RemoteTransportException|ProducerFailedException"),
+    "flink-jobmanager": re.compile(
+        r"Pod terminated|to FAILED|Job(?:Execution)?Exception|CheckpointException|SerializedThrowable"
+        r"|taskmanager\.Task|StreamTask"
+    ),
+}
 
 
 class Flink(Engine):
-    """Its heap is never rewritten, because that is one part of a sum which its arguments spell out."""
+    """Only its JVMs' own sizes are rewritten. Its settings stay, so the JobManager accepts the same slots."""
 
     name = "flink"
     title = "Flink"
@@ -19,6 +36,11 @@ class Flink(Engine):
     }
     pod_names = {flink.TASKMANAGER: r"(.+)-taskmanager-[0-9]+-[0-9]+"}
     states_overhead = True
+    least_heap = 512
+    has_settings = True
+    replaced_kinds = ("flink-taskmanager",)
+    silent_kinds = {"flink-taskmanager": "", "flink-jobmanager": "JVM_ARGS"}
+    private_variables = ("JVM_ARGS",)
     resources = ((Resource("flink.apache.org/v1beta1", "FlinkDeployment", "flinkdeployments"), "flinkdep"),)
 
     def has_made(self, labels: Labels) -> bool:
@@ -41,10 +63,41 @@ class Flink(Engine):
     def unstated_memory(self, jvm: Jvm) -> str:
         return "" if jvm.process else "Flink's managed and network memory"
 
-    def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
-        return f"{jvm.kind.removeprefix('flink-')}.memory.process.size: {limit}m"
+    def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
+        return heap.heap_sites(container, self.least_heap, budget)
+
+    def override_for(self, container: Container, jvm: Jvm) -> Override | None:
+        """A `-D` setting would stop Flink if its file, which we may not see, gives another part."""
+        if heap.is_native_task_manager(container):
+            return None
+        least = self.least_heap if jvm.kind == "flink-taskmanager" and jvm.certain else 0
+        return override_for(container, jvm, ceil_mib(jvm.heap or 0), least)
+
+    def likely_sizes(self, container: Container, jvm: Jvm, limit: int) -> tuple[JvmSizes, int] | None:
+        """Flink takes its process size for the request of a pod that it makes."""
+        with suppress(Unknown):
+            sizes = heap.by_default(_role(jvm), jvm.process or limit * MIB)
+            likely = JvmSizes(*map(ceil_mib, (jvm.likely_heap or sizes.heap, sizes.direct, sizes.metaspace)))
+            return likely, likely.heap
+        return NO_SIZES, 0
+
+    def setting_for(self, jvm: Jvm, sizes: JvmSizes, limit: int) -> str:
+        if not jvm.parts:
+            return f"{_role(jvm)}.memory.process.size: {limit}m"
+        has = memory.FlinkMemory(
+            jvm.heap or 0, jvm.direct, jvm.process, jvm.metaspace, jvm.managed, jvm.parts
+        )
+        settings = memory.settings_for(_role(jvm), has, sizes, limit)
+        return ", ".join(f"{key}: {value}" for key, value in settings.items())
+
+    def relays_errors(self, kind: str, text: str) -> bool:
+        return bool(_RELAYED[kind].search(text))
 
     pods_of = staticmethod(operator.pods_of)
+
+
+def _role(jvm: Jvm) -> str:
+    return jvm.kind.removeprefix("flink-")
 
 
 ENGINE = Flink()

@@ -8,8 +8,10 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from webhook.engines.flink.labels import JOBMANAGER
+from webhook.formats.history import JvmSizes
 from webhook.jvm.model import Unknown
-from webhook.kube.quantity import MIB, SHIFTS
+from webhook.kube.quantity import MIB, SHIFTS, ceil_mib
 
 _REFUSED = "Flink would refuse its memory settings"
 _SIZE = re.compile(r"([0-9]{1,18}) ?(?:([kmgt])(?:b|[a-z]{3}bytes)?|b|bytes)?", re.IGNORECASE | re.ASCII)
@@ -22,6 +24,15 @@ class FlinkMemory(NamedTuple):
     heap: int
     direct: int
     process: int
+    metaspace: int = 0
+    managed: int = 0
+    parts: tuple[int, ...] = ()  # a TaskManager's `TaskManagerParts`, or a JobManager's off-heap memory
+
+
+class TaskManagerParts(NamedTuple):
+    framework_heap: int
+    task_off_heap: int
+    network: int
 
 
 def parse_size(text: str) -> int | None:
@@ -33,7 +44,8 @@ def parse_size(text: str) -> int | None:
 def task_manager(settings: Mapping[str, str]) -> FlinkMemory:
     given = _Settings(settings, "taskmanager")
     framework_heap = given.size("framework.heap.size", 128 * MIB)
-    off_heap = given.size("framework.off-heap.size", 128 * MIB) + given.size("task.off-heap.size", 0)
+    task_off_heap = given.size("task.off-heap.size", 0)
+    off_heap = given.size("framework.off-heap.size", 128 * MIB) + task_off_heap
     task_heap, managed = given.optional("task.heap.size"), given.optional("managed.size")
     total, network_range = given.optional("flink.size"), given.range("network", 64 * MIB, 1 << 62)
     if total is None and task_heap is not None and managed is not None:
@@ -46,7 +58,8 @@ def task_manager(settings: Mapping[str, str]) -> FlinkMemory:
     network = network_range.part_of(total) if task_heap is None else rest - task_heap
     if network > rest or not network_range.holds(network):
         raise Unknown(_REFUSED)
-    return FlinkMemory(framework_heap + rest - network, off_heap + network, process)
+    sizes = framework_heap + rest - network, off_heap + network, process, given.metaspace, managed
+    return FlinkMemory(*sizes, (framework_heap, task_off_heap, network))
 
 
 def job_manager(settings: Mapping[str, str]) -> FlinkMemory:
@@ -58,7 +71,37 @@ def job_manager(settings: Mapping[str, str]) -> FlinkMemory:
     heap = heap or total - off_heap
     if not 0 < heap <= total:
         raise Unknown(_REFUSED)
-    return FlinkMemory(heap, 0, process)
+    return FlinkMemory(heap, 0, process, given.metaspace, 0, (total - heap,))
+
+
+def settings_for(role: str, has: FlinkMemory, sizes: JvmSizes, process: int) -> dict[str, str]:
+    """Returns the settings that turn a process's sizes into others, which are in MiB.
+
+    Flink would divide a process size alone by its fractions, so each part that has one is pinned. Managed
+    memory gives way to the others, and what is left over is overhead.
+    """
+    metaspace = max(has.metaspace, sizes.metaspace * MIB)
+    left = (process - sizes.heap) * MIB - metaspace
+    if role == JOBMANAGER:
+        parts = {"heap.size": sizes.heap * MIB}
+        left -= has.parts[0]
+    else:
+        own, direct = TaskManagerParts(*has.parts), max(has.direct, sizes.direct * MIB)
+        overhead = has.process - has.heap - has.direct - has.metaspace - has.managed
+        network = own.network // MIB * MIB
+        managed = max(0, min(has.managed, left - direct - overhead)) // MIB * MIB
+        parts = {"task.heap.size": sizes.heap * MIB - own.framework_heap, "managed.size": managed}
+        parts |= {"network.min": network, "network.max": network}
+        if more := ceil_mib(direct - has.direct) * MIB:
+            parts["task.off-heap.size"] = own.task_off_heap + more
+        left -= managed + has.direct + more - own.network + network
+    if metaspace > has.metaspace:
+        parts["jvm-metaspace.size"] = metaspace
+    parts = {"process.size": process * MIB} | parts
+    parts |= {"jvm-overhead.min": left // MIB * MIB, "jvm-overhead.max": ceil_mib(left) * MIB}
+    return {
+        f"{role}.memory.{key}": f"{size}b" if size % MIB else f"{size // MIB}m" for key, size in parts.items()
+    }
 
 
 class _Range(NamedTuple):
@@ -106,9 +149,13 @@ class _Settings:
         fraction = self.fraction(f"{key}.fraction", "0.1")
         return _Range(fraction, self.size(f"{key}.min", least), self.size(f"{key}.max", most))
 
+    @property
+    def metaspace(self) -> int:
+        return self.size("jvm-metaspace.size", 256 * MIB)
+
     def totals(self, flink: int | None) -> tuple[int, int]:
         """Returns Flink's own memory and the whole process's, from whichever of the two is given."""
-        process, metaspace = self.optional("process.size"), self.size("jvm-metaspace.size", 256 * MIB)
+        process, metaspace = self.optional("process.size"), self.metaspace
         overhead = self.range("jvm-overhead", 192 * MIB, 1024 * MIB)
         if flink is None:
             if process is None:

@@ -11,7 +11,7 @@ from webhook.documents.reading import read_view
 from webhook.engines import operators
 from webhook.engines.flink import labels as flink
 from webhook.engines.flink import memory as flink_memory
-from webhook.engines.flink.heap import MAIN_CONTAINER, native_task_manager
+from webhook.engines.flink.heap import MAIN_CONTAINER, SLOTS, native_task_manager
 from webhook.engines.operators import MadePod, PodTemplate, Scalar, Settings, as_text, filled, first_of, under
 from webhook.kube.pod import Json, Resources, View
 from webhook.kube.quantity import MIB, format_bytes, parse_bytes, parse_quantity
@@ -22,7 +22,6 @@ _VARIABLES = {
     flink.TASKMANAGER: "containerized.taskmanager.env.",
 }
 _MERGES_BY_NAME = "kubernetes.operator.pod-template.merge-arrays-by-name"
-_SLOTS = "taskmanager.numberOfTaskSlots"
 
 
 class _OldResource(View, frozen=True):
@@ -144,7 +143,7 @@ def _resources(conf: Settings, role: str, given: _Role, mebibytes: int) -> Json:
     def amounts(cores: float, memory: int) -> Settings:
         return {"cpu": f"{round(cores * 1000)}m", "memory": format_bytes(memory * MIB)}
 
-    usual = conf.get(_SLOTS, "1") if role == flink.TASKMANAGER else "1"
+    usual = conf.get(SLOTS, "1") if role == flink.TASKMANAGER else "1"
     stated = first_of(conf, f"kubernetes.{role}.cpu.amount", f"kubernetes.{role}.cpu")
     cpu = float(parse_quantity(stated or usual))
     requests, limits = given.amounts
@@ -157,7 +156,7 @@ def _resources(conf: Settings, role: str, given: _Role, mebibytes: int) -> Json:
 def _task_managers(cluster: _Cluster, conf: Settings) -> int:
     overrides = _map(conf, "pipeline.jobvertex-parallelism-overrides") if cluster.mode == "standalone" else {}
     parallelism = max(map(int, overrides.values()), default=0) or cluster.job.parallelism
-    return math.ceil((parallelism or int(conf.get("parallelism.default", 1))) / int(conf.get(_SLOTS, 1)))
+    return math.ceil((parallelism or int(conf.get("parallelism.default", 1))) / int(conf.get(SLOTS, 1)))
 
 
 def _merged(common: Any, own: Any, *, by_name: bool) -> Any:

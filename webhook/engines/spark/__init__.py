@@ -1,5 +1,7 @@
 """Spark, from 2.3 on: its `labels`, its `heap`, the pods that its `operator` makes, and past `executors`."""
 
+import math
+import re
 from collections.abc import Iterator
 
 from webhook.documents.objects import ManifestObject
@@ -7,21 +9,28 @@ from webhook.engines.engine import Engine, Labels
 from webhook.engines.operators import MadePod
 from webhook.engines.spark import executors, heap, operator
 from webhook.engines.spark import labels as spark
+from webhook.formats.history import JvmSizes
 from webhook.jvm.model import Fault, Jvm, WorkBudget
-from webhook.jvm.rewrite import HeapSite, least_heap_beside
+from webhook.jvm.rewrite import HeapSite
 from webhook.kube.paths import Resource
 from webhook.kube.pod import Container
+from webhook.kube.quantity import ceil_mib
 from webhook.kube.status import Termination
 
 _OUT_OF_MEMORY = 52
 _JOB_FAILED = 1
+_RELAYED = re.compile(r"stage failure|Lost (?:task|executor)|TaskRunner|Caused by: ")
 _API = "sparkoperator.k8s.io/v1beta2"
 
 
 class Spark(Engine):
     name = "spark"
     title = "Spark"
-    kinds = {"spark-executor": "Spark executor", "spark-driver": "Spark driver"}
+    kinds = {
+        "spark-executor": "Spark executor",
+        "spark-driver": "Spark driver",
+        "spark-client": "Spark driver in client mode",
+    }
     marks = {spark.ROLE: (spark.DRIVER, spark.EXECUTOR)}
     runs_to_end = True
     worker_role = spark.EXECUTOR
@@ -30,7 +39,10 @@ class Spark(Engine):
     states_overhead = True
     pool_reserve = 300
     least_heap = 512  # Spark refuses to start in less than 450 MiB, of which a collector hides a ninth.
-    late_kinds = ("spark-driver",)
+    late_kinds = ("spark-driver", "spark-client")
+    scripted_kinds = ("spark-client",)
+    silent_kinds = dict.fromkeys(late_kinds, "SPARK_SUBMIT_OPTS")
+    forking_kinds = ("spark-executor",)
     resources = (
         (Resource(_API, "SparkApplication", "sparkapplications"), "sparkapp"),
         (Resource(_API, "ScheduledSparkApplication", "scheduledsparkapplications"), ""),
@@ -57,17 +69,29 @@ class Spark(Engine):
         return "Spark's overhead, off-heap and Python memory"
 
     def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
-        """The entrypoint gives the same size as -Xms, after all other options, so none of those matters."""
-        for index, entry in enumerate(container.env):
-            if jvm.kind == "spark-executor" and entry.name == heap.EXECUTOR_MEMORY:
-                least = least_heap_beside(container, self.least_heap, budget)
-                yield HeapSite("env", index, "", "", least=least)
+        return heap.heap_sites(container, jvm.kind, self.least_heap, budget)
 
-    def setting_for(self, jvm: Jvm, heap: int, limit: int) -> str:
-        return f"spark.{jvm.kind.removeprefix('spark-')}.memory={heap}m"
+    def likely_sizes(self, container: Container, jvm: Jvm, limit: int) -> tuple[JvmSizes, int] | None:
+        """By default Spark adds a tenth of the heap or, for Python and R, four tenths."""
+        if jvm.kind != "spark-driver":
+            likely = ceil_mib(jvm.likely_heap)
+            return (JvmSizes(likely), likely) if jvm.kind == "spark-client" else None
+        is_jvms = not any(each.endswith(("PythonRunner", "RRunner")) for each in container.args)
+        most, least = (max(0, min(limit - 384, math.ceil(limit / each))) for each in (1.1, 1.4))
+        return JvmSizes(most if is_jvms else least), most
 
-    def fault_of(self, end: Termination) -> Fault | None:
-        return {_OUT_OF_MEMORY: Fault.EXHAUSTED, _JOB_FAILED: Fault.NONE}.get(end.exit_code)
+    def setting_for(self, jvm: Jvm, sizes: JvmSizes, limit: int) -> str:
+        return (
+            f"spark.{spark.EXECUTOR if jvm.kind == 'spark-executor' else spark.DRIVER}.memory={sizes.heap}m"
+        )
+
+    def fault_of(self, kind: str, end: Termination) -> Fault | None:
+        if end.exit_code == _JOB_FAILED and kind != "spark-client":
+            return Fault.NONE
+        return Fault.EXHAUSTED if end.exit_code == _OUT_OF_MEMORY else None
+
+    def relays_errors(self, kind: str, text: str) -> bool:
+        return kind != "spark-executor" and bool(_RELAYED.search(text))
 
     def pods_of(self, found: ManifestObject, name: str) -> list[MadePod] | None:
         match found.group, found.kind:

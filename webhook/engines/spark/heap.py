@@ -1,24 +1,41 @@
 """Reads the heaps of Spark's drivers and executors, whose entrypoint builds `java` from variables."""
 
-from itertools import pairwise
+import re
+import shlex
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from webhook.engines.engine import Labels, Variables
 from webhook.engines.spark import labels as spark
+from webhook.engines.spark import submit
+from webhook.jvm import command
 from webhook.jvm.configuration import settings_in
 from webhook.jvm.environment import Environment
 from webhook.jvm.hotspot import OWN_VARIABLES, launch
-from webhook.jvm.model import Jvm, OptionPlace, PlaceKind, Unknown
+from webhook.jvm.model import Jvm, OptionPlace, PlaceKind, Unknown, WorkBudget, is_hidden
+from webhook.jvm.rewrite import LONGEST_TEXT, NEW_ARGS, HeapSite, least_heap_beside, texts_of, variable_in
 from webhook.kube.pod import Container
 
 EXECUTOR_MEMORY = "SPARK_EXECUTOR_MEMORY"
 _EXECUTOR_PLACE = OptionPlace(PlaceKind.SCRIPT_SIZE, EXECUTOR_MEMORY)
 _DRIVER_PLACE = OptionPlace(PlaceKind.SCRIPT_SIZE, "SPARK_DRIVER_MEMORY")
-_DRIVER_SETTING = OptionPlace(PlaceKind.SCRIPT_SIZE, "spark.driver.memory")
+_DRIVER_SETTING = OptionPlace(PlaceKind.SCRIPT_SIZE, submit.DRIVER_MEMORY)
 _EXECUTOR_VARIABLES = (EXECUTOR_MEMORY, *sorted(OWN_VARIABLES))
 _VALUE = attrgetter("value")
 _OPTION_PREFIX = "SPARK_JAVA_OPT_"
 _DRIVER_COMMANDS = ("driver", "driver-py", "driver-r")
+_DEFAULT_HEAP = 1 << 30
+_PYSPARK_ARGUMENTS = "PYSPARK_SUBMIT_ARGS"
+_MOST_WORDS = 256
+_SUBMIT = re.compile(rf"(?:^|[;&|\n/]|-c|exec|--|\.sh) *(?:{'|'.join(submit.PROGRAMS)})(?!\S)")
+_CLUSTER_MODE = re.compile(r"""(?:--deploy-mode[ =]+|deployMode=)['"]?(?!client)[\w$]|--(?:kill|status) """)
+_DRIVER_OPTION = re.compile(
+    r"""(?:^(?=[0-9]+[kmgt]b?$)|(?:--driver-memory[ =]+|spark\.driver\.memory=)['"]?)"""
+    r"([0-9]{1,12}(?:[kmgt]b?)?)",
+    re.IGNORECASE,
+)
 
 
 def recognise(container: Container, declared: Variables, labels: Labels, is_last: bool) -> str | None:
@@ -27,10 +44,10 @@ def recognise(container: Container, declared: Variables, labels: Labels, is_last
     Spark puts its own container last.
     """
     role = spark.role(labels)
-    command = container.args[0] if container.args else ""
-    if command == "executor" and (role == spark.EXECUTOR or EXECUTOR_MEMORY in declared):
+    word = container.args[0] if container.args else ""
+    if word == "executor" and (role == spark.EXECUTOR or EXECUTOR_MEMORY in declared):
         return "spark-executor"
-    if command in _DRIVER_COMMANDS and (role == spark.DRIVER or "SPARK_DRIVER_BIND_ADDRESS" in declared):
+    if word in _DRIVER_COMMANDS and (role == spark.DRIVER or "SPARK_DRIVER_BIND_ADDRESS" in declared):
         return "spark-driver"
     if container.name == "spark-kubernetes-driver":
         return "spark-driver"
@@ -43,7 +60,7 @@ def recognise(container: Container, declared: Variables, labels: Labels, is_last
         and (role == spark.EXECUTOR or "SPARK_EXECUTOR_ID" in declared)
     ):
         return "spark-executor"
-    return None
+    return "spark-client" if _is_client(container, declared) else None
 
 
 def essentials(kind: str, container: Container, declared: Variables, *, has_files: bool) -> Container | None:
@@ -54,6 +71,8 @@ def essentials(kind: str, container: Container, declared: Variables, *, has_file
 
 
 def read(kind: str, env: Environment) -> Jvm:
+    if kind == "spark-client":
+        return _read_client(env)
     if kind == "spark-executor":
         place = _EXECUTOR_PLACE
     elif "SPARK_DRIVER_CLASS" in env.declared and "--properties-file" not in env.container.args:
@@ -68,17 +87,88 @@ def read(kind: str, env: Environment) -> Jvm:
     return Jvm(kind, jvm.heap, jvm.source, jvm.follows_limit, jvm.direct)
 
 
+def heap_sites(container: Container, kind: str, least: int, budget: WorkBudget) -> Iterator[HeapSite]:
+    """Yields the texts that may set a heap, and then any place where one can be added.
+
+    An executor's entrypoint gives the same size as -Xms, after all other options, so none of those matters.
+    """
+    if kind != "spark-executor":
+        for place, text in texts_of(container):
+            budget.spend(1, len(text))
+            for found in _DRIVER_OPTION.finditer(text if len(text) <= LONGEST_TEXT else ""):
+                yield HeapSite(*place, text[: found.start(1)], text[found.end(1) :])
+    name = EXECUTOR_MEMORY if kind == "spark-executor" else _DRIVER_PLACE.name
+    if kind == "spark-driver" and "--properties-file" in container.args:
+        yield HeapSite(NEW_ARGS, 1, f"--conf {submit.DRIVER_MEMORY}=", "")
+    elif variable := variable_in(container, name):
+        least = least_heap_beside(container, least, budget) if kind == "spark-executor" else 0
+        yield HeapSite(*variable[0], "", "", least=least)
+
+
 def _read_driver(env: Environment) -> Jvm:
     """Reads the heap from the properties file that spark-submit has mounted, unless an argument beats it."""
     args = env.container.args
     env.budget.spend(1 + len(args) // 4, sum(map(len, args)))
-    path = dict(pairwise(args)).get("--properties-file", "")
-    size = settings_in(dict(env.configuration.files).get(path, "")).get(_DRIVER_SETTING.name)
-    if size is None or any(word.startswith(("--driver-memory", f"{_DRIVER_SETTING.name}=")) for word in args):
+    given = submit.settings(args)
+    written = settings_in(dict(env.configuration.files).get(given.get("--properties-file", ""), ""))
+    if size := given.get(submit.DRIVER_MEMORY):
+        jvm = _with_heap("spark-driver", _DRIVER_SETTING, size, env)
+        return jvm.with_late_heap(jvm.heap, jvm.source) if jvm.heap else jvm
+    if not (size := written.get(submit.DRIVER_MEMORY)):
         raise Unknown("a Spark driver's heap is in its ConfigMap")
+    return replace(_with_heap("spark-driver", _DRIVER_SETTING, size, env), is_configured=True)
+
+
+def _read_client(env: Environment) -> Jvm:
+    """Reads a driver in its submitter's container. A file or its own code beats all but arguments."""
+    submits = [each for each in command.programs(env) if _is_submit(each[0])]
+    if len(submits) > 1:
+        raise Unknown("it runs spark-submit several times")
+    argv, env = submits[0] if submits else (["spark-submit", *_notebook_arguments(env)], env)
+    given = submit.settings(argv[next(at for at in range(len(argv)) if _is_submit(argv[at : at + 1])) :])
+    if size := given.get(submit.DRIVER_MEMORY):
+        jvm = _with_heap("spark-client", _DRIVER_SETTING, size, env)
+    elif any(map(is_hidden, submit.options(argv))):
+        raise Unknown("some of spark-submit's options are set at run time")
+    elif size := env.get(_DRIVER_PLACE.name):
+        jvm = _with_heap("spark-client", _DRIVER_PLACE, size, env)
+        jvm = jvm.with_late_heap(jvm.heap, jvm.source) if jvm.heap else jvm
+    else:
+        jvm = Jvm("spark-client", source="Spark's default", likely_heap=_DEFAULT_HEAP)
+    return replace(jvm, other_processes=True)
+
+
+def _is_submit(argv: Sequence[str]) -> bool:
+    """Says whether a command runs spark-submit, by itself or as the argument of an image's entrypoint."""
+    return any(word.rpartition("/")[2] in submit.PROGRAMS for word in argv[:2])
+
+
+def _notebook_arguments(env: Environment) -> list[str]:
+    text = env.get(_PYSPARK_ARGUMENTS) or ""
+    env.budget.spend(len(text))
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise Unknown(f"{_PYSPARK_ARGUMENTS} has an unpaired quote") from None
+
+
+def _with_heap(kind: str, place: OptionPlace, size: str, env: Environment) -> Jvm:
     size = size.lower().removesuffix("b")
-    jvm = launch(((_DRIVER_SETTING, (f"-Xmx{size}{'m' * size.isdigit()}",)),), env).jvm
-    return Jvm("spark-driver", jvm.heap, jvm.source, is_configured=True)
+    jvm = launch(((place, (f"-Xmx{size}{'m' * size.isdigit()}",)),), env).jvm
+    return Jvm(kind, jvm.heap, jvm.source)
+
+
+def _is_client(container: Container, declared: Variables) -> bool:
+    """Says whether a container runs a driver itself. It only searches, as it is asked of every container."""
+    words = container.command + container.args
+    line = " ".join(words[:_MOST_WORDS])[:LONGEST_TEXT] if words else ""
+    if "spark" in line and _SUBMIT.search(line):
+        return not _CLUSTER_MODE.search(line) and "spark/emr" not in container.image
+    if _PYSPARK_ARGUMENTS in declared:
+        return "memory" in declared[_PYSPARK_ARGUMENTS].value or "notebook" in container.image
+    return "notebook" in container.image and (
+        "spark-notebook" in container.image or _DRIVER_PLACE.name in declared
+    )
 
 
 def _direct_options(env: Environment) -> list[str]:

@@ -5,9 +5,9 @@ No surplus executor is ever denied, because Spark 4.2 and later count that as a 
 
 from msgspec.structs import replace
 
-from webhook.budget import spend
 from webhook.documents.values import expand_queue
 from webhook.engines.spark import labels as spark
+from webhook.engines.spark import submit
 from webhook.formats import batch, contract
 from webhook.kube.pod import Named
 from webhook.notes import Reason
@@ -20,7 +20,6 @@ from webhook.shaping.input import PodInput
 
 _MAX_PENDING = "spark.kubernetes.allocation.maxPendingPods"
 _MAX_PENDING_PER_PROFILE = f"{_MAX_PENDING}PerRp"
-_SWITCHES = ("--verbose", "-v", "--supervise", "--load-spark-defaults")  # spark-submit's valueless options
 
 
 def queue_pod(pod: PodInput, rules: MergedRules, draft: Draft) -> None:
@@ -130,7 +129,7 @@ def set_conf(pod: PodInput, job: BatchJob, key: str, value: str, rule: str, draf
 def _conf_site(pod: PodInput, job: BatchJob) -> str | None:
     """Returns the JSON Pointer at which a new `--conf` comes after all others, if the driver has one."""
     for index, args in enumerate(job.driver_args):
-        options = _options(args)
+        options = submit.options(args)
         if args[:1] and args[0].startswith("driver") and "--properties-file" in options:
             last = max((at + 2 for at, each in enumerate(options) if each == "--conf"), default=0)
             return f"{pod.path(index)}/args/{min(len(args), max(last, options.index('--properties-file')))}"
@@ -139,15 +138,5 @@ def _conf_site(pod: PodInput, job: BatchJob) -> str | None:
 
 def _conf(job: BatchJob, key: str) -> str | None:
     """Returns the value that a driver's `--conf` gives a key."""
-    options = (each for args in job.driver_args for each in _options(args))
-    values = [each.removeprefix(f"{key}=") for each in options if each.startswith(f"{key}=")]
-    return values[-1] if values else None
-
-
-def _options(args: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns a driver's arguments up to its application's file. Those that follow are the application's."""
-    spend(len(args) // 3)
-    at = 1
-    while at < len(args) and args[at].startswith("-"):
-        at += 1 if "=" in args[at] or args[at] in _SWITCHES else 2
-    return args[:at]
+    values = (submit.settings(args).get(key) for args in reversed(job.driver_args))
+    return next((each for each in values if each is not None), None)

@@ -1,16 +1,19 @@
 """Sizes one container from its heap, and asks `next_size` what its history makes of that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.documents.values import LARGEST_SIZE
+from webhook.engines import engine_of
 from webhook.formats import contract
-from webhook.formats.history import OomRecord, OwnerSize
+from webhook.formats.history import CAPS, NO_SIZES, Cap, JvmSizes, OomRecord, OwnerSize
 from webhook.formats.memory import OriginalMemory, SizingRecord
 from webhook.formats.sizes import MemorySize
 from webhook.jvm import Jvm
+from webhook.jvm.caps import CapSite
 from webhook.jvm.model import Certainty
 from webhook.kube.quantity import MIB, ceil_mib, format_bytes
 from webhook.kube.resources import Amounts
@@ -42,6 +45,7 @@ class ContainerSize(Struct, frozen=True):
     heap: int = 0  # These two are the owner's heap and what it becomes, in MiB, and zero unless it changes.
     grown: int = 0
     measured: int = 0  # the measured limit that was applied, in MiB
+    caps: Mapping[Cap, tuple[int, int]] = {}  # the owner's and what each becomes, for those that change
 
     @property
     def why(self) -> str:
@@ -58,6 +62,13 @@ class ContainerSize(Struct, frozen=True):
     def amounts(self) -> Amounts:
         request = self.original.amounts.request if self.keeps_request else self.size
         return Amounts(request, self.size if self.has_limit else 0)
+
+    def cap_changes(self, container: ContainerInput, earlier: SizingRecord | None) -> dict[Cap, int]:
+        """Returns each cap that the container does not have yet, or must have back."""
+        if not (site := container.cap_site):
+            return {}
+        wanted = site.owners(earlier) | {name: size for name, (_, size) in self.caps.items()}
+        return {name: size for name, size in wanted.items() if size != site.sizes.cap(name)}
 
     def rewrites_heap(self, container: ContainerInput) -> bool:
         return bool(self.grown and container.jvm and container.jvm.heap != self.grown * MIB)
@@ -84,6 +95,7 @@ class Sizer:
     needs_limit: bool = False  # The pod would be refused if this container had none.
     _is_standing: bool = False  # Its size is the limit that it has now.
     _spare: int = 0
+    _caps: JvmSizes = NO_SIZES  # its owner's
 
     def size(
         self, record: SizingRecord | None, allowance: int | None
@@ -95,6 +107,8 @@ class Sizer:
         container, memory, jvm = self.container, self.memory, self.container.jvm or _UNRECOGNISED
         if record and record.owners_heap(jvm.heap):  # We start again from the owner's.
             jvm = replace(jvm, heap=record.heap * MIB)
+        if container.cap_site:
+            jvm = self._with_own_caps(jvm, container.cap_site, record)
         need = need_of(jvm, self.hints, memory)
         size = self._by_heap(jvm, need)
         if refusal := size and self._refusal(size):
@@ -115,6 +129,8 @@ class Sizer:
             terms = self._terms(jvm, need, size, room, basis, is_tighter=is_tighter)
         if size is None and self._pod_limit and memory.if_no_limit != "skip":
             return None, self._need(jvm, need, terms, basis)  # A kill at that limit will size it.
+        if size is None and jvm.kind in engine_of(jvm).silent_kinds and memory.if_no_limit != "skip":
+            return None, self._need(jvm, need, terms, basis)  # An error will tell its heap.
         if size is None or refusal:
             return None, self._need(jvm, need, terms)
         if terms:
@@ -127,6 +143,19 @@ class Sizer:
             return None, self._need(jvm, need, terms)
         self._warn_if_cramped(jvm, need, size)
         return size, self._need(jvm, need, terms, basis, size, following, is_tighter=is_tighter)
+
+    def _with_own_caps(self, jvm: Jvm, site: CapSite, record: SizingRecord | None) -> Jvm:
+        """Starts again from the owner's caps, and from the owner's limit, as ours holds their growth."""
+        own = site.owners(record)
+        self._caps = replace(site.sizes, **own)
+        if record and own and self.now == record.given and not jvm.heap:
+            self.now = self.original.amounts
+        if "direct" in own and ceil_mib(jvm.direct) == site.sizes.direct:
+            jvm = replace(jvm, direct=own["direct"] * MIB)
+        if "metaspace" in own and ceil_mib(jvm.metaspace) == site.sizes.metaspace:
+            size = own["metaspace"] * MIB
+            jvm = replace(jvm, metaspace=size, non_heap=jvm.non_heap and jvm.non_heap - jvm.metaspace + size)
+        return jvm
 
     def _terms(
         self,
@@ -155,6 +184,8 @@ class Sizer:
             beside=None if size and size.has_limit else self.beside // MIB,
             is_tighter=is_tighter,
             needs_limit=self.needs_limit,
+            caps=self._caps,
+            movable=tuple(filter(site.can_move, CAPS)) if (site := self.container.cap_site) else (),
         )
         return terms.with_site(self.container.heap_site) if self.container.heap_site else terms
 
@@ -176,6 +207,7 @@ class Sizer:
             heap=terms.base.heap if heap != terms.base.heap else 0,
             grown=heap if heap != terms.base.heap else 0,
             measured=following.measured,
+            caps={name: (terms.caps.cap(name), cap) for name in CAPS if (cap := following.caps.cap(name))},
         )
 
     def _after_rewrite(self, size: ContainerSize, record: SizingRecord, *, must_fit: bool) -> ContainerSize:
@@ -188,7 +220,7 @@ class Sizer:
         if size.grown >= record.grown:
             return size
         why = SizeReason(f"its heap has been grown to {record.grown}Mi already")
-        return replace(size, size=self.now.larger, steps=(why,), raised=0, heap=0, grown=0)
+        return replace(size, size=self.now.larger, steps=(why,), raised=0, heap=0, grown=0, caps=record.caps)
 
     @property
     def _pod_limit(self) -> int:

@@ -168,7 +168,8 @@ class _Planner:
                 continue
             plan.sizes[index], plan.after[index] = size, size.amounts
             plan.raised += size.raised
-            if plan.after[index] != plan.before[index] or size.rewrites_heap(container):
+            rewrites = size.rewrites_heap(container) or size.cap_changes(container, record)
+            if plan.after[index] != plan.before[index] or rewrites:
                 plan.resized.append(index)
             else:
                 text = f"{container.title} stays at {format_bytes(size.size)}: {size.why}"

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from webhook.engines import engine_of
 from webhook.formats import contract
 from webhook.formats.memory import MemoryRecords, PodLevelRecord, SizingRecord
-from webhook.jvm.override import VARIABLE, Override
-from webhook.jvm.rewrite import path_of
+from webhook.jvm.rewrite import NEW_ARGS, Place, in_order
 from webhook.kube.pod import Resources
 from webhook.kube.quantity import MIB, format_bytes
 from webhook.kube.resources import Amounts
@@ -18,7 +17,10 @@ from webhook.shaping.input import ContainerInput, PodInput
 from webhook.shaping.memory import limits
 from webhook.shaping.memory.container import ContainerSize
 from webhook.shaping.memory.plan import MemoryPlan
+from webhook.shaping.message import FROM_LOG
 from webhook.sizing.formula import unseen_need
+
+_Texts = dict[Place, str]
 
 _DIRECT_ADVICE = "if it uses many direct buffers, set -XX:MaxDirectMemorySize, which is then added"
 
@@ -28,10 +30,20 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
     draft.notes += plan.notes
     earlier = plan.records.containers
     records = {each.name: earlier[each.name] for each in pod.containers if each.name in earlier}
+    texts: dict[int, _Texts] = {}
     for index in plan.resized:
         records[pod.containers[index].name] = _resize(pod, rules, plan, index, draft)
+        texts[index] = _new_texts(
+            pod.containers[index], plan.sizes[index], earlier.get(pod.containers[index].name)
+        )
     for index in plan.restored:
-        _restore(pod, plan, index, records.pop(pod.containers[index].name, None), draft)
+        _restore(pod, plan, index, draft)
+        container = pod.containers[index]
+        texts[index] = _own_texts(container, records.pop(container.name, None), plan.after[index].limit)
+    if rules.memory and rules.memory.oom and rules.memory.oom.grow_heap:
+        _ask_for_messages(pod, rules, plan, texts, draft)
+    for index, each in texts.items():
+        _write_texts(pod.path(index), pod.containers[index].has_env, each, draft)
     # A sidecar that was added since the last pass must fit in the pod's own memory as well.
     level = None
     if plan.pod.spec.resources and (plan.resized or earlier):
@@ -63,10 +75,6 @@ def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, dra
         requests = container.resources and container.resources.requests
         kept = {"memory": str(requests["memory"])} if requests and "memory" in requests else {}
         ops += patch.set_keys(f"{path}/resources/requests", requests, kept)
-    if size.rewrites_heap(container):
-        earlier = plan.records.containers.get(container.name)
-        follows = bool(size.measured or (earlier and earlier.measured))
-        ops += _set_heap(path, container, size.grown, follows=follows)
     draft.change(Reason.MEMORY, text, rule := size.rule(rules), ops)
     draft.resizes[index] = Resize(container.name[:63], rule, plan.before[index], plan.after[index])
     if risk := _risk_of_shrinking(container, size):
@@ -75,19 +83,14 @@ def _resize(pod: PodInput, rules: MergedRules, plan: MemoryPlan, index: int, dra
     if size.has_limit and not size.original.amounts.limit and not (container.jvm and container.jvm.direct):
         text = f"{container.title} gets its first limit, and its direct memory is not capped"
         draft.keep(Reason.FIRST_LIMIT, f"{text}; {_DIRECT_ADVICE}", rule)
-    return SizingRecord.of(size.original, plan.after[index], size.heap, size.grown, size.measured)
+    return SizingRecord.of(size.original, plan.after[index], size.heap, size.grown, size.measured, size.caps)
 
 
-def _restore(pod: PodInput, plan: MemoryPlan, index: int, record: SizingRecord | None, draft: Draft) -> None:
+def _restore(pod: PodInput, plan: MemoryPlan, index: int, draft: Draft) -> None:
     container, path, why = pod.containers[index], pod.path(index), plan.restored[index]
     # A quota may insist that a container states its memory, which one that came with zero did.
     stated = {key for quota in pod.quotas if quota.covers(pod.spec) for key in quota.hard if ".memory" in key}
     ops = _set_memory(path, container.resources, plan.before[index], plan.after[index], stated)
-    if record and container.jvm and (heap := record.owners_heap(container.jvm.heap)):
-        # A heap that was lowered goes back up only if the limit does too.
-        is_cramped = 0 < plan.after[index].limit < max(record.came.limit, heap * MIB + 1)
-        if heap < record.grown or not is_cramped:
-            ops += _set_heap(path, container, heap, follows=bool(record.measured))
     draft.change(Reason.MEMORY, f"{container.title} goes back to {plan.after[index]}", why.rule, ops)
     draft.resizes[index] = Resize(container.name[:63], why.rule, plan.before[index], plan.after[index])
     if why not in draft.notes:
@@ -110,21 +113,62 @@ def _risk_of_shrinking(container: ContainerInput, size: ContainerSize) -> str | 
     return "an -Xmx in the image's entrypoint would override the heap that the pod shows"
 
 
-def _set_heap(path: str, container: ContainerInput, heap: int, *, follows: bool) -> list[patch.Op]:
-    """Returns the operations that rewrite a heap. With `follows`, an -Xms that equals it stays equal."""
+def _new_texts(container: ContainerInput, size: ContainerSize, earlier: SizingRecord | None) -> _Texts:
+    texts: _Texts = {}
+    if size.rewrites_heap(container):
+        texts = _with_heap(
+            container, size.grown, follows=bool(size.measured or (earlier and earlier.measured))
+        )
+    return (
+        container.cap_site.texts(size.cap_changes(container, earlier), texts) if container.cap_site else texts
+    )
+
+
+def _own_texts(container: ContainerInput, record: SizingRecord | None, limit: int) -> _Texts:
+    """Returns the texts that take a container back to its owner's heap and caps, under this limit."""
+    texts: _Texts = {}
+    if record and container.jvm and (heap := record.owners_heap(container.jvm.heap)):
+        # A heap that was lowered goes back up only if the limit does too.
+        is_cramped = 0 < limit < max(record.came.limit, heap * MIB + 1)
+        if heap < record.grown or not is_cramped:
+            texts = _with_heap(container, heap, follows=bool(record.measured))
+    return site.texts(site.owners(record), texts) if (site := container.cap_site) else texts
+
+
+def _with_heap(container: ContainerInput, heap: int, *, follows: bool) -> _Texts:
+    """Returns the texts for a heap. With `follows`, an -Xms that equals it stays equal."""
     site, jvm = container.heap_site, container.jvm
-    if isinstance(site, Override):
-        return _set_override(f"{path}/env", site, heap)
-    texts = site.texts(heap, (jvm.heap or 0) if follows else 0) if site and jvm else {}
-    return [patch.overwrite(path + path_of(place), text) for place, text in texts.items()]
+    return site.texts(heap, (jvm.heap or 0) if follows else 0) if site and jvm else {}
 
 
-def _set_override(path: str, site: Override, heap: int) -> list[patch.Op]:
-    entry = {"name": VARIABLE, "value": site.text(heap)}
-    if site.index is None:
-        return patch.append(path, site.has_env or None, [entry])
-    path = f"{path}/{site.index}"
-    return [patch.overwrite(path, entry) if entry["value"] else patch.remove(path)]
+def _ask_for_messages(
+    pod: PodInput, rules: MergedRules, plan: MemoryPlan, texts: dict[int, _Texts], draft: Draft
+) -> None:
+    """Has each container whose history is kept say, as it ends, which memory it has run out of."""
+    kept = {need.container for need in plan.needs if need.basis and not need.is_only_guarded}
+    for index, container in enumerate(pod.containers):
+        if (needs := container.message) and container.name in kept:
+            ops = [patch.add(f"{pod.path(index)}/terminationMessagePolicy", FROM_LOG)] * needs.from_log
+            if needs.hook:
+                texts.setdefault(index, {})[needs.hook[0]] = needs.hook[1]
+            source = "a hook in its JVM" if needs.hook else "the end of its log"
+            text = f"{container.title} gets a termination message from {source}, to show an OutOfMemoryError"
+            draft.change(Reason.MESSAGE, text, rules.rule_of("memory", "oom"), ops)
+
+
+def _write_texts(path: str, has_env: bool, texts: _Texts, draft: Draft) -> None:
+    """Adds the operations that do to a container what `with_texts` does."""
+    for (field, index), text in in_order(texts):
+        if isinstance(index, str):
+            draft.ops += patch.append(f"{path}/env", has_env or None, [{"name": index, "value": text}])
+            has_env = True
+        elif field == NEW_ARGS:
+            draft.last_ops += [patch.add(f"{path}/args/{index}", word) for word in reversed(text.split())]
+        elif field != "env":
+            draft.ops.append(patch.overwrite(f"{path}/{field}/{index}", text))
+        else:
+            entry = f"{path}/env/{index}"
+            draft.ops.append(patch.add(f"{entry}/value", text) if text else patch.remove(entry))
 
 
 def _set_memory(

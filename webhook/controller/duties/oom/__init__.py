@@ -1,7 +1,7 @@
 """Learns from containers that run out of memory.
 
-`detector` notices faults, `announcement` words their Events, `duty` stores the one and sends the other, and
-`shortfall` tells other duties which pods are now too small.
+`detector` notices faults, `samples` finds their sizes, and `announcement` words their Events.
+`duty` stores the former and sends the latter, and `shortfall` tells other duties which pods are too small.
 """
 
 from webhook.controller.duties.oom.duty import OomDuty

@@ -7,17 +7,23 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+from webhook.budget import BoundedDict
 from webhook.controller.duties.oom.announcement import Announcement, announcements_of
-from webhook.evidence.statuses import ending_of
-from webhook.evidence.tracking import PodTrack, as_admitted
+from webhook.controller.duties.oom.samples import sample_of
+from webhook.engines import engine_of
+from webhook.evidence.source import ErrorReport
+from webhook.evidence.statuses import Ending, ending_of, is_unexplained
+from webhook.evidence.tracking import ContainerTrack, PodTrack, as_admitted
+from webhook.formats.digest import Suspect
 from webhook.formats.history import MOST_ENTRIES
-from webhook.jvm.model import Fault
+from webhook.jvm.errors import HOOK
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
-from webhook.kube.quantity import ceil_mib
-from webhook.kube.status import Termination, unix_time
+from webhook.kube.pod import Container
+from webhook.kube.status import OOM_KILLED, Termination, unix_time
 from webhook.policy import Policy
 from webhook.shaping import decide
+from webhook.shaping.decision import MemoryNeed
 from webhook.sizing.history import Sample
 
 MOST_PENDING = MOST_ENTRIES  # A new leader may find a whole history's worth of kills in its first listing.
@@ -38,39 +44,59 @@ Pending = dict[tuple[object, ...], Held]  # keyed so that many like kills are he
 class OomDetector:
     """Runs on every replica, so that a kill during a change of leader is not lost."""
 
-    def __init__(self, found: Callable[[], None]) -> None:
-        """`found` is called whenever there is a new observation to store."""
+    def __init__(self, found: Callable[[], None], suspect: Callable[[Suspect], None]) -> None:
+        """`found` is called when there is a new observation to store, and `suspect` if there may be one."""
+        self._suspect = suspect
         self.dropped = 0
         self._found = found
         self._lock = threading.Lock()
         self._pending: Pending = {}
         self._active: dict[tuple[str, str], int] = {}
-        self._doubted: dict[tuple[object, ...], int] = {}  # when each came; for the watch's thread alone
+        self._doubted = BoundedDict[tuple[object, ...], int](MOST_PENDING)  # for the watch's thread alone
 
     def examine(self, pod: LivePod, track: PodTrack, policy: Policy, facts: Facts, now: int) -> None:
         """Holds an observation for each failure that a pod shows, at the limit that it had then."""
         pod = as_admitted(pod, track)
-        containers = {each.name: each for each in pod.containers}
-        # The webhook's own code says whether the policy learns about a container, and on what basis.
-        needs = {each.container: each for each in decide(pod, policy, facts).demands}
+        containers, needs = {each.name: each for each in pod.containers}, _needs(pod, track, policy, facts)
         for status in pod.container_statuses:
-            need, tracked = needs.get(status.name), track.container(status.name)
-            if not (need and need.basis and tracked and tracked.is_sure_of(need.basis)):
-                continue
-            key = pod.metadata.namespace, track.workload, status.name
-            heap = ceil_mib((need.jvm and need.jvm.heap) or 0)
-            for end in status.terminations:
-                fault, _, is_in_doubt = ending_of(pod, containers[status.name], status, end, need.jvm)
-                at, limit = max(pod.born, unix_time(end.finished_at)), tracked.limit_at(end)
-                is_long_past = pod.is_finished and now - at > track.forget_after
-                is_its_own = fault == Fault.EXHAUSTED and need.jvm and not need.jvm.may_follow_limit
-                if fault and limit and not (is_long_past or (is_its_own and need.is_only_guarded)):
-                    seen = Sample(
-                        key, need.basis, pod.born, track.forget_after, now, fault, at, ceil_mib(limit), heap
-                    )
-                    # To give the owner's size back needs no proof, but a step beyond it does.
-                    if not is_in_doubt or need.is_only_guarded or self._has_happened_before(seen, end):
-                        self._hold(seen, end, pod, policy, facts)
+            for end in status.terminations if status.name in needs else ():
+                need, tracked = needs[status.name]
+                ending = ending_of(pod, containers[status.name], status, end, need.jvm)
+                at = max(pod.born, unix_time(end.finished_at))
+                self._note_suspect(pod, track, need, containers[status.name], end, ending, at)
+                report = ErrorReport(pod.key, pod.born, status.name, ending.fault, at, ending.sizes)
+                if not (seen := sample_of(report, pod, track, need, tracked.limit_at(end), now)):
+                    continue
+                # To give the owner's size back needs no proof, but a step beyond it does.
+                if not ending.is_in_doubt or need.is_only_guarded or self._has_happened_before(seen, end):
+                    self._hold(seen, pod, policy, facts, is_certain=end.reason == OOM_KILLED)
+
+    def take_report(
+        self, report: ErrorReport, pod: LivePod, track: PodTrack, policy: Policy, facts: Facts, now: int
+    ) -> None:
+        """Holds an observation for an error that a pod's engine has told of."""
+        pod = as_admitted(pod, track)
+        if found := _needs(pod, track, policy, facts).get(report.container):
+            need, tracked = found
+            if seen := sample_of(report, pod, track, need, tracked.real, now):
+                self._hold(seen, pod, policy, facts, is_certain=True)
+
+    def _note_suspect(
+        self,
+        pod: LivePod,
+        track: PodTrack,
+        need: MemoryNeed,
+        container: Container,
+        end: Termination,
+        ending: Ending,
+        at: int,
+    ) -> None:
+        """Notes a failure that a hook would explain, and a run that its hook has cleared."""
+        if not (track.grows and need.jvm and engine_of(need.jvm).silent_kinds.get(need.jvm.kind)):
+            return
+        is_hooked = container.mentions(HOOK)
+        if not ending.fault if is_hooked else is_unexplained(end, ending):
+            self._suspect(Suspect(pod.metadata.namespace, track.workload, at, is_cleared=is_hooked))
 
     def pending_in(self, namespace: str) -> list[Sample]:
         with self._lock:
@@ -111,13 +137,11 @@ class OomDetector:
         if 0 < abs(at - self._doubted.get(key, at)) <= seen.forget_after:
             return True
         self._doubted[key] = at
-        if len(self._doubted) > MOST_PENDING:
-            del self._doubted[next(iter(self._doubted))]
         return False
 
-    def _hold(self, seen: Sample, end: Termination, pod: LivePod, policy: Policy, facts: Facts) -> None:
-        key = seen.key, seen.basis, seen.fault, seen.limit, seen.heap
-        new = Held(seen, announcements_of(seen, end, pod, policy, facts))
+    def _hold(self, seen: Sample, pod: LivePod, policy: Policy, facts: Facts, *, is_certain: bool) -> None:
+        key = seen.key, seen.basis, seen.fault, seen.limit, seen.heap, seen.cap
+        new = Held(seen, announcements_of(seen, pod, policy, facts, is_certain=is_certain))
         with self._lock:
             held = self._pending.pop(key, None)
             if not held or (held.seen.at, held.seen.born) <= (seen.at, seen.born):
@@ -128,3 +152,14 @@ class OomDetector:
                 # A standby goes on holding what the leader has stored, and to push that out is no loss.
                 self.dropped += container not in facts.oom_records(namespace, workload)
         self._found()
+
+
+def _needs(
+    pod: LivePod, track: PodTrack, policy: Policy, facts: Facts
+) -> dict[str, tuple[MemoryNeed, ContainerTrack]]:
+    """Asks the webhook's own code which containers the policy learns about, and on what basis."""
+    return {
+        need.container: (need, tracked)
+        for need in decide(pod, policy, facts).demands
+        if need.basis and (tracked := track.container(need.container)) and tracked.is_sure_of(need.basis)
+    }

@@ -3,24 +3,31 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from msgspec.structs import replace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from webhook.budget import BoundedDict
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom.announcement import OomEvent
 from webhook.controller.duties.oom.detector import OomDetector, Pending
+from webhook.controller.duties.suspects import SuspectsDuty
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.pods import PodRecord
+from webhook.controller.pods import PodRecord, read_pod
+from webhook.engines import engine_of_pod
+from webhook.evidence.source import ErrorReport
 from webhook.evidence.tracking import PodTrack, track_of
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
-from webhook.formats.digest import Digest
+from webhook.formats.digest import Digest, Suspect
 from webhook.formats.history import MOST_BYTES, MOST_ENTRIES, HistoryEntry, arranged
+from webhook.jvm.errors import HOOK
 from webhook.kube import paths
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
 from webhook.kube.owners import reference
+from webhook.kube.paths import Key
 from webhook.kube.status import OOM_KILLED
 from webhook.policy.schema import Rule
 from webhook.process.metrics import counters
@@ -29,6 +36,7 @@ from webhook.sizing.history import OomHistory, grown
 _LONGEST_SWEEP_SECONDS = 60
 _REFUSED_SECONDS = 2
 _MOST_NAMED = 3
+_MOST_GONE, _LARGEST_GONE = 256, 32 * 1024
 
 
 class OomDuty(Duty):
@@ -39,7 +47,8 @@ class OomDuty(Duty):
 
     def __init__(self, context: DutyContext) -> None:
         super().__init__(context)
-        self._detector = OomDetector(self.wake)
+        self._detector = OomDetector(self.wake, self._note_suspect)
+        self._gone = BoundedDict[Key, LivePod | None](_MOST_GONE)  # An engine may yet tell of these.
         self._announced: Counter[OomEvent] = Counter()
         # A write whose reply is lost may have been stored, and its steps would then never look new again.
         self._unannounced: Pending = {}
@@ -50,9 +59,32 @@ class OomDuty(Duty):
 
     def observe(self, pod: LivePod) -> None:
         context = self.context
-        ends = (end for status in pod.container_statuses for end in status.terminations)
-        if any(end.exit_code or end.reason == OOM_KILLED for end in ends) and (track := self.detail_of(pod)):
+        ends = [end for status in pod.container_statuses for end in status.terminations]
+        may_tell = any(end.exit_code or end.message or end.reason == OOM_KILLED for end in ends)
+        is_telling = may_tell or (ends and any(each.mentions(HOOK) for each in pod.containers))
+        if is_telling and (track := self.detail_of(pod)):
             self._detector.examine(pod, track, context.policy(), context.facts(), context.clock.now())
+        is_leaving = pod.is_finished or pod.metadata.deletion_timestamp
+        if is_leaving and engine_of_pod(pod.metadata.labels).replaced_kinds and self.is_followed(pod.key):
+            self._gone[pod.key] = pod if len(msgspec.msgpack.encode(pod)) <= _LARGEST_GONE else None
+
+    def is_followed(self, key: Key) -> bool:
+        record = self.context.records.pods.records.get(key)
+        return bool(record and record.detail(PodTrack))
+
+    def report(self, report: ErrorReport) -> None:
+        """Takes in an error that an engine has told of, unless its pod is another by now."""
+        context = self.context
+        pods = read_pod(context.install.client, report.key), self._gone.get(report.key)
+        pod = next((each for each in pods if each and each.born == report.born), None)
+        if pod and (track := self.detail_of(pod)):
+            self._detector.take_report(
+                report, pod, track, context.policy(), context.facts(), context.clock.now()
+            )
+
+    def _note_suspect(self, suspect: Suspect) -> None:
+        if duty := self.context.duty(SuspectsDuty):
+            duty.note(suspect)
 
     def detail_of(self, pod: LivePod) -> PodTrack | None:
         context = self.context

@@ -3,19 +3,24 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from webhook.controller.records import ClusterRecords
 from webhook.evidence.statuses import RESTARTS, ending_of
 from webhook.evidence.tracking import PodTrack, as_admitted
-from webhook.formats.history import OomRecord
-from webhook.formats.memory import records_of
+from webhook.formats.history import CAPS, NO_SIZES, JvmSizes, OomRecord
+from webhook.formats.memory import SizingRecord, records_of
+from webhook.jvm.caps import TITLES
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.pod import Container
 from webhook.kube.quantity import MIB, ceil_mib, format_bytes
-from webhook.kube.resources import Amounts
+from webhook.kube.quota import ResourceQuota
+from webhook.kube.resources import Amounts, PodRequests
 from webhook.kube.status import ContainerStatus
 from webhook.policy import Policy
 from webhook.shaping import Decision, decide
+from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.original import original_pod
+from webhook.shaping.placement.affinity import with_volumes
 
 
 class Shortfall(NamedTuple):
@@ -26,6 +31,7 @@ class Shortfall(NamedTuple):
     asked: int  # the limit in its spec, which is higher while a resize is pending
     limit: int
     heap: int  # the heap of a new pod if that is larger, which no resize can give; otherwise zero
+    caps: JvmSizes  # likewise
     wants_limit: bool  # The higher limit is owed to a kill, and so helps without the heap.
     is_running: bool
     is_looping: bool  # It is in crash back-off because it ran out of memory.
@@ -35,14 +41,18 @@ class Shortfall(NamedTuple):
     pod_level: Amounts  # what that resize gives `spec.resources`, with zero for a side that stays
 
     def __str__(self) -> str:
-        heap = f" with a heap of {format_bytes(self.heap)}" if self.heap else ""
-        return f"container {self.container} from {format_bytes(self.had)} to {format_bytes(self.limit)}{heap}"
+        parts = [f"a heap of {format_bytes(self.heap)}"] * bool(self.heap)
+        parts += [f"{size}Mi of {TITLES[name]}" for name in CAPS if (size := self.caps.cap(name))]
+        heap = f" with {' and '.join(parts)}" if parts else ""
+        sizes = f" from {format_bytes(self.had)} to {format_bytes(self.limit)}" if self.limit else ""
+        return f"container {self.container}{sizes}{heap}"
 
 
 def may_fall_short(track: PodTrack, records: Mapping[str, tuple[OomRecord, ...]]) -> bool:
     """Says whether a pod is worth reading: it is no larger than one that was killed, or its heap may be."""
     return any(
-        ceil_mib(each.real) <= record.killed or (record.exhausted and each.state != "running")
+        (record.killed and each.asked and ceil_mib(each.real) <= record.killed)
+        or ((record.exhausted or record.filled) and each.state != "running")
         for each in track.containers
         for record in records.get(each.name, ())
     )
@@ -68,14 +78,41 @@ def shortfalls(pod: LivePod, track: PodTrack, policy: Policy, facts: Facts) -> l
         has_failed = any(
             ending_of(pod, container, status, end, need.jvm).fault for end in status.terminations[:1]
         )
-        if wants_limit or heap:
+        caps = _larger_caps(need, sized.get(need.container))
+        if wants_limit or heap or caps:
             states = tracked.state == "running", tracked.state == "backing-off" and has_failed
-            sizes = had, tracked.asked, need.limit, heap
+            sizes = had, tracked.asked, need.limit, heap, caps
             has, obstacle = Amounts.of(container.resources), _obstacle(pod, container, pod_level)
             added = max(0, need.request - has.request)
             resize = Amounts(has.request and need.request, has.limit and need.limit), pod_level
             found.append(Shortfall(need.container, *sizes, wants_limit, *states, obstacle, added, *resize))
     return found
+
+
+def _larger_caps(need: MemoryNeed, sized: SizingRecord | None) -> JvmSizes:
+    gets, has = need.following.caps if need.following else NO_SIZES, sized.caps if sized else {}
+    return JvmSizes(0, *(gets.cap(name) * (gets.cap(name) > has.get(name, (0, 0))[1]) for name in CAPS))
+
+
+def lacking_room(
+    pod: LivePod, short: list[Shortfall], facts: Facts, records: ClusterRecords, share: float = 1
+) -> str:
+    """Says whether a quota or the nodes lack the room for a share of what a pod is short of, and which."""
+    namespace = pod.metadata.namespace
+    growth = {
+        "requests.memory": int(share * sum(each.added_request for each in short)),
+        "limits.memory": int(share * sum(max(0, each.limit - each.asked) for each in short)),
+    }
+    for quota, used in facts.of(ResourceQuota, namespace).values():
+        left = {key: max(0, hard - used.get(key, 0)) for key, hard in quota.hard.items()}
+        if any(growth.get(key, 0) > left[key] for key in left) and quota.covers(pod.spec):
+            return f"ResourceQuota {quota.name} has no"
+    spec = with_volumes(pod.spec, facts.volume_terms(namespace, pod.spec.volumes))
+    with records.lock:
+        if not ((old := records.pods.records.get(pod.key)) and records.nodes.records):
+            return ""
+        requests = PodRequests(old.memory + growth["requests.memory"], old.cpu)
+        return "" if records.occupancy.can_replace(old, spec, requests) else "no node has"
 
 
 def _raised_pod_level(pod: LivePod, original: LivePod, decision: Decision) -> Amounts:
