@@ -17,7 +17,7 @@ IMAGE_PACKAGES := buildah mmdebstrap
 NODE_PACKAGES := $(IMAGE_PACKAGES) default-jdk-headless e2fsprogs git qemu-system-x86 socat
 apt_install = dpkg -s $(1) >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: help demo test test-jvm test-spark test-image test-node image push chart lint format fuzz bench lock clean
+.PHONY: help demo test test-jvm test-spark test-flink test-image test-node image push chart lint format fuzz bench lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -26,19 +26,22 @@ demo: $(VENV)/.runtime ## Shape a real Spark executor over HTTPS
 	@$(BIN)/python -m testbed.demo
 
 test: $(VENV)/.dev ## Run the tests, end-to-end ones on a real kube-apiserver
-	$(BIN)/pytest -n 2 --dist loadfile -m "not (jvm or spark or image or node)" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not (jvm or spark or flink or image or node)" $(ARGS)
 
 test-jvm: $(VENV)/.dev ## Read and size real JVMs, and run them at those sizes (needs 8 GiB; fetches four JDKs)
 	$(BIN)/pytest -m jvm $(ARGS)
 
 test-spark: $(VENV)/.spark ## Run real spark-submit against it (needs Java 17 or 21; downloads 450 MB)
-	$(BIN)/pytest -m spark $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m spark $(ARGS)
+
+test-flink: $(VENV)/.flink ## Run real Flink against it (needs 8 GiB; downloads 330 MB and a JDK)
+	$(BIN)/pytest -n 2 --dist worksteal -m flink $(ARGS)
 
 test-image: $(VENV)/.dev ## Build the Dockerfile and run the server from it (needs root and apt)
 	$(call apt_install,$(IMAGE_PACKAGES))
 	$(BIN)/pytest -m image $(ARGS)
 
-test-node: $(VENV)/.spark ## Run the chart on a real kubelet in QEMU (needs root, apt and a quiet machine)
+test-node: $(VENV)/.spark $(VENV)/.flink ## Run the chart on a real kubelet in QEMU (needs root, apt and a quiet machine)
 	$(call apt_install,$(NODE_PACKAGES))
 	CI=true UPGRADE_FROM=$(UPGRADE_FROM) $(BIN)/pytest -m node --durations=0 $(ARGS)
 
@@ -97,6 +100,11 @@ $(VENV)/.dev: $(VENV)/.runtime requirements-dev.txt
 
 $(VENV)/.spark: $(VENV)/.dev
 	$(PIP) pyspark==4.3.0
+	@touch $@
+
+# Only Flink's jars and scripts are used, and none of its Python.
+$(VENV)/.flink: $(VENV)/.dev
+	$(PIP) --no-deps apache-flink==2.3.0 apache-flink-libraries==2.3.0
 	@touch $@
 
 $(VENV)/.fuzz: $(VENV)/.dev

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from testbed.api import Json
 from testbed.controlplane import ControlPlane
+from testbed.kubelet import Kubelet, LocalImage
 from testbed.process import Process
 from testbed.tools import ToolUnavailable
 
@@ -27,6 +28,7 @@ _ON_LOOPBACK = {
     "spark.driver.blockManager.port": "0",
     "spark.ui.enabled": "false",
 }
+ENTRYPOINT = Path(__file__).with_name("node") / "spark-entrypoint"
 
 
 def spark_home() -> Path:
@@ -53,10 +55,12 @@ class Spark:
         with self._submit("cluster", conf, "--class", "App", "local:///opt/spark/app.jar") as process:
             return self._wait_for(process, "driver", 1)[0]
 
-    def submit(self, conf: Mapping[str, str]) -> None:
-        """Submits in cluster mode and waits for spark-submit to end, so that a real node can run the job."""
+    def submit(self, conf: Mapping[str, str], *job: str) -> None:
+        """Submits in cluster mode and waits for spark-submit to end, so that a kubelet can run the job."""
         conf = {"spark.kubernetes.submission.waitAppCompletion": "false", **conf}
-        with self._submit("cluster", conf, "--class", "App", "local:///opt/spark/app.jar") as process:
+        with self._submit(
+            "cluster", conf, *job or ("--class", "App", "local:///opt/spark/app.jar")
+        ) as process:
             process.wait_until(lambda: process.popen.poll() == 0, "spark-submit to end", timeout=300)
 
     def executors(self, count: int, conf: Mapping[str, str]) -> list[Json]:
@@ -87,6 +91,16 @@ class Spark:
             "client", _ON_LOOPBACK | {"spark.kubernetes.driver.master": self._plane.url}, *args
         )
 
+    def kubelet(self) -> Kubelet:
+        """Returns a kubelet that runs the namespace's drivers and executors as local processes."""
+        variables = self._variables() | {"SPARK_LOCAL_IP": "$(POD_IP)", "SPARK_LOCAL_HOSTNAME": "$(POD_IP)"}
+        variables["JDK_JAVA_OPTIONS"] = variables.pop("SPARK_SUBMIT_OPTS")
+        variables["KUBERNETES_SERVICE_HOST"] = self._plane.url.removeprefix("https://")
+        variables["PATH"] = f"{self._home / 'bin'}:{os.environ['PATH']}"
+        return Kubelet(
+            self._plane.api, self._namespace, self._directory / "pods", LocalImage(ENTRYPOINT, variables)
+        )
+
     def _job(self) -> Path:
         job = self._directory / "job.py"
         job.write_text(_JOB)
@@ -104,7 +118,15 @@ class Spark:
         command += ["--master", f"k8s://{self._plane.url}", "--deploy-mode", mode]
         for key, value in conf.items():
             command += ["--conf", f"{key}={value}"]
-        env = {
+        log = self._directory / f"spark-submit-{mode}.log"
+        process = Process([*command, *application], log, env=self._variables(), cwd=self._directory)
+        try:
+            yield process
+        finally:
+            process.stop()  # killed, as a clean stop would delete the executors
+
+    def _variables(self) -> dict[str, str]:
+        return {
             "KUBECONFIG": str(self._plane.kubeconfig),
             "KUBERNETES_AUTH_TRYSERVICEACCOUNT": "false",
             "NO_PROXY": "127.0.0.1",
@@ -115,12 +137,6 @@ class Spark:
             # A JVM that lives for seconds gains nothing from the optimising compiler.
             "SPARK_SUBMIT_OPTS": f"-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={self._directory}",
         }
-        log = self._directory / f"spark-submit-{mode}.log"
-        process = Process([*command, *application], log, env=env, cwd=self._directory)
-        try:
-            yield process
-        finally:
-            process.stop()  # killed, as a clean stop would delete the executors
 
     def _wait_for(self, process: Process, role: str, count: int) -> list[Json]:
         def pods() -> list[Json]:

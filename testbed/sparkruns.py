@@ -15,12 +15,11 @@ from testbed.controller import pod_path
 from testbed.controlplane import ControlPlane
 from testbed.pods import memory_of
 from testbed.process import Process, free_port
-from testbed.spark import Spark, spark_home
+from testbed.spark import ENTRYPOINT, Spark, spark_home
 from webhook.kube.quantity import MIB, parse_bytes
 
 ROWS = 4_000_000  # Sorting this many in one task fits in a heap of 1g, and spills in one of 800m.
 
-_ENTRYPOINT = Path(__file__).with_name("node") / "spark-entrypoint"
 _JOB = """\
 import json, sys, time, urllib.request
 from pyspark.sql import SparkSession
@@ -126,7 +125,7 @@ def _start_executor(pod: Json, directory: Path) -> Process:
         "SPARK_CONF_DIR": str(directory),
     }
     return Process(
-        ["bash", _ENTRYPOINT, "executor"],
+        ["bash", ENTRYPOINT, "executor"],
         directory / f"{name}.log",
         env=_variables(pod) | local,
         cwd=directory,
