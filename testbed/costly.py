@@ -324,6 +324,7 @@ _trait("paths", 4000, _paths)
 _trait("keys", 20_000, _keys)
 _trait("driver", 1, _engine("spark-kubernetes-driver", "driver", _SPARK | {"spark-role": "driver"}))
 _trait("executor", 1, _engine("spark-kubernetes-executor", "executor", _SPARK | {"spark-role": "executor"}))
+_trait("spark-submit", 20_000, _in_a_shell(lambda n: "spark-submit " + "-c spark.driver.memory=1g " * n))
 _trait("Flink", 1, _engine("flink-main-container", "taskmanager", {"component": "taskmanager"}))
 
 # Its metadata.

@@ -7,7 +7,7 @@ import pytest
 
 from testbed.controller import ended, report
 from testbed.pods import captured_pod
-from tests.builders import DATA, EXACT, container, memory, pod, policy, shape_once
+from tests.builders import DATA, EXACT, container, memory, pod, policy, shape, shape_once
 from webhook.controller.duties.oom import OomDuty
 from webhook.controller.duties.suspects import SuspectsDuty
 from webhook.jvm.errors import HOOK
@@ -252,9 +252,73 @@ def test_a_client_mode_driver_or_a_notebook_gets_a_larger_heap(workload, fields,
     assert (text in json.dumps(main), memory(main)[1]) == (True, 3072 + 204)
 
 
-def test_a_submit_in_cluster_mode_is_no_driver(workload):
-    command = ["spark-submit", "--deploy-mode", "cluster", "--driver-memory", "16g", "job.py"]
-    assert workload(pod(container(command=command, limit="1Gi"), owner="Job")).next_pod().decision.patch == ()
+def shell(script, **variables):
+    return {
+        "command": ["sh", "-c", script],
+        "env": [{"name": key, "value": each} for key, each in variables.items()],
+    }
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        shell("spark-submit --deploy-mode \\\n cluster --driver-memory 16g job.py"),
+        shell("spark-submit --driver-memory 16g $OPTS job.py", OPTS="--deploy-mode cluster"),
+        shell("spark-submit --driver-memory 16g $(cat options) job.py"),
+        shell("spark-submit --driver-memory 16g job.py", DEPLOY_MODE="cluster"),
+        shell("spark-submit --master yarn-cluster --driver-memory 16g job.py"),
+        shell("spark-submit --properties-file f --driver-memory 16g job.py"),
+        shell("pyspark --remote sc://connect --driver-memory 16g"),
+        shell("kubectl exec edge -- sh -c 'spark-submit --driver-memory 16g job.py'"),
+        shell("ssh edge /opt/spark/bin/spark-submit --driver-memory 16g job.py"),
+        shell("cp /opt/spark/bin/spark-submit /shared"),
+    ],
+)
+def test_a_container_whose_driver_may_run_elsewhere_is_left_alone(fields):
+    assert shape(pod(container(request="512Mi", limit="1Gi", **fields))).decision.patch == ()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        shell("cd /opt/pyspark && java -Xmx4g -jar a.jar --launcher /opt/spark/bin/spark-submit"),
+        shell("java -Xmx4g -jar a.jar", PYSPARK_SUBMIT_ARGS="--driver-memory 1g pyspark-shell"),
+        shell("spark-submit --deploy-mode $MODE --driver-memory 4g job.py", MODE="client"),
+    ],
+)
+def test_a_container_that_names_spark_is_sized_by_the_jvm_that_it_runs(fields):
+    assert shape(pod(container(limit="1Gi", **fields))).memory() == (4505, 4505)
+
+
+def test_a_cap_that_is_meant_for_another_jvm_stays(workload):
+    executors = "spark.executor.extraJavaOptions=-XX:MaxDirectMemorySize=4g"
+    command = ["spark-submit", "--driver-memory", "1g", "--conf", executors, "job.py"]
+    found = workload(pod(container(command=command, limit="2Gi"), owner="Job")).end(1, DIRECT.format(1 << 30))
+    assert (found.main["command"], found.variables) == (
+        command,
+        {"_JAVA_OPTIONS": "-XX:MaxDirectMemorySize=1228m"},
+    )
+
+
+def standalone():
+    main = container(image="flink:2.3", args=["taskmanager"], request="2Gi", limit="8Gi")
+    main["volumeMounts"] = [{"name": "conf", "mountPath": "/opt/flink/conf"}]
+    return pod(main, owner="Job", volumes=[{"name": "conf", "configMap": {"name": "unread"}}])
+
+
+def test_no_guess_is_written_that_could_lower_what_cannot_be_seen(workload):
+    assert workload(standalone()).end(1, METASPACE).variables == {}
+    assert "-Xmx7533m" in workload(standalone()).end(1, HEAP).variables["_JAVA_OPTIONS"]
+    client = container(
+        command=["spark-submit", "a.py"], limit="10Gi", envFrom=[{"configMapRef": {"name": "a"}}]
+    )
+    assert list(workload(pod(client, owner="StatefulSet")).end(1, HEAP).variables) == ["SPARK_SUBMIT_OPTS"]
+
+
+def test_a_raise_gives_way_once_an_error_tells_that_the_owner_has_set_more(workload):
+    found = workload(captured_pod("flink-2.3.0-jobmanager-default"))
+    assert "-Xmx614m" in found.end(163, "podshaper:OutOfMemoryError -Xmx512m").variables["_JAVA_OPTIONS"]
+    assert "_JAVA_OPTIONS" not in found.end(163, "podshaper:OutOfMemoryError -Xmx1g").variables
 
 
 @pytest.mark.parametrize(

@@ -209,6 +209,14 @@ def test_no_eviction_takes_a_jobs_last_restart(cluster, described, settings, lef
     assert cluster.names() == left
 
 
+def test_a_task_manager_whose_job_has_recovered_meanwhile_is_no_longer_evicted(cluster):
+    cluster.fail("heap")
+    cluster.run(1)
+    cluster.routes["/jobs/overview"] = {"jobs": [JOB | {"jid": "next"}]}
+    cluster.run()
+    assert (cluster.next_size()[1], cluster.names()) == (1830, [FIRST])
+
+
 def test_a_job_that_fails_at_once_teaches_its_next_run_even_if_its_pod_has_gone(api, cluster):
     cluster.run(1)
     cluster.routes["/jobs/overview"] = {"jobs": [JOB | {"state": "FAILED"}]}

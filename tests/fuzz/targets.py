@@ -382,7 +382,7 @@ def flink_answers(data):
     error_in(text_of(data[:4096]))
     with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers, b"")):
         found = flink_jobs.histories(api, jobs := api.jobs())
-        flink_jobs.obstacle(api, api.details("a"), jobs, [each for each in found if each.failing_on(1)])
+        flink_jobs.obstacle(api, api.details("a"), jobs, [each for each in found if each.failing_on(1)], 1)
 
 
 class _Memory(ProcessMemory):

@@ -74,8 +74,11 @@ class Engine:
     forking_kinds: ClassVar[tuple[str, ...]] = ()  # Their workers, such as Python's, may dwarf that overhead.
     pool_reserve: ClassVar[int] = 0  # the MiB of the heap that lie outside a memory pool of its own
 
-    def read(self, kind: str, env: Environment) -> Jvm:
-        """Returns a container's JVM, or raises `Unknown` with the reason why its heap cannot be told."""
+    def read(self, kind: str, env: Environment) -> Jvm | None:
+        """Returns a container's JVM, or raises `Unknown` with the reason why its heap cannot be told.
+
+        None says that a closer look has shown the container not to be the engine's.
+        """
         raise Unknown("its engine does not show it")
 
     def essentials(
@@ -102,10 +105,10 @@ class Engine:
         """Returns the override for a heap that is in none of `heap_sites`, if one is safe."""
         return None
 
-    def likely_sizes(self, container: Container, jvm: Jvm, limit: int) -> tuple[JvmSizes, int] | None:
-        """Returns the sizes that go with a limit in MiB, and the most that the heap may be.
+    def likely_heaps(self, container: Container, jvm: Jvm, limit: int) -> tuple[int, int] | None:
+        """Returns the heap that usually goes with a limit, and the most that may. All are in MiB.
 
-        It is asked where the pod does not show them. With None, such a heap cannot be rewritten anyway.
+        It is asked where the pod does not show the heap. With None, that cannot be rewritten anyway.
         """
         return None
 

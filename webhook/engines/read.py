@@ -171,13 +171,13 @@ def _read_as(
     kind: str, env: Environment, configuration: Configuration | None, position: Position, catalogue: Catalogue
 ) -> Jvm | None:
     env.configuration, env.position = configuration or env.configuration, position
-    if kind == _PLAIN:
-        env.match = catalogue.match(env.container, env.declared, env.budget)
-        return command.read(env)
     try:
-        return engine_of_kind(kind).read(kind, env)
+        if kind != _PLAIN and (jvm := engine_of_kind(kind).read(kind, env)):
+            return jvm
     except Unknown as unknown:
         return Jvm(kind, source=str(unknown))
+    env.match = catalogue.match(env.container, env.declared, env.budget)
+    return command.read(env)
 
 
 _PLAIN = "java"

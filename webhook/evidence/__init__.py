@@ -18,6 +18,10 @@ class EvidenceRefused(EvidenceError):
     """The source works, but not for this request."""
 
 
+class NotFoundThere(EvidenceRefused):
+    """The source has no such route or object."""
+
+
 class PartialAnswer(EvidenceRefused):
     """The source has answered without some of its data, which may hold the highest peak."""
 

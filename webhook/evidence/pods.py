@@ -18,7 +18,7 @@ import msgspec
 
 from webhook.budget import POLL_BYTES, POLL_READS, POLL_VALUES, count_values
 from webhook.cluster.client import describe_error
-from webhook.evidence import EvidenceError, EvidenceRefused
+from webhook.evidence import EvidenceError, EvidenceRefused, NotFoundThere
 from webhook.kube.live import LivePod
 
 T = TypeVar("T")
@@ -88,7 +88,8 @@ class PodPoll:
                 )
                 with connection.getresponse() as response:
                     if response.status != HTTPStatus.OK:
-                        raise EvidenceRefused(f"it answered {response.status}")
+                        error = NotFoundThere if response.status == HTTPStatus.NOT_FOUND else EvidenceRefused
+                        raise error(f"it answered {response.status}")
                     return self._read(response)
             finally:
                 watchdog.cancel()

@@ -56,7 +56,7 @@ class Faults(NamedTuple):
 
     is_followed: Callable[[Key], bool] = lambda _: False  # A pod's OOM history is kept.
     report: Callable[[ErrorReport], object] = lambda _: None  # This may ask the API server.
-    note_failing: Callable[[Key, Failing], object] = lambda *_: None  # That holds for a few seconds.
+    note_failing: Callable[[Key, Failing | None], object] = lambda *_: None  # That holds for a few seconds.
 
 
 class SourceContext(NamedTuple):

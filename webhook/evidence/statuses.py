@@ -24,6 +24,10 @@ _CRASH = 1  # Java exits so if a hidden -Xms is above the heap, or on an uncaugh
 _JVM_OUT_OF_MEMORY = 3
 _BY_SIGKILL = 137
 _ORDERLY = (0, 130, 143)  # It finished, or it obeyed SIGINT or SIGTERM.
+_OTHER_CAPS = (  # These errors are for a cap that podshaper does not raise, if the pod has that.
+    ("Compressed class space", "-XX:CompressedClassSpaceSize="),
+    ("OutOfDirectMemoryError", "-Dio.netty.maxDirectMemory="),
+)
 
 
 class Ending(NamedTuple):
@@ -38,6 +42,8 @@ def ending_of(
 ) -> Ending:
     engine, kind = (engine_of(jvm), jvm.kind) if jvm else (JAVA, JAVA.name)
     error = end.message and error_in(end.message, may_be_anothers=engine.relays_errors(kind, end.message))
+    if error and any(words in end.message and container.mentions(flag) for words, flag in _OTHER_CAPS):
+        error = error._replace(fault=Fault.NONE)
     is_by_kernel = end.reason == OOM_KILLED and (end.exit_code == _BY_SIGKILL or not (error and error.fault))
     if error and not is_by_kernel and (error.is_from_hook or end.exit_code not in _ORDERLY):
         return Ending(error.fault, Hold.EXHAUSTED if error.fault else Hold.NONE, sizes=error.sizes)

@@ -11,7 +11,7 @@ from webhook.jvm.model import Jvm, Unknown, WorkBudget
 from webhook.jvm.override import VARIABLE
 from webhook.jvm.rewrite import LONGEST_TEXT, SIZE, Place, bytes_in, flagged_texts, variable_in, with_texts
 from webhook.kube.pod import Container
-from webhook.kube.quantity import ceil_mib
+from webhook.kube.quantity import MIB, ceil_mib
 
 TITLES: Mapping[Cap, str] = {"direct": "direct memory", "metaspace": "metaspace"}
 OPTIONS: Mapping[Cap, str] = {"direct": "-XX:MaxDirectMemorySize=", "metaspace": "-XX:MaxMetaspaceSize="}
@@ -42,9 +42,9 @@ class CapSite(Struct, frozen=True, gc=False):
         for name, size in caps.items():
             flag = f"{OPTIONS[name]}{size}m" if size else ""
             if name in self.stated:
-                for place, old in (each for each in self.flagged if FLAGS[name].search(each[1])):
-                    text = FLAGS[name].sub(flag, texts.get(place, old))
-                    texts[place] = text if flag else text.strip()
+                for place, old in self.flagged:
+                    if self.sizes.cap(name) in _sizes_in(name, old):  # Any other may be another JVM's.
+                        texts[place] = _rewritten(texts.get(place, old), name, self.sizes.cap(name), flag)
             elif self.variable and flag:
                 place, old = self.variable
                 texts[place] = f"{texts.get(place, old)} {flag}".lstrip()
@@ -62,8 +62,10 @@ def cap_site(container: Container, jvm: Jvm, budget: WorkBudget) -> CapSite:
     for name in CAPS:
         strongest = _sizes_in(name, variable[1])[-1:] if variable else []
         found, read = [size for _, text in flagged for size in _sizes_in(name, text)], _read(jvm, name)
-        sizes[name] = (*strongest, read or max(found, default=0))[0]
-        if sizes[name] in found:
+        # An engine's pod also holds the flags of its other JVMs, so those count only against lowering a cap.
+        likely = (read or max(found, default=0)) if jvm.kind == "java" else read and max([read, *found])
+        sizes[name] = strongest[0] if strongest else likely
+        if sizes[name] in found and (strongest or likely == read or jvm.kind == "java"):
             stated.append(name)
     is_in_the_way = jvm.observed and not jvm.observed.record.takes_override and variable and not variable[1]
     return CapSite(JvmSizes(**sizes), tuple(stated), tuple(flagged), None if is_in_the_way else variable)
@@ -73,11 +75,22 @@ def with_own_caps(container: Container, sized: SizingRecord | None) -> Container
     """Returns a container with its owner's caps in place of those that we wrote."""
     if not (sized and sized.caps):
         return container
+
+    def given(name: Cap) -> int:
+        return sized.caps.get(name, (0, 0))[1] * MIB
+
     try:
-        site = cap_site(container, Jvm("java"), WorkBudget())
+        site = cap_site(
+            container, Jvm("java", direct=given("direct"), metaspace=given("metaspace")), WorkBudget()
+        )
     except Unknown:
         return container
     return with_texts(container, site.texts(site.owners(sized), {}))
+
+
+def _rewritten(text: str, name: Cap, size: int, flag: str) -> str:
+    text = FLAGS[name].sub(lambda old: flag if ceil_mib(bytes_in(old[1])) == size else old[0], text)
+    return text if flag else text.strip()
 
 
 def _read(jvm: Jvm, name: Cap) -> int:

@@ -118,7 +118,7 @@ def _programs(argv: list[str], env: Environment, depth: int) -> Iterator[tuple[l
         for start in shell.follow(script[0], script[1:], env, ignored=_SMALL_PROGRAMS):
             env.budget.spend(12)
             yield from _programs(start.argv, start.env, depth + 1)
-    elif argv and (rest := _forwarded_command(argv)):
+    elif argv and _program_name(argv[0]) not in _NOT_JVMS and (rest := _forwarded_command(argv)):
         yield from _programs(rest, env, depth + 1)
     elif argv:
         yield argv, env

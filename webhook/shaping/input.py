@@ -203,11 +203,13 @@ def input_of(
         facts.volume_terms(name, spec.volumes) if has_claim else (),
         policy.team_waits
         and lacking(policy.team_waits, bounds_of(policy.central).opened_in(name, namespace.labels)),
-        _fallen_back(most) if workload and (most := facts.fallbacks.get((name, workload))) else ANY_ROOM,
+        _fallen_back(facts.fallbacks.get((name, workload))) if workload and facts.fallbacks else ANY_ROOM,
     )
 
 
-def _fallen_back(request: int) -> Room:
+def _fallen_back(request: int | None) -> Room:
+    if request is None:
+        return ANY_ROOM
     return Room(request, cause=f"a larger pod found no node, and {format_bytes(request)} was last scheduled")
 
 
@@ -310,12 +312,9 @@ def _as_learned(
 ) -> Jvm:
     """Returns a JVM of unknown heap with the one that it had when it last ran out, if its record has that."""
     limit = asked_limit(container, sized) or ceil_mib(Amounts.of(pod.spec.resources).limit)
-    record = history.record_at(OwnerSize(limit=limit))
-    return (
-        jvm.with_late_heap(record.own.heap * MIB, "as in an earlier pod")
-        if record and record.own.heap
-        else jvm
-    )
+    heap = record.own.heap * MIB if (record := history.record_at(OwnerSize(limit=limit))) else 0
+    is_outdated = jvm.likely_heap > heap + MIB  # Its owner has asked for more since.
+    return jvm.with_late_heap(heap, "as in an earlier pod") if heap and not is_outdated else jvm
 
 
 def _find_message_needs(pod: Pod, containers: list[ContainerInput], *, is_suspect: bool) -> None:

@@ -39,7 +39,7 @@ def message_needs(container: Container, jvm: Jvm, *, has_caps: bool, is_suspect:
         spend(2 + (len(container.env) + len(container.args)) // 4)
         place, text = variable
         hides_nothing = place[1] != name or (name in engine.private_variables and not container.env_from)
-        if (hides_nothing or is_suspect) and not container.mentions("OnOutOfMemoryError"):
+        if (hides_nothing or is_suspect) and not container.mentions(HOOK):
             hook = place, f"{text} {HOOK}{path}".lstrip()
     from_log = container.termination_message_policy != FROM_LOG
     return MessageNeeds(from_log, hook) if from_log or hook else None

@@ -109,10 +109,16 @@ class Sample(Struct, frozen=True, gc=False):
     own: JvmSizes = NO_SIZES  # what it has without podshaper, where its pod does not show that
 
 
+def _is_other_heap(record: OomRecord, seen: Sample) -> bool:
+    return 0 < record.own.heap != seen.own.heap > 0
+
+
 def grown(record: OomRecord, seen: Sample) -> OomRecord:
     """Returns a record with a fault in it, unless it has one as large."""
     if seen.fault == Fault.KILLED and seen.limit > record.killed:
         return replace(record, killed=seen.limit, killed_heap=seen.heap)
+    if _is_other_heap(record, seen):  # Its owner has changed what the pod does not show.
+        record = replace(record, exhausted=0, filled=NO_SIZES, own=NO_SIZES)
     after = record
     is_first_heap = seen.own.heap and not record.own.heap  # Until then, the limit stood in for it.
     if seen.fault.is_of_heap and ((seen.heap or seen.limit) > record.exhausted or is_first_heap):
@@ -140,6 +146,8 @@ class OomHistory:
         entry = own.get(seen.basis)
         # A standby may have held it for so long that its record has come and gone.
         if now - seen.noticed > seen.forget_after or (entry and seen.at <= entry.forgotten):
+            return False
+        if entry and seen.born < entry.born and _is_other_heap(entry.record, seen):
             return False
         before = entry.record if entry else OomRecord(seen.basis)
         if (record := grown(before, seen)) == before:

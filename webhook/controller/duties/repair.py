@@ -130,8 +130,8 @@ class RepairDuty(Duty):
         if old and old.repairs and not cases:
             del self._workloads[Key(key.namespace, old.workload)]
 
-    def note_failing(self, key: Key, failing: Failing) -> None:
-        """Takes an engine's word that a container keeps running out of memory, though it runs on."""
+    def note_failing(self, key: Key, failing: Failing | None) -> None:
+        """Takes an engine's word that a running container keeps running out of memory, or no longer does."""
         records = self.context.records
         with records.lock:
             track = (record := records.pods.records.get(key)) and record.detail(PodTrack)
@@ -275,7 +275,9 @@ def why_not_replaced(pod: LivePod) -> str:
     """Says so if nothing is known to make a new pod for this one. An engine may be what does."""
     engine, labels = engine_of_pod(pod.metadata.labels), pod.metadata.labels or {}
     is_engines = f"{engine.name}-{engine.role_of(labels)}" in engine.replaced_kinds
-    is_replaced = is_engines or any(owner.controller and owner.kind in _REPLACING for owner in pod.owners)
+    is_replaced = (is_engines and pod.owners) or any(
+        owner.controller and owner.kind in _REPLACING for owner in pod.owners
+    )
     return "" if is_replaced else "no controller would replace it"
 
 

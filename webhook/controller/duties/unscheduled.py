@@ -16,7 +16,7 @@ from functools import partial
 from msgspec.structs import replace
 from prometheus_client.core import Metric
 
-from webhook.budget import BoundedDict
+from webhook.budget import BoundedDict, OverBudget
 from webhook.cluster.pods import EvictionRefused, evict_pod
 from webhook.cluster.store import Change
 from webhook.controller.duties.oom import OomDuty
@@ -38,7 +38,7 @@ from webhook.kube.names import printable
 from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
-from webhook.kube.quantity import format_bytes
+from webhook.kube.quantity import QuantityError, format_bytes
 from webhook.kube.resources import pod_memory, pod_requests
 from webhook.kube.status import unix_time
 from webhook.notes import Reason
@@ -99,6 +99,10 @@ class UnscheduledDuty(Duty):
         context.writes.declare(_ACTION, paths.PODS, Priority.URGENT)
 
     def observe(self, pod: LivePod) -> None:
+        with suppress(OverBudget, QuantityError):  # The webhook leaves such a pod as it comes.
+            self._observe(pod)
+
+    def _observe(self, pod: LivePod) -> None:
         context, facts, known = self.context, self.context.facts(), self._waits.get(pod.key)
         if pod.is_finished or not facts.namespace(pod.metadata.namespace).is_enabled:
             return
@@ -202,7 +206,7 @@ class UnscheduledDuty(Duty):
         wait.fallback, wait.due = fallback, now + SETTLE_SECONDS
         text = (
             f"pod {wait.name} has found no node with its raised {format_bytes(wait.has)}; later pods get "
-            f"{format_bytes(fallback.request)}, the last size that was scheduled"
+            f"{format_bytes(fallback.request) if last else 'no request'}, the last size that was scheduled"
         )
         self._tell(wait.about, RoomEvent.FALLEN_BACK, text, wait.workload, wait.has)
 
@@ -225,10 +229,12 @@ class UnscheduledDuty(Duty):
         if not records.are_current():
             return False
         track = record and not record.node and record.detail(PodTrack)
-        if track and track.repairs and wait.is_replaced:
-            with suppress(EvictionRefused):
+        try:
+            if track and track.repairs and wait.is_replaced:
                 was_there = evict_pod(self.context.install.client, key, wait.uid)
-        wait.due = math.inf
+            wait.due = math.inf
+        except EvictionRefused:
+            wait.due = self.context.clock.now() + WAIT_SECONDS
         return was_there
 
     def _tell(self, about: Json, reason: RoomEvent, text: str, workload: str, size: int) -> None:
@@ -263,6 +269,7 @@ def _wait_of(pod: LivePod, waiting: PodCondition, policy: Policy, facts: Facts) 
         requested - has,
         hopelessness,
         runs_to_end(pod.metadata) and bool(position_of(pod.metadata)),
-        not why_not_replaced(pod),
+        # A Job counts an eviction as a failure, and may have none to spare.
+        not (why_not_replaced(pod) or any(each.kind == "Job" for each in pod.owners)),
         (unix_time(waiting.last_transition_time) or pod.born) + patience,
     )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from webhook.engines.engine import Engine, Labels
 from webhook.engines.flink import heap, memory, operator
 from webhook.engines.flink import labels as flink
-from webhook.formats.history import NO_SIZES, JvmSizes
+from webhook.formats.history import JvmSizes
 from webhook.jvm.model import Jvm, Unknown, WorkBudget
 from webhook.jvm.override import Override, override_for
 from webhook.jvm.rewrite import HeapSite
@@ -73,13 +73,13 @@ class Flink(Engine):
         least = self.least_heap if jvm.kind == "flink-taskmanager" and jvm.certain else 0
         return override_for(container, jvm, ceil_mib(jvm.heap or 0), least)
 
-    def likely_sizes(self, container: Container, jvm: Jvm, limit: int) -> tuple[JvmSizes, int] | None:
-        """Flink takes its process size for the request of a pod that it makes."""
+    def likely_heaps(self, container: Container, jvm: Jvm, limit: int) -> tuple[int, int] | None:
+        """The process size is taken to be the limit. A TaskManager's heap may have all its managed memory."""
         with suppress(Unknown):
-            sizes = heap.by_default(_role(jvm), jvm.process or limit * MIB)
-            likely = JvmSizes(*map(ceil_mib, (jvm.likely_heap or sizes.heap, sizes.direct, sizes.metaspace)))
-            return likely, likely.heap
-        return NO_SIZES, 0
+            sizes = heap.by_default(_role(jvm), limit * MIB)
+            most = ceil_mib(jvm.likely_heap or sizes.heap + sizes.managed)
+            return ceil_mib(jvm.likely_heap or sizes.heap), most
+        return ceil_mib(jvm.likely_heap), ceil_mib(jvm.likely_heap)
 
     def setting_for(self, jvm: Jvm, sizes: JvmSizes, limit: int) -> str:
         if not jvm.parts:

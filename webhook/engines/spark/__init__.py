@@ -71,14 +71,14 @@ class Spark(Engine):
     def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
         return heap.heap_sites(container, jvm.kind, self.least_heap, budget)
 
-    def likely_sizes(self, container: Container, jvm: Jvm, limit: int) -> tuple[JvmSizes, int] | None:
+    def likely_heaps(self, container: Container, jvm: Jvm, limit: int) -> tuple[int, int] | None:
         """By default Spark adds a tenth of the heap or, for Python and R, four tenths."""
         if jvm.kind != "spark-driver":
             likely = ceil_mib(jvm.likely_heap)
-            return (JvmSizes(likely), likely) if jvm.kind == "spark-client" else None
+            return (likely, likely) if jvm.kind == "spark-client" else None
         is_jvms = not any(each.endswith(("PythonRunner", "RRunner")) for each in container.args)
         most, least = (max(0, min(limit - 384, math.ceil(limit / each))) for each in (1.1, 1.4))
-        return JvmSizes(most if is_jvms else least), most
+        return most if is_jvms else least, most
 
     def setting_for(self, jvm: Jvm, sizes: JvmSizes, limit: int) -> str:
         return (

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from webhook.jvm import command
 from webhook.jvm.configuration import settings_in
 from webhook.jvm.environment import Environment
 from webhook.jvm.hotspot import OWN_VARIABLES, launch
-from webhook.jvm.model import Jvm, OptionPlace, PlaceKind, Unknown, WorkBudget, is_hidden
+from webhook.jvm.model import Jvm, OptionPlace, PlaceKind, Unknown, WorkBudget
 from webhook.jvm.rewrite import LONGEST_TEXT, NEW_ARGS, HeapSite, least_heap_beside, texts_of, variable_in
 from webhook.kube.pod import Container
 
@@ -29,8 +29,6 @@ _DRIVER_COMMANDS = ("driver", "driver-py", "driver-r")
 _DEFAULT_HEAP = 1 << 30
 _PYSPARK_ARGUMENTS = "PYSPARK_SUBMIT_ARGS"
 _MOST_WORDS = 256
-_SUBMIT = re.compile(rf"(?:^|[;&|\n/]|-c|exec|--|\.sh) *(?:{'|'.join(submit.PROGRAMS)})(?!\S)")
-_CLUSTER_MODE = re.compile(r"""(?:--deploy-mode[ =]+|deployMode=)['"]?(?!client)[\w$]|--(?:kill|status) """)
 _DRIVER_OPTION = re.compile(
     r"""(?:^(?=[0-9]+[kmgt]b?$)|(?:--driver-memory[ =]+|spark\.driver\.memory=)['"]?)"""
     r"([0-9]{1,12}(?:[kmgt]b?)?)",
@@ -60,7 +58,7 @@ def recognise(container: Container, declared: Variables, labels: Labels, is_last
         and (role == spark.EXECUTOR or "SPARK_EXECUTOR_ID" in declared)
     ):
         return "spark-executor"
-    return "spark-client" if _is_client(container, declared) else None
+    return "spark-client" if _may_be_client(container, declared) else None
 
 
 def essentials(kind: str, container: Container, declared: Variables, *, has_files: bool) -> Container | None:
@@ -70,7 +68,7 @@ def essentials(kind: str, container: Container, declared: Variables, *, has_file
     return Container(env=tuple(filter(None, map(declared.get, _EXECUTOR_VARIABLES))))
 
 
-def read(kind: str, env: Environment) -> Jvm:
+def read(kind: str, env: Environment) -> Jvm | None:
     if kind == "spark-client":
         return _read_client(env)
     if kind == "spark-executor":
@@ -110,7 +108,7 @@ def _read_driver(env: Environment) -> Jvm:
     args = env.container.args
     env.budget.spend(1 + len(args) // 4, sum(map(len, args)))
     given = submit.settings(args)
-    written = settings_in(dict(env.configuration.files).get(given.get("--properties-file", ""), ""))
+    written = settings_in(dict(env.configuration.files).get(given.get(submit.PROPERTIES, ""), ""))
     if size := given.get(submit.DRIVER_MEMORY):
         jvm = _with_heap("spark-driver", _DRIVER_SETTING, size, env)
         return jvm.with_late_heap(jvm.heap, jvm.source) if jvm.heap else jvm
@@ -119,28 +117,36 @@ def _read_driver(env: Environment) -> Jvm:
     return replace(_with_heap("spark-driver", _DRIVER_SETTING, size, env), is_configured=True)
 
 
-def _read_client(env: Environment) -> Jvm:
+def _read_client(env: Environment) -> Jvm | None:
     """Reads a driver in its submitter's container. A file or its own code beats all but arguments."""
-    submits = [each for each in command.programs(env) if _is_submit(each[0])]
-    if len(submits) > 1:
-        raise Unknown("it runs spark-submit several times")
-    argv, env = submits[0] if submits else (["spark-submit", *_notebook_arguments(env)], env)
-    given = submit.settings(argv[next(at for at in range(len(argv)) if _is_submit(argv[at : at + 1])) :])
+    if not (found := _client_command(env)):
+        return None
+    given, env = found
     if size := given.get(submit.DRIVER_MEMORY):
         jvm = _with_heap("spark-client", _DRIVER_SETTING, size, env)
-    elif any(map(is_hidden, submit.options(argv))):
-        raise Unknown("some of spark-submit's options are set at run time")
     elif size := env.get(_DRIVER_PLACE.name):
         jvm = _with_heap("spark-client", _DRIVER_PLACE, size, env)
         jvm = jvm.with_late_heap(jvm.heap, jvm.source) if jvm.heap else jvm
+    elif env.container.env_from or submit.PROPERTIES in given:
+        jvm = Jvm("spark-client", source="envFrom or a properties file may set the heap")
     else:
         jvm = Jvm("spark-client", source="Spark's default", likely_heap=_DEFAULT_HEAP)
     return replace(jvm, other_processes=True)
 
 
-def _is_submit(argv: Sequence[str]) -> bool:
-    """Says whether a command runs spark-submit, by itself or as the argument of an image's entrypoint."""
-    return any(word.rpartition("/")[2] in submit.PROGRAMS for word in argv[:2])
+def _client_command(env: Environment) -> tuple[dict[str, str], Environment] | None:
+    """Returns the settings and variables of a container's one driver, unless that may run elsewhere."""
+    try:
+        programs = command.programs(env)
+    except Unknown:
+        return None
+    submits = [(found, inner) for argv, inner in programs if (found := submit.command_in(argv))]
+    if not submits and _is_notebook(env.container, env.declared):
+        submits = [(["spark-submit", *_notebook_arguments(env)], env)]
+    if len(submits) != 1 or any(argv[0].rpartition("/")[2] == "java" for argv, _ in programs):
+        return None
+    argv, env = submits[0]
+    return (submit.settings(argv), env) if submit.is_client(argv, env.get("DEPLOY_MODE")) else None
 
 
 def _notebook_arguments(env: Environment) -> list[str]:
@@ -158,16 +164,19 @@ def _with_heap(kind: str, place: OptionPlace, size: str, env: Environment) -> Jv
     return Jvm(kind, jvm.heap, jvm.source)
 
 
-def _is_client(container: Container, declared: Variables) -> bool:
-    """Says whether a container runs a driver itself. It only searches, as it is asked of every container."""
-    words = container.command + container.args
-    line = " ".join(words[:_MOST_WORDS])[:LONGEST_TEXT] if words else ""
-    if "spark" in line and _SUBMIT.search(line):
-        return not _CLUSTER_MODE.search(line) and "spark/emr" not in container.image
+def _may_be_client(container: Container, declared: Variables) -> bool:
+    """Says whether a container may run a driver itself. It only searches, as it is asked of every one."""
+    line = " ".join((container.command + container.args)[:_MOST_WORDS])
+    if ("spark-s" in line or "pyspark" in line or "sparkR" in line) and "spark/emr" not in container.image:
+        return True
+    return _is_notebook(container, declared)
+
+
+def _is_notebook(container: Container, declared: Variables) -> bool:
     if _PYSPARK_ARGUMENTS in declared:
         return "memory" in declared[_PYSPARK_ARGUMENTS].value or "notebook" in container.image
-    return "notebook" in container.image and (
-        "spark-notebook" in container.image or _DRIVER_PLACE.name in declared
+    return "spark-notebook" in container.image or (
+        "notebook" in container.image and _DRIVER_PLACE.name in declared
     )
 
 

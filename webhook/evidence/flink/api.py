@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from webhook.budget import POLL_ITEMS
 from webhook.engines.flink.memory import parse_size
-from webhook.evidence import EvidenceRefused
+from webhook.evidence import EvidenceRefused, NotFoundThere
 from webhook.evidence.pods import PodAddress, PodPoll
 from webhook.formats.history import JvmSizes
 from webhook.kube.pod import View
@@ -147,20 +147,20 @@ class RestApi:
     def restarts(self, job: FlinkJob) -> float:
         return self._metrics(f"/jobs/{job.jid}", "numRestarts").get("numRestarts", 0)
 
-    def most_restarts(self, job: FlinkJob) -> int:
-        """Returns how many failures a job's restart strategy allows, given that it has restarted."""
-        config = self._get(f"/jobs/{job.jid}/config", _JOB_CONFIG) or _JobConfig()
+    def most_restarts(self, job: FlinkJob) -> tuple[int, bool]:
+        """Returns how many failures are allowed to a job that has restarted, and whether that is for life."""
+        config = self._get(f"/jobs/{job.jid}/config", _JOB_CONFIG, NotFoundThere) or _JobConfig()
         described = config.execution_config.restart_strategy
         if found := _DESCRIBED_RESTARTS.search(described):
-            return int(found[1] or found[2])
+            return int(found[1] or found[2]), bool(found[1])
         if "deactivated" in described:
-            return 0
+            return 0, True
         settings = self._settings()
         strategy = settings.get("restart-strategy.type") or settings.get("restart-strategy", "")
         key, default = _RESTART_LIMITS.get(
             "" if "exponential" in described else strategy.lower(), _OTHER_LIMIT
         )
-        return _number(settings.get(f"restart-strategy.{key}", ""), default)
+        return _number(settings.get(f"restart-strategy.{key}", ""), default), key.startswith("fixed")
 
     def job_manager_sizes(self) -> JvmSizes:
         settings, keys = self._settings(), ("heap.size", "jvm-metaspace.size")
@@ -183,10 +183,14 @@ class RestApi:
         return {each.id: size for each in found if (size := _number(each.value, -1)) >= 0}
 
     def _settings(self) -> dict[str, str]:
-        return {each.key: each.value for each in self._get("/jobmanager/config", _VALUES) or ()}
+        return {
+            each.key: each.value for each in self._get("/jobmanager/config", _VALUES, NotFoundThere) or ()
+        }
 
-    def _get(self, route: str, decoder: msgspec.json.Decoder[T]) -> T | None:
-        with suppress(EvidenceRefused):
+    def _get(
+        self, route: str, decoder: msgspec.json.Decoder[T], allowed: type[Exception] = EvidenceRefused
+    ) -> T | None:
+        with suppress(allowed):
             return self._poll.get(route, decoder)
         return None
 

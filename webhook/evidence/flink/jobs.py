@@ -12,6 +12,7 @@ from webhook.jvm.model import Fault
 RECENT_SECONDS = 60  # A job that has run for this long since its last error is healthy.
 REPEAT_SECONDS = 600  # Errors that are this close together show that a restart does not help.
 
+_LONGEST_INTERVAL = 3600  # A strategy that forgets failures is taken to do so within this many seconds.
 _MOST_JOBS = 16
 _MOST_FAILURES = 16  # This is as many as Flink keeps by default.
 _MOST_CONCURRENT = 32
@@ -30,7 +31,7 @@ class JobError(NamedTuple):
 
 class JobHistory(NamedTuple):
     job: FlinkJob
-    failures: int
+    failed_at: list[int]  # in Unix seconds
     errors: list[JobError]  # the newest first
 
     def failing_on(self, now: int) -> list[JobError]:
@@ -57,7 +58,11 @@ def histories(api: RestApi, jobs: Sequence[FlinkJob]) -> list[JobHistory]:
         failures = api.failures(job)
         ranked = enumerate(failures[:_MOST_FAILURES])
         found.append(
-            JobHistory(job, len(failures), [each for at, one in ranked for each in _errors(one, at)])
+            JobHistory(
+                job,
+                [each.timestamp // 1000 for each in failures],
+                [each for at, one in ranked for each in _errors(one, at)],
+            )
         )
     return found
 
@@ -76,7 +81,11 @@ def _errors(failure: JobFailure, rank: int) -> Iterator[JobError]:
 
 
 def obstacle(
-    api: RestApi, details: TaskManagerDetails, jobs: Sequence[FlinkJob], failing: Sequence[JobHistory]
+    api: RestApi,
+    details: TaskManagerDetails,
+    jobs: Sequence[FlinkJob],
+    failing: Sequence[JobHistory],
+    now: int,
 ) -> str:
     """Says what harm evicting a TaskManager could do. Unless its slots are known, it has every job."""
     slots, by_id = details.allocated_slots, {each.job.jid: each for each in failing}
@@ -87,6 +96,8 @@ def obstacle(
             continue
         if job.jid not in by_id:
             return f"it also serves job {job.jid}, which is healthy"
-        if max(by_id[job.jid].failures, api.restarts(job)) >= api.most_restarts(job):
+        (most, is_for_life), times = api.most_restarts(job), by_id[job.jid].failed_at
+        recent = sum(now - each <= _LONGEST_INTERVAL for each in times)
+        if (max(len(times), api.restarts(job)) if is_for_life else recent) >= most:
             return f"job {job.jid} has no restart left, and would fail"
     return ""

@@ -81,6 +81,7 @@ class _Cluster:
     )  # its TaskManagers, and when each was last seen
     reported: dict[tuple[FlinkPod, Fault], int] = field(default_factory=dict)  # the time of each last error
     uses: dict[FlinkPod, _Use] = field(default_factory=dict)
+    failing: list[FlinkPod] = field(default_factory=list)  # as of the last poll
 
 
 class FlinkSource(Source[FlinkPod]):
@@ -203,11 +204,14 @@ class _Poll:
             for each in last
             if (pod := self._pod_of(each)) and not (pod.address or pod.is_native)
         }
+        notes: dict[FlinkPod, Failing | None] = dict.fromkeys(self._cluster.failing)
         for pod, name in list((ids | left).items())[:_MOST_AT_ONCE]:
             details = self.api.details(name)
             if pod in ids or details.allocated_slots == ():
-                why = obstacle(self.api, details, jobs, failing)
-                self._context.faults.note_failing(pod.key, Failing(pod.container, why))
+                notes[pod] = Failing(pod.container, obstacle(self.api, details, jobs, failing, self.now))
+        self._cluster.failing = [pod for pod, note in notes.items() if note]
+        for pod, note in notes.items():
+            self._context.faults.note_failing(pod.key, note)
 
     def measure(self, running: Sequence[FlinkJob]) -> float:
         """Adds the figures of the TaskManagers that are due, and returns the seconds until more are."""

@@ -12,14 +12,13 @@ from webhook.controller.duties.oom.announcement import Announcement, announcemen
 from webhook.controller.duties.oom.samples import sample_of
 from webhook.engines import engine_of
 from webhook.evidence.source import ErrorReport
-from webhook.evidence.statuses import Ending, ending_of, is_unexplained
+from webhook.evidence.statuses import ending_of, is_unexplained
 from webhook.evidence.tracking import ContainerTrack, PodTrack, as_admitted
 from webhook.formats.digest import Suspect
 from webhook.formats.history import MOST_ENTRIES
 from webhook.jvm.errors import HOOK
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
-from webhook.kube.pod import Container
 from webhook.kube.status import OOM_KILLED, Termination, unix_time
 from webhook.policy import Policy
 from webhook.shaping import decide
@@ -63,9 +62,15 @@ class OomDetector:
                 need, tracked = needs[status.name]
                 ending = ending_of(pod, containers[status.name], status, end, need.jvm)
                 at = max(pod.born, unix_time(end.finished_at))
-                self._note_suspect(pod, track, need, containers[status.name], end, ending, at)
                 report = ErrorReport(pod.key, pod.born, status.name, ending.fault, at, ending.sizes)
-                if not (seen := sample_of(report, pod, track, need, tracked.limit_at(end), now)):
+                seen = sample_of(report, pod, track, need, tracked.limit_at(end), now)
+                if track.grows and need.jvm and engine_of(need.jvm).silent_kinds.get(need.jvm.kind):
+                    # A hook would explain this end, or else has been there and found nothing.
+                    is_hooked = containers[status.name].mentions(HOOK)
+                    lacks_heap = ending.fault.is_of_heap and not (seen and seen.heap)
+                    if not ending.fault if is_hooked else lacks_heap or is_unexplained(end, ending):
+                        self._suspect(Suspect(pod.metadata.namespace, track.workload, at, is_hooked))
+                if not seen:
                     continue
                 # To give the owner's size back needs no proof, but a step beyond it does.
                 if not ending.is_in_doubt or need.is_only_guarded or self._has_happened_before(seen, end):
@@ -80,23 +85,6 @@ class OomDetector:
             need, tracked = found
             if seen := sample_of(report, pod, track, need, tracked.real, now):
                 self._hold(seen, pod, policy, facts, is_certain=True)
-
-    def _note_suspect(
-        self,
-        pod: LivePod,
-        track: PodTrack,
-        need: MemoryNeed,
-        container: Container,
-        end: Termination,
-        ending: Ending,
-        at: int,
-    ) -> None:
-        """Notes a failure that a hook would explain, and a run that its hook has cleared."""
-        if not (track.grows and need.jvm and engine_of(need.jvm).silent_kinds.get(need.jvm.kind)):
-            return
-        is_hooked = container.mentions(HOOK)
-        if not ending.fault if is_hooked else is_unexplained(end, ending):
-            self._suspect(Suspect(pod.metadata.namespace, track.workload, at, is_cleared=is_hooked))
 
     def pending_in(self, namespace: str) -> list[Sample]:
         with self._lock:

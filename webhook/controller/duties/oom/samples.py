@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from webhook.engines import engine_of
 from webhook.evidence.source import ErrorReport
 from webhook.evidence.tracking import PodTrack
@@ -53,18 +51,16 @@ def _sizes(
     shown, told = JvmSizes(ceil_mib(jvm.heap or 0)), report.sizes
     with suppress(Unknown):
         shown |= cap_site(container, jvm, WorkBudget()).sizes
-    own_heap = sized.owners_heap(jvm.heap) if sized else 0
-    if (
-        jvm.is_presumed and not jvm.observed and not override_in(container)
-    ):  # Its program may have chosen another.
+    own_heap, is_overridden = sized.owners_heap(jvm.heap) if sized else 0, bool(override_in(container))
+    if jvm.is_presumed and not (jvm.observed or is_overridden):  # Its program may have chosen another.
         shown = JvmSizes(told.heap) | shown
-    asked = sized.came if sized else Amounts.of(container.resources)
-    is_late = jvm.is_configured or not jvm.heap
-    likely = is_late and engine_of(jvm).likely_sizes(container, jvm, ceil_mib(asked.request or asked.limit))
-    if likely:
-        sizes, most_heap = likely
-        had = shown | told | replace(sizes, heap=most_heap)
-        return had, JvmSizes(own_heap or shown.heap) | told | sizes
+    asked = ceil_mib((sized.came if sized else Amounts.of(container.resources)).larger)
+    if (jvm.is_configured or not jvm.heap) and (likely := engine_of(jvm).likely_heaps(container, jvm, asked)):
+        # A guess at a cap could lower it, so only the heap is guessed, and from above.
+        had, own = shown | told | JvmSizes(likely[1]), JvmSizes(own_heap or shown.heap) | told
+        # What is told comes from the command line, and so leaves out only an override.
+        own = told | own if is_overridden else own
+        return had, own | JvmSizes(likely[0]) if report.fault.is_of_heap else own
     if report.fault != Fault.DIRECT or (shown.direct and not (sized and "direct" in sized.caps)):
         return shown, NO_SIZES
     # With no cap of its own, direct memory has the heap's. An image's script may set one that we do not see.
