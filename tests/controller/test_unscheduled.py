@@ -115,6 +115,18 @@ def test_a_pod_that_waits_for_something_other_than_memory_keeps_its_raise(scene)
     assert (scene.next_pod().memory()[1], scene.events("RaiseTakenBack")) == (6487, [])
 
 
+def test_a_wait_that_turns_out_to_be_for_memory_counts_from_then(api, scene):
+    stored = scene.wait("third", "0/3 nodes are available: pod has unbound immediate PersistentVolumeClaims.")
+    scene.run(AUTOSCALER_SECONDS)
+    conditions = [each | {"message": NO_MEMORY} for each in stored["status"]["conditions"]]
+    api.patch(f"{pod_path(stored)}/status", {"status": {"conditions": conditions}})
+    scene.run()
+    scene.run(WAIT_SECONDS - 1)
+    assert scene.next_pod().memory()[1] == 6487
+    scene.run(1)
+    assert scene.next_pod().memory()[1] == 5406
+
+
 def test_an_autoscaler_gets_the_time_to_add_a_node(scene):
     scene.bench.facts = replace(scene.bench.facts, nodes=nodes(pool(64, **{"karpenter.sh/nodepool": "a"})))
     scene.wait("third")

@@ -74,7 +74,8 @@ class _Wait:
     about: Json
     workload: str
     has: int
-    own: int  # its owner's, unless memory is not what it waits for
+    own: int  # its owner's
+    is_for_memory: bool
     overhead: int  # that of its RuntimeClass
     hopelessness: str  # why no node will ever take it, if so
     is_worker: bool  # Its job runs on the workers that it has, and it is usual for more to wait.
@@ -107,8 +108,11 @@ class UnscheduledDuty(Duty):
         if pod.is_finished or not facts.namespace(pod.metadata.namespace).is_enabled:
             return
         if (waiting := pod.unscheduled) and waiting.reason == "Unschedulable":
-            if not (known and known.uid == pod.metadata.uid):
-                wait = _wait_of(pod, waiting, context.policy(), facts)
+            known = known if known and known.uid == pod.metadata.uid else None
+            if not known or (known.is_for_memory != _is_for_memory(waiting) and not known.fallback):
+                # The condition keeps its time when its cause changes, as when a volume has been bound.
+                since = context.clock.now() if known else unix_time(waiting.last_transition_time) or pod.born
+                wait = _wait_of(pod, _is_for_memory(waiting), since, context.policy(), facts)
                 with self._lock:
                     self._waits[pod.key] = wait
         elif known and pod.spec.node_name:
@@ -190,6 +194,7 @@ class UnscheduledDuty(Duty):
         last = max(wait.own, next((each for each in sizes if each < wait.has), 0))
         if (
             last >= wait.has
+            or not wait.is_for_memory
             or not wait.workload
             or (wait.is_worker and max(sizes[:1], default=0) >= wait.has)
         ):
@@ -248,17 +253,21 @@ class UnscheduledDuty(Duty):
         self.context.events.warn(about, reason, printable(text[:LONGEST_MESSAGE]))
 
 
-def _wait_of(pod: LivePod, waiting: PodCondition, policy: Policy, facts: Facts) -> _Wait:
+def _is_for_memory(waiting: PodCondition) -> bool:
+    return "memory" in (waiting.message.lower() or "memory")
+
+
+def _wait_of(pod: LivePod, is_for_memory: bool, since: float, policy: Policy, facts: Facts) -> _Wait:
     own_policy = policy.for_namespace(pod.metadata.namespace)
     has, requested = pod_memory(pod).request, pod_requests(pod).memory
     decision = decide(pod, with_last_rule(own_policy, CHECKS_ALL.name), facts)
     claim, notes = decision.claim, (each.text for each in decision.notes if each.reason == Reason.NEVER_FITS)
     is_too_large = claim and 0 < claim.largest < requested
     hopelessness = next(notes, "no node that it may use is large enough" if is_too_large else "")
-    is_for_memory = "memory" in (waiting.message.lower() or "memory")
-    own = pod_memory(original_pod(pod, policy, facts)).request if is_for_memory else has
+    own = pod_memory(original_pod(pod, policy, facts)).request
     is_awaited = claim and claim.pools and claim.addable >= requested
-    patience = 0 if hopelessness and own >= has else AUTOSCALER_SECONDS if is_awaited else WAIT_SECONDS
+    is_hopeless = hopelessness and (own >= has or not is_for_memory)
+    patience = 0 if is_hopeless else AUTOSCALER_SECONDS if is_awaited else WAIT_SECONDS
     return _Wait(
         pod.metadata.name,
         pod.metadata.uid,
@@ -266,10 +275,11 @@ def _wait_of(pod: LivePod, waiting: PodCondition, policy: Policy, facts: Facts) 
         workload_under(rules_for(pod, own_policy, facts), pod.metadata) or "",
         has,
         own,
+        is_for_memory,
         requested - has,
         hopelessness,
         runs_to_end(pod.metadata) and bool(position_of(pod.metadata)),
         # A Job counts an eviction as a failure, and may have none to spare.
         not (why_not_replaced(pod) or any(each.kind == "Job" for each in pod.owners)),
-        (unix_time(waiting.last_transition_time) or pod.born) + patience,
+        since + patience,
     )
