@@ -73,7 +73,7 @@ class Measured:
             sizes = {
                 key: value * MIB
                 for key, value in given.items()
-                if key not in ("gc_share", "pool_share", "has_spilled", "stalls", "tasks")
+                if key not in ("gc_share", "pool_share", "has_spilled", "stalls", "work")
             }
             peaks = found.peaks(Figures(self.day * DAY, **given | sizes))
             self._step(found, peaks, is_tried=is_tried)

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from functools import partial
 
 import msgspec
 import pytest
@@ -315,21 +316,47 @@ def test_an_error_that_names_no_task_raises_the_job_manager_and_evicts_nothing(c
     assert (entry.record.own.heap, len(cluster.api.pods(cluster.namespace))) == (900, 2)
 
 
-def test_use_counts_only_once_a_whole_trough_has_been_seen(cluster):
+def measured(cluster):
+    """Has the cluster measured, and returns a function that gives its peaks."""
     cluster.bench.policy = policy({"memory": {"measure": {"apply": "both", "window": "14m"}}})
     cluster.routes[f"/taskmanagers/{FIRST}/metrics"] = answer("metrics")
+    findings = partial(cluster.measure.ledger.copy_findings, cluster.namespace)
+    return lambda: [each for found in findings().values() for each in found.peaks]
 
-    def peaks():
-        return [
-            each
-            for found in cluster.measure.ledger.copy_findings(cluster.namespace).values()
-            for each in found.peaks
-        ]
 
+def run_jobs(cluster, *jobs):
+    """Each job is the parallelisms of its vertices."""
+    cluster.routes["/jobs/overview"] = {"jobs": [JOB | {"jid": f"j{at}"} for at in range(len(jobs))]}
+    for at, job in enumerate(jobs):
+        cluster.routes[f"/jobs/j{at}"] = {"vertices": [{"parallelism": each} for each in job]}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_more"),
+    [
+        ([[2], [32]], [[2], [8]], True),
+        ([[8, 8]], [[4, 16]], True),
+        ([[8]], [[8], [16]], True),
+        ([[8], [16]], [[8]], False),
+        ([[8, -1]], [[16, -1]], False),
+    ],
+)
+def test_work_is_told_from_every_vertex_of_every_job(cluster, before, after, is_more):
+    peaks, seen = measured(cluster), []
+    for jobs in (before, after):
+        run_jobs(cluster, *jobs)
+        cluster.run(3, seconds=60)
+        seen.append(peaks()[-1])
+    assert (seen[0].has_less_work(seen[1]), seen[1].has_less_work(seen[0])) == (is_more, not is_more)
+
+
+def test_use_counts_only_once_a_whole_trough_has_been_seen(cluster):
+    peaks = measured(cluster)
+    cluster.routes[f"/jobs/{JOB['jid']}"] = {"vertices": [{"parallelism": 4}]}
     cluster.run(4, seconds=30)
     assert {each.live for each in peaks()} == {0}
     cluster.run(1, seconds=30)
-    assert {(each.live, each.slots, each.tasks) for each in peaks() if each.live} == {(28, 1, 1)}
+    assert {(each.live, each.slots, each.work) for each in peaks() if each.live} == {(28, 1, 250_000)}
     cluster.fail("heap")
     cluster.run(1)
     assert Hold.EXHAUSTED in {each.hold for each in peaks()}

@@ -12,8 +12,11 @@ from testbed.process import free_port
 from testbed.prometheus import PrometheusServer, Series, container_use
 from tests.builders import NAMESPACE, captured, container, pod
 from tests.cli.running import json_of, run, write_policy
+from tests.measuring import Measured
 from webhook.engines.flink.memory import task_manager
 from webhook.evidence.prometheus import queries
+from webhook.formats import contract
+from webhook.formats.sizes import MeasuredEntry, Peaks, write_sizes
 from webhook.kube.quantity import MIB
 from webhook.tls.certificates import issue, make_authority
 
@@ -211,6 +214,37 @@ def test_a_heap_that_podshaper_cannot_rewrite_comes_with_its_setting(recommend):
     settings = dict(each.split(": ") for each in by_kind["flink"]["setting"].split(", "))
     made = task_manager(settings)
     assert (made.heap / MIB, made.process / MIB) == sizes(by_kind["flink"]) < (1588, 4096)
+    assert (by_kind["Deployment"]["rewritable"], by_kind["flink"]["rewritable"]) == (False, True)
+
+
+def flink_with_figures(*days):
+    """Returns a TaskManager, and what the controller has stored: figures for each day up to today."""
+    obj = engine("flink-2.3.0-taskmanager-process-4g", "demo-taskmanager-1-1")
+    found, first = Measured(obj).container(), NOW // DAY - len(days) + 1
+    peaks = [Peaks((first + at) * DAY, found.heap, live=100, **each) for at, each in enumerate(days)]
+    data, _ = write_sizes([MeasuredEntry(*found.key, peaks=tuple(peaks))])
+    metadata = {"name": contract.SIZES, "namespace": NAMESPACE}
+    return obj, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+
+
+@pytest.mark.parametrize(
+    ("days", "managed"), [([], 528), ([{"work": 1}] * 12, 128), ([{"work": 1, "managed": 900}] * 12, 1028)]
+)
+def test_flink_is_advised_to_give_up_only_managed_memory_that_is_known_to_be_idle(recommend, days, managed):
+    (row,) = recommend(*flink_with_figures(*days))["recommendations"]
+    settings = dict(each.split(": ") for each in row["setting"].split(", "))
+    assert task_manager(settings).managed / MIB == pytest.approx(managed, abs=1)
+
+
+def test_flink_is_advised_no_cut_while_the_controller_knows_of_more_work(recommend):
+    (row,) = recommend(*flink_with_figures(*[{"work": 1}] * 11, {"work": 2}))["recommendations"]
+    assert (row["evidence"]["hold"], row["recommended"]) == ("more-work", row["current"])
+
+
+def test_flinks_settings_come_with_what_its_operator_needs(prometheus):
+    table = run("recommend", "--prometheus", prometheus.url, "-", input=saved(*flink_with_figures())).stdout
+    words = " ".join(table.split())
+    assert ("cannot" in words, "give the process size as the role's memory too" in words) == (False, True)
 
 
 def test_every_jvm_has_a_row_whatever_the_policy_sizes(recommend, tmp_path):

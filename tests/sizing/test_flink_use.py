@@ -4,19 +4,24 @@ import pytest
 
 from tests.builders import NAMESPACE, captured
 from tests.measuring import Measured
-from webhook.engines.flink.heap import by_default, native_task_manager
-from webhook.formats.sizes import Hold
+from webhook.engines.flink import memory
+from webhook.engines.flink.heap import native_task_manager
+from webhook.formats.sizes import Hold, work_of
 from webhook.sizing.stepping import StepKind
 
 BOTH = {"memory": {"measure": {"apply": "both"}}}
 OWNERS = 3431, 8192
-SMALL = {"used": 900, "trough": 300, "brief_trough": 300, "tasks": 8}
+SMALL = {"used": 900, "trough": 300, "brief_trough": 300, "work": work_of([8])}
+HALVED = SMALL | {"work": work_of([4])}
 
 
-def task_manager(slots=2, limit="8Gi"):
+def task_manager(slots=2, limit="8Gi", **settings):
     obj = captured("flink-2.3.0-taskmanager-default")
     obj["metadata"]["namespace"], (main,) = NAMESPACE, obj["spec"]["containers"]
-    main |= native_task_manager(by_default("taskmanager", 8 << 30))
+    settings = {
+        f"taskmanager.memory.{key}": each for key, each in (settings | {"process.size": "8g"}).items()
+    }
+    main |= native_task_manager(memory.task_manager(settings))
     main["args"][-1] += f" -D taskmanager.numberOfTaskSlots={slots}"
     main["resources"] = {"requests": {"memory": "8Gi"}, "limits": {"memory": limit}}
     return obj
@@ -43,17 +48,28 @@ def test_managed_memory_comes_back_at_once_when_a_job_uses_it():
 
 
 def test_less_parallelism_undoes_the_cuts_until_it_has_been_measured():
-    measured = Measured(task_manager(), BOTH).live(30, **SMALL).live(1, **SMALL | {"tasks": 4})
+    measured = Measured(task_manager(), BOTH).live(30, **SMALL).live(1, **HALVED)
     assert (measured.size, measured.steps[-1].kind) == (OWNERS, StepKind.UNDONE)
-    assert measured.live(7, **SMALL | {"tasks": 4}).entry.evidence.hold == Hold.MORE_WORK
-    assert measured.live(1, **SMALL | {"tasks": 4}).size < OWNERS
+    assert measured.live(7, **HALVED).entry.evidence.hold == Hold.MORE_WORK
+    assert measured.live(1, **HALVED).size < OWNERS
 
 
 def test_more_parallelism_keeps_the_measured_size():
-    assert Measured(task_manager(), BOTH).live(30, **SMALL).live(2, **SMALL | {"tasks": 32}).size == (
-        600,
-        2643,
-    )
+    measured = Measured(task_manager(), BOTH).live(30, **SMALL)
+    assert measured.live(2, **SMALL | {"work": work_of([32])}).size == (600, 2643)
+
+
+@pytest.mark.parametrize("oldest", [{"rss": 900}, HALVED], ids=["unknown", "as-heavy"])
+def test_only_the_periods_that_had_as_much_work_count_as_its_measurement(oldest):
+    measured = Measured(task_manager(), BOTH).live(1, **oldest).live(11, **SMALL)
+    assert measured.size < OWNERS
+    assert measured.live(1, **HALVED).size == OWNERS
+    assert measured.live(1, rss=900).entry.evidence.hold == Hold.MORE_WORK
+
+
+def test_the_tasks_keep_a_heap_beside_a_large_one_of_the_frameworks():
+    obj = task_manager(**{"framework.heap.size": "1g"})
+    assert Measured(obj, BOTH).live(30, **SMALL).size[0] == 1024 + 384
 
 
 @pytest.mark.parametrize(("slots", "size"), [(4, OWNERS), (1, (600, 2643))])

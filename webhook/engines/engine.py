@@ -94,8 +94,11 @@ class Engine:
     # How is that rewritten?
 
     least_heap: ClassVar[int] = 64  # in MiB
-    has_settings: ClassVar[bool] = False  # Its sizes are hard to work out, so advice always names them.
+    settings_note: ClassVar[str] = ""  # If its sizes are hard to work out, advice names them, and says this.
     late_kinds: ClassVar[tuple[str, ...]] = ()  # Their heaps are in objects that are made after their pods.
+
+    def least_heap_of(self, jvm: Jvm) -> int:
+        return self.least_heap
 
     def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
         """Yields each text that may set the heap. One counts only once `read` has borne it out."""

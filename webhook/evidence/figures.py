@@ -69,7 +69,7 @@ class Figures(Struct, gc=False):
     stalls: float = 0  # above zero if the JVM has counted an allocation stall
     oom_kills: int = 0  # of any of its processes
     has_run_out: bool = False  # Its engine has reported a full heap.
-    tasks: int = 0  # of its engine's smallest job
+    work: int = 0
     slots: int = 0
     managed: float = 0
 
@@ -167,7 +167,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             least_heap=_mebibytes(self._least_heap(figures), MIB),
             beside=_mebibytes(figures.rss if figures.zgc else figures.beside, MIB),
             slots=self.slots or figures.slots,
-            tasks=figures.tasks,
+            work=figures.work,
             managed=_mebibytes(figures.managed, 1),
         )
 

@@ -110,8 +110,8 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     least_heap: Figure = 0  # the heap that its brief troughs and its time in GC call for
     beside: Figure = 0  # the most RSS that lay outside the heap at one time
     slots: Figure = 0  # how many tasks its engine gave it at once
-    tasks: Figure = 0  # the fewest tasks that a job of its engine's was divided into
-    managed: Figure = 0  # what it used of its engine's managed memory; known only with `tasks`
+    work: Figure = 0  # how much of its engine's jobs one slot may have run, as `work_of` counts that
+    managed: Figure = 0  # what it used of its engine's managed memory; known only with `work`
 
     @property
     def has_figures(self) -> bool:
@@ -133,14 +133,19 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
             max(self.least_heap, other.least_heap),
             max(self.beside, other.beside),
             max(self.slots, other.slots),
-            min(self.tasks or other.tasks, other.tasks or self.tasks),
+            max(self.work, other.work),
             max(self.managed, other.managed),
         )
 
     def has_less_work(self, other: "Peaks") -> bool:
-        """Says whether the container is known to have had fewer tasks, or a smaller share of its job."""
+        """Says whether the container is known to have had fewer slots, or a smaller share of its jobs."""
         slots, theirs = (self.slots, other.slots) if self.slots and other.slots else (1, 1)
-        return slots < theirs or (bool(other.tasks) and slots * other.tasks < theirs * self.tasks)
+        return slots < theirs or 0 < slots * self.work < theirs * other.work
+
+
+def work_of(parallelisms: Iterable[int]) -> int:
+    """Returns a slot's shares of some operators, added up in millionths. A slot may run a task of each."""
+    return min(sum(1_000_000 // each for each in parallelisms if each > 0), 1 << 30)
 
 
 def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:

@@ -80,6 +80,7 @@ class Recommendation(Struct, frozen=True, gc=False):
     saving: int  # over the running pods; negative for a raise
     monthly_saving: float | None
     setting: str | None  # what its owner must change, for Flink or where podshaper cannot rewrite the heap
+    rewritable: bool  # whether podshaper can give it that heap
 
 
 class Recommendations(Struct, kw_only=True):
@@ -171,8 +172,7 @@ def recommend_sizes(
             for row in namespace.rows.values():
                 row.refusal = error
         for row, past in zip(namespace.rows.values(), pasts, strict=True):
-            if not prometheus or facts.observed(name):
-                past.peaks = merge_peaks((*past.peaks, *_stored_peaks(facts, name, row.newest)))
+            past.peaks = merge_peaks((*past.peaks, *_stored_peaks(facts, name, row.newest)))
             if row.pods or past.past_pods or past.peaks or row.refusal:
                 measured.append((name, row, past))
             else:
@@ -191,6 +191,8 @@ def recommend_sizes(
     for name, row, past in measured:
         advice = _advice(name, past, facts, now)
         rows.append(_recommendation(name, row, past, advice, price, kept_since if prometheus else None))
+        if rows[-1].setting and (note := engine_of(row.newest.terms.jvm).settings_note) and note not in notes:
+            notes.append(note)
         # Only the heap's use gives a least heap.
         is_alone = advice.evidence.live > 0 and not advice.evidence.least_heap
         unchecked += is_alone and rows[-1].recommended.heap < rows[-1].current.heap
@@ -318,12 +320,15 @@ def _advice(namespace: str, past: WorkloadPast, facts: Facts, now: int) -> Advic
     history = Histories(facts, namespace, container.workload).of(container.name) or History()
     stored, record = history.measured_at(terms.basis), history.record_at(terms.fault_basis)
     if terms.base.heap and terms.least_heap in (0, terms.base.heap):
-        terms = replace(terms, least_heap=min(engine_of(terms.jvm).least_heap, terms.base.heap))
+        terms = replace(terms, least_heap=min(engine_of(terms.jvm).least_heap_of(terms.jvm), terms.base.heap))
     if stored and stored.evidence.pool_heap:  # The controller has the engine's figures, and Prometheus not.
         advice = Advice(stored.target or terms.base, stored.evidence)
     else:
-        floor = stored.floor if stored else None
-        advice = Recommender(terms, past.peaks, start, now, floor=floor, record=record).advise()
+        floor, peaks = stored.floor if stored else None, past.peaks
+        # The advice sets managed memory, and only its engine can say that none of its use is that.
+        if terms.idle and not any(each.work for each in peaks):
+            peaks = tuple(replace(each, managed=each.rss or each.working_set) for each in peaks)
+        advice = Recommender(terms, peaks, start, now, floor=floor, record=record).advise()
     if not start.limit or (advice.size == start and not record):
         return replace(advice, size=MemorySize(container.heap, container.limit))
     ended = replace(stored or MeasuredSize(*container.key), size=advice.size)
@@ -341,16 +346,14 @@ def _recommendation(
     container, size, evidence = row.newest, advice.size, advice.evidence
     terms = container.terms
     current = recommended = HeapAndLimit(container.heap * MIB, container.limit * MIB)
-    saving, setting = 0, None
+    saving, setting, is_fixed = 0, None, False
     if size.limit != container.limit or size.heap not in (0, container.heap):
         limit, start = size.limit * MIB, _starting_size(container)
         recommended = HeapAndLimit(size.heap * MIB or terms.jvm.heap_in(limit) // MIB * MIB, limit)
         saving = row.running * ((current.limit or start.limit * MIB) - limit)
-        engine, is_fixed = (
-            engine_of(terms.jvm),
-            size.heap != start.heap and not 0 < terms.least_heap <= size.heap,
-        )
-        if is_fixed or (engine.has_settings and size.heap):
+        engine = engine_of(terms.jvm)
+        is_fixed = size.heap != start.heap and not 0 < terms.least_heap <= size.heap
+        if is_fixed or (engine.settings_note and size.heap):
             setting = engine.setting_for(terms.jvm, replace(advice.caps, heap=size.heap), size.limit)
     periods: dict[int, PeriodUse] = {}
     for each in (each for each in past.peaks if each.has_figures):
@@ -362,7 +365,8 @@ def _recommendation(
         *_summary_and_hold(row, past, evidence, kept_since), evidence.runs, *peaks, list(periods.values())
     )
     whose, pods = (namespace, container.workload, container.name), (row.pods + past.past_pods, row.running)
-    return Recommendation(*whose, *pods, current, recommended, use, saving, _in_money(saving, price), setting)
+    savings = saving, _in_money(saving, price)
+    return Recommendation(*whose, *pods, current, recommended, use, *savings, setting, not is_fixed)
 
 
 def _summary_and_hold(

@@ -10,7 +10,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
-from itertools import dropwhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -131,11 +130,11 @@ class Recommender:
 
     def _has_more_work(self, seen: Sequence[Peaks]) -> bool:
         """Says whether its work has grown too lately for the peaks to show what it needs now."""
-        newest = reduce(Peaks.merged, (each for each in seen if each.start == seen[-1].start))
+        known = [each for each in seen if each.work] or [each for each in seen if each.slots] or seen
+        newest = reduce(Peaks.merged, (each for each in known if each.start == known[-1].start))
         newest = replace(newest, slots=max(newest.slots, self._terms.jvm.slots))
-        lighter = [each for each in seen if each.has_less_work(newest)]
-        since = list(dropwhile(lambda each: each.has_less_work(newest), seen))
-        return bool(lighter) and not self._is_enough(since)
+        as_heavy = [each for each in known if not each.has_less_work(newest)]
+        return any(each.has_less_work(newest) for each in seen) and not self._is_enough(as_heavy)
 
     def _is_fresh(self, peaks: Sequence[Peaks]) -> bool:
         """A service must have figures from this period or the last. A job may rest for a whole window."""
@@ -205,7 +204,7 @@ class Recommender:
         if unseen_need(terms.jvm):  # What it keeps off the heap does not shrink with the heap.
             same_room = max(same_room, current.limit + heap - current.heap)
         needed = kept = terms.need(heap) + self._managed
-        if may_cut and self._is_enough([each for each in self._peaks if each.tasks]):
+        if may_cut and self._is_enough([each for each in self._peaks if each.work]):
             # Its engine has shown how much managed memory is idle. The rest of its room stays.
             same_room = min(same_room, needed + terms.base.limit - terms.need(terms.base.heap) - terms.idle)
         for each in self._used:

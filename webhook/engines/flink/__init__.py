@@ -37,7 +37,10 @@ class Flink(Engine):
     pod_names = {flink.TASKMANAGER: r"(.+)-taskmanager-[0-9]+-[0-9]+"}
     states_overhead = True
     least_heap = 512
-    has_settings = True
+    settings_note = (
+        "with Flink's settings, remove any flink.size and memory.limit-factor; under its operator, give the "
+        "process size as the role's memory too, which replaces that setting"
+    )
     replaced_kinds = ("flink-taskmanager",)
     silent_kinds = {"flink-taskmanager": "", "flink-jobmanager": "JVM_ARGS"}
     private_variables = ("JVM_ARGS",)
@@ -63,14 +66,21 @@ class Flink(Engine):
     def unstated_memory(self, jvm: Jvm) -> str:
         return "" if jvm.process else "Flink's managed and network memory"
 
+    def least_heap_of(self, jvm: Jvm) -> int:
+        """Its tasks keep as much beside a larger heap of the framework's as beside the usual one."""
+        if jvm.kind != "flink-taskmanager" or not jvm.parts:
+            return self.least_heap
+        framework = memory.TaskManagerParts(*jvm.parts).framework_heap
+        return self.least_heap + max(0, ceil_mib(framework - memory.FRAMEWORK_HEAP))
+
     def heap_sites(self, container: Container, jvm: Jvm, budget: WorkBudget) -> Iterator[HeapSite]:
-        return heap.heap_sites(container, self.least_heap, budget)
+        return heap.heap_sites(container, self.least_heap_of(jvm), budget)
 
     def override_for(self, container: Container, jvm: Jvm) -> Override | None:
         """A `-D` setting would stop Flink if its file, which we may not see, gives another part."""
         if heap.is_native_task_manager(container):
             return None
-        least = self.least_heap if jvm.kind == "flink-taskmanager" and jvm.certain else 0
+        least = self.least_heap_of(jvm) if jvm.kind == "flink-taskmanager" and jvm.certain else 0
         return override_for(container, jvm, ceil_mib(jvm.heap or 0), least)
 
     def likely_heaps(self, container: Container, jvm: Jvm, limit: int) -> tuple[int, int] | None:

@@ -13,6 +13,8 @@ from webhook.formats.history import JvmSizes
 from webhook.jvm.model import Unknown
 from webhook.kube.quantity import MIB, SHIFTS, ceil_mib
 
+FRAMEWORK_HEAP = 128 * MIB
+
 _REFUSED = "Flink would refuse its memory settings"
 _SIZE = re.compile(r"([0-9]{1,18}) ?(?:([kmgt])(?:b|[a-z]{3}bytes)?|b|bytes)?", re.IGNORECASE | re.ASCII)
 _FRACTION = re.compile(r"0(?:\.[0-9]{1,9})?")
@@ -43,7 +45,7 @@ def parse_size(text: str) -> int | None:
 
 def task_manager(settings: Mapping[str, str]) -> FlinkMemory:
     given = _Settings(settings, "taskmanager")
-    framework_heap = given.size("framework.heap.size", 128 * MIB)
+    framework_heap = given.size("framework.heap.size", FRAMEWORK_HEAP)
     task_off_heap = given.size("task.off-heap.size", 0)
     off_heap = given.size("framework.off-heap.size", 128 * MIB) + task_off_heap
     task_heap, managed = given.optional("task.heap.size"), given.optional("managed.size")

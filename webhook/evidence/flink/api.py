@@ -33,16 +33,11 @@ _RESTART_LIMITS = {  # by each name of a strategy: the key of its limit, and the
 _OTHER_LIMIT = "exponential-delay.attempts-before-reset-backoff", UNLIMITED
 
 
-class _Tasks(View, frozen=True):
-    total: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
-
-
 class FlinkJob(View, frozen=True):
     jid: Annotated[str, Meta(pattern="^[0-9a-zA-Z]{1,64}$")]
     state: Annotated[str, Meta(max_length=32)] = ""
     job_type: Id = ""
     changed: Count = field(default=0, name="last-modification")
-    tasks: _Tasks = _Tasks()
 
     @property
     def has_ended(self) -> bool:
@@ -95,6 +90,14 @@ class _Overview(View, frozen=True):
     jobs: Annotated[tuple[FlinkJob, ...], _Items]
 
 
+class _Vertex(View, frozen=True):
+    parallelism: Count = 0  # A batch job's is -1 until it is decided.
+
+
+class _Job(View, frozen=True):
+    vertices: Annotated[tuple[_Vertex, ...], _Items] = ()
+
+
 class _History(View, frozen=True):
     entries: Annotated[tuple[JobFailure, ...], _Items] = ()
 
@@ -122,6 +125,7 @@ class _TaskManagers(View, frozen=True):
 
 
 _OVERVIEW = msgspec.json.Decoder(_Overview)
+_JOB = msgspec.json.Decoder(_Job)
 _EXCEPTIONS = msgspec.json.Decoder(_Exceptions)
 _JOB_CONFIG = msgspec.json.Decoder(_JobConfig)
 _DETAILS = msgspec.json.Decoder(TaskManagerDetails)
@@ -137,6 +141,9 @@ class RestApi:
 
     def jobs(self) -> tuple[FlinkJob, ...]:
         return self._poll.get("/jobs/overview", _OVERVIEW).jobs
+
+    def parallelisms(self, job: FlinkJob) -> list[int]:
+        return [each.parallelism for each in (self._get(f"/jobs/{job.jid}", _JOB) or _Job()).vertices]
 
     def failures(self, job: FlinkJob) -> tuple[JobFailure, ...]:
         """Returns a job's last failures, the newest first."""

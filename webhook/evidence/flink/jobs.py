@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from webhook.engines.flink import ENGINE
 from webhook.evidence.flink.api import FlinkJob, JobFailure, RestApi, TaskManagerDetails
+from webhook.formats.sizes import work_of
 from webhook.jvm.errors import error_in
 from webhook.jvm.model import Fault
 
@@ -65,6 +66,12 @@ def histories(api: RestApi, jobs: Sequence[FlinkJob]) -> list[JobHistory]:
             )
         )
     return found
+
+
+def work_in(api: RestApi, running: Sequence[FlinkJob]) -> int:
+    """Returns how much of the jobs that have run longest one slot may have."""
+    jobs = sorted(running, key=lambda each: each.changed)[:_MOST_JOBS]
+    return work_of(each for job in jobs for each in api.parallelisms(job))
 
 
 def _errors(failure: JobFailure, rank: int) -> Iterator[JobError]:

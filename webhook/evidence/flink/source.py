@@ -13,7 +13,7 @@ from webhook.engines.flink import labels as flink
 from webhook.engines.flink.heap import is_native_task_manager, role_in
 from webhook.evidence.figures import Figures
 from webhook.evidence.flink.api import FlinkJob, RestApi
-from webhook.evidence.flink.jobs import REPEAT_SECONDS, JobError, JobHistory, histories, obstacle
+from webhook.evidence.flink.jobs import REPEAT_SECONDS, JobError, JobHistory, histories, obstacle, work_in
 from webhook.evidence.pods import PodAddress, address_of
 from webhook.evidence.source import ErrorReport, Failing, Source, SourceContext
 from webhook.formats.history import NO_SIZES, JvmSizes
@@ -221,16 +221,15 @@ class _Poll:
         if not (running and periods):
             uses.clear()  # A trough that spanned a restart would show an empty heap.
             return CALM_SECONDS
-        pause, tasks = Spans.of(min(periods.values())).interval / 2, min(each.tasks.total for each in running)
+        pause = Spans.of(min(periods.values())).interval / 2
         due = [each for each in periods if self.now >= uses.setdefault(each, _Use()).asked_at + pause]
         due = sorted(due, key=lambda each: uses[each].asked_at)[:_MOST_AT_ONCE]
+        work = work_in(self.api, running) if due else 0
         for pod, name in self._ids_of(due):
             use, metrics = uses[pod], self.api.metrics(name, _USED, _MAX, _MANAGED, _GC_TIME)
             use.slots = use.slots or (0 if pod.is_native else self.api.details(name).slots_number)
             if _USED in metrics and _MANAGED in metrics:
-                self._add(
-                    pod, replace(use.add(metrics, Spans.of(periods[pod]), self.now), tasks=max(1, tasks))
-                )
+                self._add(pod, replace(use.add(metrics, Spans.of(periods[pod]), self.now), work=work))
         for each in due:
             uses[each].asked_at = self.now
         return pause if len(due) < _MOST_AT_ONCE else 0

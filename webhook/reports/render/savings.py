@@ -82,7 +82,8 @@ def _cells(row: Recommendation) -> Row:
         cells["saving"] = _gibibytes(row.saving)
         if row.monthly_saving is not None:
             cells["a month"] = f"{row.monthly_saving:,.2f}"
-    setting = f"; podshaper cannot rewrite this heap, so set {row.setting}" if row.setting else ""
+    why = "to make this change yourself," if row.rewritable else "podshaper cannot rewrite this heap, so"
+    setting = f"; {why} set {row.setting}" if row.setting else ""
     return cells | text_cells(container=row.container, detail=row.evidence.summary + setting)
 
 
