@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from testbed import flink
 from testbed.api import Json
 from testbed.server import ROOT
 from testbed.spark import spark_home
@@ -83,7 +84,7 @@ def pause_image() -> Image:
 
 
 def jvm_image() -> Image:
-    """Returns an image with OpenJDK, Spark, and the programs in `java/` on the class path."""
+    """Returns an image with OpenJDK, Spark, Flink, and the programs in `java/` on the class path."""
     spark, sources = spark_home(), sorted((HERE / "java").glob("*.java"))
     entrypoint = HERE / "spark-entrypoint"
 
@@ -98,11 +99,32 @@ def jvm_image() -> Image:
         options = "-proc:none", "-source", "17", "-target", "17"  # `--release` would hide sun.misc.Unsafe.
         run("javac", *options, "-cp", home / "jars/*", "-d", classes, *sources)
         run("jar", "cf", home / "app.jar", "-C", classes, ".")
-        variables = [_PATH, "CLASSPATH=/opt/classes", "SPARK_HOME=/opt/spark"]
+        _add_flink(tree)
+        variables = [_PATH, "CLASSPATH=/opt/classes", "SPARK_HOME=/opt/spark", "FLINK_HOME=/opt/flink"]
         _keep(folder, tree, {"Env": variables, "Entrypoint": [f"/opt/spark/bin/{entrypoint.name}"]})
 
     jars = sorted(each.name for each in (spark / "jars").iterdir())
-    return Image("localhost/jvm:1", _cached("jvm", [jars, entrypoint, *sources], build))
+    jars += [each.name for each in _flink_jars()]
+    inputs = [jars, entrypoint, *sources, flink.ENTRYPOINT, flink.JOB]
+    return Image("localhost/jvm:1", _cached("jvm", inputs, build))
+
+
+def _flink_jars() -> list[Path]:
+    """Returns Flink's jars without those for tables and connectors."""
+    lib = flink.flink_home() / "lib"
+    return sorted((*lib.glob("flink-dist*"), *lib.glob("log4j*")))
+
+
+def _add_flink(tree: Path) -> None:
+    """Adds Flink, and its job as `/opt/flink/job.jar`."""
+    home = tree / "opt/flink"
+    shutil.copytree(flink.flink_home() / "bin", home / "bin")
+    for name in ("lib", "log", "plugins"):
+        (home / name).mkdir()
+    for jar in _flink_jars():
+        shutil.copy(jar, home / "lib")
+    shutil.copy(flink.ENTRYPOINT, tree)
+    flink.build_job(home)
 
 
 def podshaper_image(source: Path = ROOT, tag: str = "current") -> Image:

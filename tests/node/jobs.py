@@ -77,9 +77,9 @@ class Team:
         body["metadata"]["name"] = name
         return self.api.create_pod(self.name, body)
 
-    def next_limit(self):
+    def next_limit(self, annotations=None):
         """Returns the limit that a small JVM would get now."""
-        body = template("probe", hog()) | {"metadata": {"name": "probe"}}
+        body = template("probe", hog()) | {"metadata": {"name": "probe", "annotations": annotations}}
         return limit_of(self.api.create_pod(self.name, body, dry_run=True))
 
     def pods(self, selector):

@@ -12,6 +12,7 @@ from functools import partial
 
 import pytest
 
+from testbed import flink
 from testbed.node import guest
 from testbed.prometheus import PrometheusServer
 from testbed.server import ROOT
@@ -21,6 +22,8 @@ from tests.node.jobs import JVM, hog, limit_of, slowly, status_of, template
 from webhook.formats import contract
 
 pytestmark = [pytest.mark.node, pytest.mark.timeout(2400)]
+
+QUICK = "-XX:TieredStopAtLevel=1 -Xverify:none"
 
 LEARNING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True}} | EXACT})
 REPAIRING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True, "repair": True}} | EXACT})
@@ -45,16 +48,11 @@ def test_an_upgrade_from_the_last_release_keeps_certificate_and_history_and_shap
     # A call that is refused or lost still fails.
     patient = {"timeoutSeconds": 30}
     chart.apply(LEARNING, is_released=True, values=patient)
-    probe = template("probe", hog()) | {
-        "metadata": {"name": "probe", "annotations": {contract.WORKLOAD: "w"}}
-    }
-
-    def next_limit():
-        return limit_of(chart.api.create_pod(team.name, probe, dry_run=True))
-
+    named = {contract.WORKLOAD: "w"}
+    next_limit = partial(team.next_limit, named)
     slowly(lambda: next_limit() == 448, "the API server to reach the webhook")
     killed = template("killed", hog("fill=490"), "Never") | {
-        "metadata": probe["metadata"] | {"name": "killed"}
+        "metadata": {"name": "killed", "annotations": named}
     }
     chart.api.create_pod(team.name, killed)
     slowly(lambda: next_limit() == 548, "the old release to learn")
@@ -179,17 +177,61 @@ def assert_one_step_was_taken(chart, team, name):
     assert {limit_of(each) for each in team.pods(f"app={name}")} == {548}
 
 
-def test_a_spark_job_finishes_on_a_raised_executor(cluster, chart, installed, team, tmp_path):
-    chart.kubectl(
-        "-n",
-        team.name,
-        "create",
-        "rolebinding",
-        "spark",
-        "--clusterrole=edit",
-        f"--serviceaccount={team.name}:default",
+def may_make_pods(chart, team):
+    account = f"--serviceaccount={team.name}:default"
+    chart.kubectl("-n", team.name, "create", "rolebinding", "engine", "--clusterrole=edit", account)
+
+
+def test_a_flink_job_that_is_short_of_heap_finishes_on_a_raised_task_manager(
+    cluster, chart, installed, team, tmp_path
+):
+    may_make_pods(chart, team)
+    patience = (
+        *("heartbeat.timeout", "pekko.ask.timeout", "slot.request.timeout", "taskmanager.slot.timeout"),
+        *("taskmanager.registration.timeout", "resourcemanager.taskmanager-registration.timeout"),
     )
-    quick = "-XX:TieredStopAtLevel=1 -Xverify:none"
+    election = "high-availability.kubernetes.leader-election"
+    settings = (
+        flink.RESTARTS
+        | dict.fromkeys(patience, "20min")
+        | {
+            "kubernetes.container.image.ref": JVM,
+            # These reach its scripts' JVMs too, which have crashed under QEMU with both compilers on.
+            "containerized.master.env.JDK_JAVA_OPTIONS": QUICK,
+            "containerized.taskmanager.env.JDK_JAVA_OPTIONS": QUICK,
+            "execution.shutdown-on-application-finish": "false",
+            "jobmanager.memory.process.size": "768m",
+            "taskmanager.memory.process.size": "1024m",
+            "taskmanager.memory.managed.size": "0",
+            # The guest has no cluster DNS, and with high availability Flink's pods go by their addresses.
+            "high-availability.type": "kubernetes",
+            "high-availability.storageDir": "file:///tmp/ha",
+            f"{election}.lease-duration": "600s",
+            f"{election}.renew-deadline": "500s",
+            "jobmanager.retrieve-taskmanager-hostname": "false",
+        }
+    )
+    for role in ("jobmanager", "taskmanager"):
+        settings |= {f"kubernetes.{role}.cpu.amount": "0.2", f"kubernetes.{role}.cpu.limit-factor": "10"}
+    flink.submit(cluster, team.name, tmp_path, "/opt/flink/job.jar", settings, "heap", "384", "/tmp/done")
+
+    (first,) = slowly(lambda: team.pods("component=taskmanager"), "a TaskManager")
+    assert limit_of(first) == 1024
+    assert "later pods get a heap of 484Mi in 1124Mi" in team.events("HeapExhausted")[0]
+    assert "demo-taskmanager-1-1 is evicted" in team.events("PodEvicted")[0]
+    (second,) = slowly(
+        lambda: [each for each in team.pods("component=taskmanager") if status_of(each).get("ready")]
+    )
+    assert cgroup_limit(chart, second) == 1124
+    in_container(chart, second, "touch", "/tmp/done")
+    (manager,) = team.pods("component=jobmanager")
+    log = f"{team.path}/pods/{manager['metadata']['name']}/log"
+    slowly(lambda: "from state RUNNING to FINISHED" in team.api.request("GET", log).text, "the job to finish")
+    assert len(team.events("HeapExhausted")) == 1
+
+
+def test_a_spark_job_finishes_on_a_raised_executor(cluster, chart, installed, team, tmp_path):
+    may_make_pods(chart, team)
     conf = {
         "app.fill": "980",
         "kubernetes.container.image": JVM,
@@ -204,7 +246,7 @@ def test_a_spark_job_finishes_on_a_raised_executor(cluster, chart, installed, te
     for role in ("driver", "executor"):
         conf |= {
             f"{role}.memory": "512m",
-            f"{role}.extraJavaOptions": quick,
+            f"{role}.extraJavaOptions": QUICK,
             f"kubernetes.{role}.request.cores": "300m",
         }
     Spark(cluster, team.name, tmp_path).submit({f"spark.{key}": value for key, value in conf.items()})
