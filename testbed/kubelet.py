@@ -107,7 +107,7 @@ class Kubelet:
                 self._start(run)
         elif is_down:
             self._end(run, "Error" if process.popen.returncode else "Completed")
-        elif (limit := memory_of(pod, -1)[1]) and sum(map(_rss, _tree(process.pid))) > parse_bytes(limit):
+        elif (limit := memory_of(pod, -1)[1]) and memory_in_use(process.pid) > parse_bytes(limit):
             self._end(run, "OOMKilled")
 
     def _start(self, run: _Run) -> None:
@@ -206,10 +206,15 @@ def _tree(pid: int) -> Iterator[int]:
                     yield from _tree(int(child))
 
 
-def _rss(pid: int) -> int:
-    """Returns the bytes that a process has to itself, as a cgroup does not kill for shared files."""
-    try:
-        _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
-    except OSError:
-        return 0
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+def memory_in_use(pid: int) -> int:
+    """Returns the bytes of a process and its descendants, less shared files, for which no cgroup kills.
+
+    Of those with one command line only the largest counts, as a child has its parent's pages until it execs.
+    """
+    pages: dict[bytes, int] = {}
+    for each in _tree(pid):
+        with contextlib.suppress(OSError):
+            command = Path(f"/proc/{each}/cmdline").read_bytes()  # first, in case it execs meanwhile
+            _, resident, shared, *_ = map(int, Path(f"/proc/{each}/statm").read_text().split())
+            pages[command] = max(pages.get(command, 0), resident - shared)
+    return sum(pages.values()) * os.sysconf("SC_PAGE_SIZE")
