@@ -26,10 +26,10 @@ demo: $(VENV)/.runtime ## Shape a real Spark executor over HTTPS
 	@$(BIN)/python -m testbed.demo
 
 test: $(VENV)/.dev ## Run the tests, end-to-end ones on a real kube-apiserver
-	$(BIN)/pytest -n 2 --dist loadfile -m "not (jvm or spark or flink or image or node)" $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m "not (jvm or spark or flink or image or node)" $(ARGS)
 
 test-jvm: $(VENV)/.dev ## Read and size real JVMs, and run them at those sizes (needs 8 GiB; fetches four JDKs)
-	$(BIN)/pytest -m jvm $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m jvm $(ARGS)
 
 test-spark: $(VENV)/.spark ## Run real spark-submit against it (needs Java 17 or 21; downloads 450 MB)
 	$(BIN)/pytest -n 2 --dist worksteal -m spark $(ARGS)
