@@ -26,6 +26,10 @@ POLL_BYTES = 16 << 20
 POLL_VALUES = 1_000_000
 POLL_READS = 50_000
 POLL_ITEMS = 20_000
+# A poll that reads more than this is large, and may come to hold 100 MiB.
+SMALL_POLL_BYTES = 1 << 20
+SMALL_POLL_VALUES = 50_000
+LARGE_POLLS = 2  # at once
 
 _encode = msgspec.json.Encoder().encode
 _PIECE = 1 << 16

@@ -1,7 +1,9 @@
 """A driver's answers are untrusted. `tests/e2e/test_spark.py` reads those of a real one."""
 
 import threading
+from contextlib import ExitStack
 
+import msgspec
 import pytest
 
 from testbed.httpd import http_server
@@ -20,7 +22,7 @@ STAGE = {"stageId": 3, "numCompleteTasks": 4, "peakExecutionMemory": 400}
 
 def poll(handle, app="app"):
     with http_server(handle) as port:
-        return executor_figures(Driver(pods.PodAddress("127.0.0.1", port), app))
+        return executor_figures("team", Driver(pods.PodAddress("127.0.0.1", port), app))
 
 
 def figures_of(executor=EXECUTOR, stages=(), largest_task=None, beside=()):
@@ -114,3 +116,29 @@ def test_an_answer_that_trickles_is_cut_off(monkeypatch, start):
         poll(handle)
     is_over.set()
     assert not ran_out
+
+
+@pytest.mark.parametrize(
+    "large", [b"[]" + b" " * pods.SMALL_POLL_BYTES, [0] * pods.SMALL_POLL_VALUES * 2], ids=["bytes", "values"]
+)
+def test_two_polls_may_be_large_at_once_but_not_two_of_one_namespace(monkeypatch, large):
+    def ask(namespace, route="large", seconds=10):
+        monkeypatch.setattr(pods, "POLL_SECONDS", seconds)
+        poll = stack.enter_context(pods.PodPoll(namespace, pods.PodAddress("127.0.0.1", port), "/"))
+        poll.get(route, msgspec.json.Decoder())
+        return poll
+
+    def must_wait(namespace):
+        with pytest.raises(EvidenceError, match="other large ones"):
+            ask(namespace, seconds=1)
+
+    with ExitStack() as stack:
+        port = stack.enter_context(
+            http_server(lambda each: each.answer(large if "large" in each.path else []))
+        )
+        with ask("first"):
+            must_wait("first")
+            ask("second")
+            must_wait("third")
+            ask("third", "small")
+        ask("third")

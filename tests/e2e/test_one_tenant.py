@@ -2,7 +2,9 @@
 
 import json
 import sys
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ from loadtest.contenders import peak_mib
 from testbed.controller import executor_pod, is_gated, pod_path, terminate
 from testbed.costly import Tenant
 from testbed.httpd import http_server
+from testbed.pods import captured_pod
 from testbed.registration import OPT_IN
 from testbed.stalling import StallingWebhook
 from testbed.waiting import eventually
@@ -26,6 +29,7 @@ POLICY = (
     + "teamPolicies: {namespaces: ['test-*']}\n"
 )
 WEBHOOK_MIB, CONTROLLER_MIB = 384, 512
+WIDE_TEXT = "\U0001f600".encode() + b"a" * (15 << 20)  # Decoded, it takes four times its bytes.
 MERGES = "[&a {" + ", ".join(f"k{n}: 0" for n in range(400)) + "}" + ", {<<: *a}" * 400 + "]"
 BROKEN = {
     "a YAML tag is not UTF-8": "rules: !%C0%80 []",
@@ -136,6 +140,18 @@ def driver(app, port):
     return {"metadata": metadata, "spec": {"containers": [container(ports=ports)]}}
 
 
+def fail_eight_polls(api, leader, stack, source, pods_of):
+    """Runs two apps in each of four namespaces, which is as many as are polled at once."""
+    failed = partial(leader.metric, f"{source}_reads_total", result="failed")
+    before = failed()
+    for namespace in [api.create_namespace(OPT_IN) for _ in range(4)]:
+        for app in ("a", "b"):
+            *_, path = (pod_path(api.create_pod(namespace, each)) for each in pods_of(app))
+            api.patch(f"{path}/status", {"status": {"phase": "Running", "podIP": "127.0.0.1"}})
+            stack.callback(api.delete, path)
+    eventually(lambda: failed() >= before + 8, "eight polls", timeout=60)
+
+
 @pytest.mark.parametrize(
     ("executors", "stages"), [(760_000, 590_000), (490_000, 0), (19_000, 470_000), (0, 0)]
 )
@@ -144,21 +160,37 @@ def test_drivers_that_answer_with_countless_objects_are_refused(api, leader, exe
         "allexecutors": b"[" + b",".join([b'{"id":"1"}'] * executors) + b"]",
         "stages": b"[" + b",".join([b'{"stageId":1}'] * stages) + b"]",
     }
-    if not executors:  # One string, which takes four times its bytes.
-        answers["allexecutors"] = '[{"id":"\U0001f600%s"}]'.encode() % (b"a" * (15 << 20))
-    before = leader.metric("spark_reads_total", result="failed")
+    if not executors:
+        answers["allexecutors"] = b'[{"id":"%s"}]' % WIDE_TEXT
     with ExitStack() as stack:
         port = stack.enter_context(
             http_server(lambda asked: asked.answer(answers[asked.path.rpartition("/")[2]]))
         )
-        for namespace in [api.create_namespace(OPT_IN) for _ in range(4)]:
-            for app in ("a", "b"):
-                api.create_pod(namespace, executor_pod(app, 1))
-                path = pod_path(api.create_pod(namespace, driver(app, port)))
-                api.patch(f"{path}/status", {"status": {"phase": "Running", "podIP": "127.0.0.1"}})
-                stack.callback(api.delete, path)
-        eventually(lambda: leader.metric("spark_reads_total", result="failed") >= before + 8, "eight polls")
+        fail_eight_polls(api, leader, stack, "spark", lambda app: (executor_pod(app, 1), driver(app, port)))
     assert leader.metric("spark_reads_total", result="done") == 0
+
+
+def test_job_managers_that_stall_after_a_large_answer_are_not_all_held(api, leader):
+    jobs = {"jobs": [{"jid": "large"}, {"jid": "stalled"}]}
+    large = b'{"exceptionHistory":{"entries":[{"stacktrace":"%s"}]}}' % WIDE_TEXT
+    all_stalled = threading.Barrier(8)
+
+    def handle(asked):
+        if "stalled" in asked.path:
+            with suppress(threading.BrokenBarrierError):
+                all_stalled.wait()
+        asked.answer(jobs if "overview" in asked.path else large if "large" in asked.path else b"")
+
+    def job_manager(name):
+        obj = captured_pod("flink-2.3.0-jobmanager-default")
+        obj["metadata"]["name"] = name
+        obj["spec"]["containers"][0]["ports"][0]["containerPort"] = port
+        return [obj]
+
+    with ExitStack() as stack:
+        port = stack.enter_context(http_server(handle))
+        stack.callback(all_stalled.abort)
+        fail_eight_polls(api, leader, stack, "flink", job_manager)
 
 
 def test_a_release_waits_behind_no_routine_write(api, leader, tmp_path):

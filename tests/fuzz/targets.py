@@ -366,7 +366,7 @@ def stored_formats(data):
 def spark_answers(data):
     answers = iter([*data.split(b"\n", 2), b"", b""])
     with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers)):
-        spark.executor_figures(spark.Driver(PodAddress("127.0.0.1", 1), "app"))
+        spark.executor_figures("team", spark.Driver(PodAddress("127.0.0.1", 1), "app"))
 
 
 @target(
@@ -378,9 +378,11 @@ def spark_answers(data):
     b'[{"id":"numRestarts","value":"3"}]\n{"execution-config":{"restart-strategy":"#3 restart attempts"}}'
 )
 def flink_answers(data):
-    answers, api = iter([*data.split(b"\n", 5), *[b"{}"] * 99]), RestApi(PodAddress("127.0.0.1", 1))
+    answers = iter([*data.split(b"\n", 5), *[b"{}"] * 99])
+    poll = PodPoll("team", PodAddress("127.0.0.1", 1))
+    api = RestApi(poll)
     error_in(text_of(data[:4096]))
-    with suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers, b"")):
+    with poll, suppress(EvidenceError), patch.object(PodPoll, "_fetch", lambda *_: next(answers, b"")):
         found = flink_jobs.histories(api, jobs := api.jobs())
         flink_jobs.obstacle(api, api.details("a"), jobs, [each for each in found if each.failing_on(1)], 1)
 

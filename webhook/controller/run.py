@@ -1,7 +1,9 @@
 """Puts the controller's process together, and runs it until it is told to stop."""
 
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import socket
 import time
@@ -37,6 +39,7 @@ from webhook.process.teams import TeamPolicySource
 
 log = logging.getLogger(__name__)
 
+_M_MMAP_THRESHOLD = -3  # from malloc.h
 _POLL_SECONDS = 0.05
 _STALEST_SECONDS = 30
 
@@ -107,6 +110,7 @@ class Controller:
         settings, supervisor = self._settings, self._supervisor
         for each in (signal.SIGTERM, signal.SIGINT):
             signal.signal(each, self._stop)
+        _give_back_large_blocks()
         WRITER.start(supervisor, is_shared=False)
         if settings.port is not None:
             app = health_app(supervisor, self._unready, scraped_registry(self._metrics))
@@ -170,6 +174,12 @@ class _QuietHandler(WSGIRequestHandler):
 
     def log(self, type: str, message: str, *args: object) -> None:
         pass
+
+
+def _give_back_large_blocks() -> None:
+    """Keeps glibc from holding on, for each thread, to the largest answer that it has read."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
 def _serve(app: Flask, listener: socket.socket, supervisor: Supervisor) -> None:

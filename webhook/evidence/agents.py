@@ -90,9 +90,8 @@ class AgentSource(Source[Agent]):
         }
         request = AgentRequest(1, {uid: each.wanted for uid, each in asked.items()})
         try:
-            answer = PodPoll(subject.address, tls=agents.tls).get(
-                ROUTE, _ANSWER, msgspec.json.encode(request)
-            )
+            with PodPoll(subject.node, subject.address, tls=agents.tls) as poll:
+                answer = poll.get(ROUTE, _ANSWER, msgspec.json.encode(request))
         except EvidenceError as error:
             agents.troubles[subject.node] = str(error)
             raise

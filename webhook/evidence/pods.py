@@ -1,7 +1,7 @@
 """Asks a pod's own HTTP server for JSON.
 
 That is a tenant's program, so we ask only the pod's own address, follow no redirect, and give each poll one
-budget.
+budget. Few polls may be large at once, since their budgets add up to more memory than the controller has.
 """
 
 import http.client
@@ -10,13 +10,22 @@ import socket
 import ssl
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http import HTTPStatus
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
-from webhook.budget import POLL_BYTES, POLL_READS, POLL_VALUES, count_values
+from webhook.budget import (
+    LARGE_POLLS,
+    POLL_BYTES,
+    POLL_READS,
+    POLL_VALUES,
+    SMALL_POLL_BYTES,
+    SMALL_POLL_VALUES,
+    count_values,
+)
 from webhook.cluster.client import describe_error
 from webhook.evidence import EvidenceError, EvidenceRefused, NotFoundThere
 from webhook.kube.live import LivePod
@@ -50,14 +59,48 @@ def _is_pods_own(address: str) -> bool:
     return not (parsed.is_link_local or parsed.is_multicast or parsed.is_unspecified)
 
 
-class PodPoll:
-    """The requests of one poll, with what is left of its budget."""
+class _LargePolls:
+    """The turns at being a large poll. An owner has one at most, so it cannot keep the others waiting."""
 
-    def __init__(self, address: PodAddress, prefix: str = "", tls: ssl.SSLContext | None = None) -> None:
-        """`prefix` starts the path of every request."""
-        self._address, self._prefix, self._tls = address, prefix, tls
+    def __init__(self) -> None:
+        self._owners: set[str] = set()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def turn(self, owner: str, seconds: float) -> Iterator[None]:
+        owners = self._owners
+        with self._changed:
+            if not self._changed.wait_for(lambda: owner not in owners and len(owners) < LARGE_POLLS, seconds):
+                raise EvidenceError("its answer is large, and other large ones were being read")
+            owners.add(owner)
+        try:
+            yield
+        finally:
+            with self._changed:
+                owners.remove(owner)
+                self._changed.notify_all()
+
+
+_LARGE_POLLS = _LargePolls()
+
+
+class PodPoll:
+    """The requests of one poll, with what is left of its budget. Its answers are used inside `with`."""
+
+    def __init__(
+        self, owner: str, address: PodAddress, prefix: str = "", tls: ssl.SSLContext | None = None
+    ) -> None:
+        """`owner` is the pod's namespace, or an agent's node. `prefix` starts the path of every request."""
+        self._owner, self._address, self._prefix, self._tls = owner, address, prefix, tls
         self._deadline = time.monotonic() + POLL_SECONDS
         self._bytes, self._values, self._reads = POLL_BYTES, POLL_VALUES, POLL_READS
+        self._is_large, self._held = False, ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
 
     def get(self, route: str, decoder: msgspec.json.Decoder[T], question: bytes | None = None) -> T:
         """Returns a route's answer. With a `question`, the request is a POST."""
@@ -66,6 +109,7 @@ class PodPoll:
             self._values -= count_values(body, self._values)
             if self._values < 0:
                 raise EvidenceError(f"it answered with over {POLL_VALUES:,} values")
+            self._wait_if_large()
             return decoder.decode(body)
         except (OSError, http.client.HTTPException, ValueError, RecursionError) as error:
             is_late = time.monotonic() >= self._deadline
@@ -102,8 +146,17 @@ class PodPoll:
                 raise EvidenceError(f"it answered with over {POLL_BYTES >> 20} MiB")
             if self._reads < 0:
                 raise EvidenceError(f"it answered in over {POLL_READS:,} pieces")
+            self._wait_if_large()
             body += piece
         return body
+
+    def _wait_if_large(self) -> None:
+        is_large = (
+            POLL_BYTES - self._bytes > SMALL_POLL_BYTES or POLL_VALUES - self._values > SMALL_POLL_VALUES
+        )
+        if is_large and not self._is_large:
+            self._held.enter_context(_LARGE_POLLS.turn(self._owner, self._deadline - time.monotonic()))
+            self._is_large = True
 
 
 def _shut(connection: socket.socket) -> None:

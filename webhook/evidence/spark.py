@@ -108,7 +108,7 @@ class SparkSource(Source[Driver]):
         return {"pod": f"{namespace}/{subject.pod}"}
 
     def poll(self, namespace: str, subject: Driver) -> float:
-        by_executor, ledger = executor_figures(subject), self.context.ledger
+        by_executor, ledger = executor_figures(namespace, subject), self.context.ledger
         for pod in ledger.pods_in(namespace).values():
             if pod.app == subject.app and (figures := by_executor.get(str(pod.position))):
                 for each in (each for each in pod.containers if each.terms.jvm.kind == "spark-executor"):
@@ -119,9 +119,13 @@ class SparkSource(Source[Driver]):
 SOURCE = SparkSource
 
 
-def executor_figures(driver: Driver) -> dict[str, Figures]:
+def executor_figures(namespace: str, driver: Driver) -> dict[str, Figures]:
     """Returns each executor's figures by its id. They cover its whole life so far."""
-    poll = PodPoll(driver.address, f"/api/v1/applications/{quote(driver.app, safe='')}/")
+    with PodPoll(namespace, driver.address, f"/api/v1/applications/{quote(driver.app, safe='')}/") as poll:
+        return _ask_for_figures(poll)
+
+
+def _ask_for_figures(poll: PodPoll) -> dict[str, Figures]:
     executors: list[_Executor] = [
         each for each in poll.get("allexecutors", _EXECUTORS) if each.id != "driver"
     ]

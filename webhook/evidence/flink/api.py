@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 from webhook.budget import POLL_ITEMS
 from webhook.engines.flink.memory import parse_size
 from webhook.evidence import EvidenceRefused, NotFoundThere
-from webhook.evidence.pods import PodAddress, PodPoll
+from webhook.evidence.pods import PodPoll
 from webhook.formats.history import JvmSizes
 from webhook.kube.pod import View
 from webhook.kube.quantity import ceil_mib
@@ -136,8 +136,8 @@ _VALUES = msgspec.json.Decoder(Annotated[tuple[_Value, ...], _Items])
 class RestApi:
     """The requests of one poll. Flink refuses those about what has just come or gone, which is no failure."""
 
-    def __init__(self, address: PodAddress) -> None:
-        self._poll = PodPoll(address)
+    def __init__(self, poll: PodPoll) -> None:
+        self._poll = poll
 
     def jobs(self) -> tuple[FlinkJob, ...]:
         return self._poll.get("/jobs/overview", _OVERVIEW).jobs

@@ -14,7 +14,7 @@ from webhook.engines.flink.heap import is_native_task_manager, role_in
 from webhook.evidence.figures import Figures
 from webhook.evidence.flink.api import FlinkJob, RestApi
 from webhook.evidence.flink.jobs import REPEAT_SECONDS, JobError, JobHistory, histories, obstacle, work_in
-from webhook.evidence.pods import PodAddress, address_of
+from webhook.evidence.pods import PodAddress, PodPoll, address_of
 from webhook.evidence.source import ErrorReport, Failing, Source, SourceContext
 from webhook.formats.history import NO_SIZES, JvmSizes
 from webhook.formats.sizes import Spans
@@ -141,12 +141,13 @@ class FlinkSource(Source[FlinkPod]):
     def poll(self, namespace: str, subject: FlinkPod) -> float:
         if not (subject.address and (cluster := self._clusters.get(subject))):
             return CALM_SECONDS
-        poll = _Poll(self.context, RestApi(subject.address), subject, cluster)
-        jobs = poll.api.jobs()
-        found = histories(poll.api, jobs)
-        poll.report_errors(found)
-        poll.note_failing(jobs, found)
-        pause = poll.measure([each for each in jobs if each.state == "RUNNING"])
+        with PodPoll(namespace, subject.address) as requests:
+            poll = _Poll(self.context, RestApi(requests), subject, cluster)
+            jobs = poll.api.jobs()
+            found = histories(poll.api, jobs)
+            poll.report_errors(found)
+            poll.note_failing(jobs, found)
+            pause = poll.measure([each for each in jobs if each.state == "RUNNING"])
         last = max([subject.born, *(each.changed // 1000 for each in jobs)])
         return min(pause, QUICK_SECONDS if poll.now - last <= REPEAT_SECONDS else CALM_SECONDS)
 
