@@ -93,6 +93,21 @@ def test_a_burst_is_counted_until_the_quota_shows_it_or_it_lapses():
     assert webhook.raises(2, quota("2Gi", "7Gi")) == [True, False]  # The first is not counted twice.
 
 
+@pytest.mark.parametrize("resource", ["requests.memory", "limits.memory"])
+def test_tries_that_a_full_quota_refuses_take_nothing_from_the_one_that_it_admits(resource):
+    webhook, known = Webhook(2, LEARNING), cluster(2240, oom_history=KILLED)
+    for _ in range(3):  # The pod that it replaces is still counted.
+        webhook.admit(service(owner="Job"), quota("10000Mi", resource=resource, known=known))
+    claim = webhook.admit(service(owner="Job"), quota("8000Mi", resource=resource, known=known)).claim
+    assert claim.after.limit == 2240 << 20
+
+
+def test_a_pod_that_just_fills_a_quota_is_counted():
+    webhook, known = Webhook(rule=LEARNING), quota("8000Mi", known=facts(oom_history=KILLED))
+    requests = [webhook.admit(service(owner="Job"), known).claim.after.request >> 20 for _ in range(2)]
+    assert requests == [2240, 512]
+
+
 def test_each_of_two_replicas_spends_only_its_share_of_a_quota():
     assert Webhook(2).raises(4, quota("0"), owner="ReplicaSet") == [True, True, False, False]
 

@@ -116,14 +116,23 @@ class Grants:
         return account.total * self.processes
 
     def add(self, claim: Claim, namespace: str, facts: Facts) -> None:
-        """Counts a pod that is being admitted."""
+        """Counts a pod that is being admitted, unless a quota is about to refuse it.
+
+        Its owner will try again, and the try that fits must not find its room taken by those that did not.
+        """
         quotas, memory = facts.of(ResourceQuota, namespace), claim.requests.memory
         if claim.is_counted:
             memory = claim.after.request - claim.now.request
-        for (quota, resource, _, amount), _ in claim.charges:
-            if quota in quotas and (used := quotas[quota].used.get(resource)) is not None:
-                amount = _growth(claim, resource) if claim.is_counted else amount
-                self._enter((namespace, quota, resource), used, amount, QUOTA_SECONDS)
+        charges = [
+            (each, used)
+            for each, _ in claim.charges
+            if each.quota in quotas and (used := quotas[each.quota].used.get(each.resource)) is not None
+        ]
+        if any(each.amount and used + each.amount > each.hard for each, used in charges):
+            return
+        for (quota, resource, _, amount), used in charges:
+            amount = _growth(claim, resource) if claim.is_counted else amount
+            self._enter((namespace, quota, resource), used, amount, QUOTA_SECONDS)
         if free := _free_room(facts):
             for name in claim.pinned or claim.own_nodes:
                 if name in free.named:
