@@ -244,17 +244,18 @@ def test_evictions_are_spaced_out_in_a_workload_and_in_a_namespace(scene):
     assert counts == [3, 2, 1, 1, 0]
 
 
-def test_a_replacement_that_is_no_larger_is_not_evicted_over_and_over(scene):
-    scene.bench.clock.elapsed -= 60  # The replacement is then younger than the eviction.
+def test_a_replacement_that_is_no_larger_is_evicted_soon_and_then_ever_more_rarely(scene):
+    scene.bench.clock.elapsed -= 60  # Each replacement is then younger than the first eviction.
     scene.loop("web-0")
     scene.settle()
-    scene.run()
-    scene.loop("web-0")
-    scene.settle()
-    scene.run(WORKLOAD_SECONDS)
-    assert scene.names() == ["web-0"]
-    scene.run(FUTILE_SECONDS)
-    assert scene.names() == []
+    for seconds in (40, 160, FUTILE_SECONDS, FUTILE_SECONDS):
+        scene.run()
+        scene.loop("web-0")
+        scene.settle()
+        scene.run(seconds - SETTLE_SECONDS - 1)
+        assert scene.names() == ["web-0"]
+        scene.run(1)
+        assert scene.names() == []
 
 
 @pytest.mark.parametrize("budgets", [["one"], ["one", "two"]], ids=["one", "two"])

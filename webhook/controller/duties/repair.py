@@ -39,9 +39,10 @@ SETTLE_SECONDS = 2  # The webhook's replicas get this long to hear of a record b
 NAMESPACE_SECONDS = 2  # These two are the least time between evictions in one namespace, and in one workload.
 WORKLOAD_SECONDS = 10
 REFUSED_SECONDS = 300  # A refused resize is tried again after this long.
-FUTILE_SECONDS = 600  # A workload's new pods are spared this long if evicting has not made them any larger.
+FUTILE_SECONDS = 600  # A workload's new pods are spared up to this long if evicting makes them no larger.
 FAILING_SECONDS = 15  # An engine's word that a running container keeps failing holds for this long.
 
+_BACK_OFF = 4  # One replacement may just have met a full quota, so that wait starts short and grows by this.
 _USEFUL_SHARE = 0.25  # A pod is evicted only if there is room for this much of its raise.
 
 # These owners make a new pod for one that is evicted. Of any other kind we cannot be sure.
@@ -99,7 +100,8 @@ class _Evictions:
 
     records: Mapping[str, tuple[OomRecord, ...]]
     first: int  # in Unix seconds, to compare with a pod's age
-    last: float
+    last: float = 0
+    spared: float = _BACK_OFF * WORKLOAD_SECONDS  # how long a replacement is, after the last
 
 
 class RepairDuty(Duty):
@@ -142,7 +144,8 @@ class RepairDuty(Duty):
     def reconcile(self) -> None:
         context, now = self.context, self.context.clock.monotonic()
         with context.records.lock:
-            self._evictions = {key: e for key, e in self._evictions.items() if now < e.last + FUTILE_SECONDS}
+            recent = now - 2 * FUTILE_SECONDS
+            self._evictions = {key: each for key, each in self._evictions.items() if each.last > recent}
             self._evicted_in = {ns: at for ns, at in self._evicted_in.items() if now < at + NAMESPACE_SECONDS}
             due = dict(self._due(now)) if context.records.are_current() else {}
         context.writes.want("repair", due)
@@ -175,7 +178,7 @@ class RepairDuty(Duty):
             times.append(self._evicted_in[namespace] + NAMESPACE_SECONDS)
         if earlier:
             is_futile = earlier.records == workload.records and track.born >= earlier.first
-            times.append(earlier.last + (FUTILE_SECONDS if is_futile else WORKLOAD_SECONDS))
+            times.append(earlier.last + (earlier.spared if is_futile else WORKLOAD_SECONDS))
         return now >= max(times)
 
     def _look(self, key: Key, workload: _Workload, case: _Case, grounds: object) -> bool:
@@ -252,9 +255,12 @@ class RepairDuty(Duty):
             return False
         with context.records.lock:
             key, now = Key(namespace, case.track.workload), context.clock.monotonic()
-            earlier = self._evictions.get(key)
-            first = earlier.first if earlier and earlier.records == workload.records else context.clock.now()
-            self._evictions[key], self._evicted_in[namespace] = _Evictions(workload.records, first, now), now
+            evictions = self._evictions.get(key)
+            if not evictions or evictions.records != workload.records:
+                evictions = self._evictions[key] = _Evictions(workload.records, context.clock.now())
+            elif case.track.born >= evictions.first:
+                evictions.spared = min(FUTILE_SECONDS, _BACK_OFF * evictions.spared)
+            evictions.last = self._evicted_in[namespace] = now
         if was_there:
             text = f"is evicted, as it keeps running out of memory and its replacement gets more: {looping}"
             self._tell(pod, RepairEvent.EVICTED, text)
