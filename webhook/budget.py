@@ -25,6 +25,7 @@ TEAM_POLICY_VALUES = 10_000
 POLL_BYTES = 16 << 20
 POLL_VALUES = 1_000_000
 POLL_READS = 50_000
+POLL_HEADER_BYTES = 256 << 10  # for each answer
 POLL_ITEMS = 20_000
 # A poll that reads more than this is large, and may come to hold 100 MiB.
 SMALL_POLL_BYTES = 1 << 20

@@ -87,6 +87,26 @@ def test_nonsense_is_an_error(body):
         poll(lambda request: request.answer(body))
 
 
+PADDING = b"X: %s\r\n" % (b"a" * 60_000)
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated", "end"),
+    [
+        (b"HTTP/1.1 200 OK\r\n", PADDING, b"\r\n[]"),
+        (b"", b"HTTP/1.1 100 Continue\r\n%s\r\n" % PADDING, b"HTTP/1.1 200 OK\r\n\r\n[]"),
+        (CHUNKED, b"1;%s \r\n" % PADDING, b"2\r\n[]\r\n0\r\n\r\n"),
+        (CHUNKED + b"2\r\n[]\r\n0\r\n", PADDING, b"\r\n"),
+    ],
+    ids=["headers", "interim answers", "chunk extensions", "trailers"],
+)
+def test_what_is_around_a_body_is_bounded_too(start, repeated, end):
+    assert poll(lambda request: request.wfile.write(start + repeated * 4 + end)) == {}
+    with pytest.raises(EvidenceError, match="over 256 KiB of headers"):
+        poll(lambda request: request.wfile.write(start + repeated * 5 + end))
+
+
 def test_a_redirect_is_not_followed_and_the_apps_id_stays_in_its_place():
     paths = []
 

@@ -5,6 +5,7 @@ budget. Few polls may be large at once, since their budgets add up to more memor
 """
 
 import http.client
+import io
 import ipaddress
 import socket
 import ssl
@@ -13,13 +14,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http import HTTPStatus
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from webhook.budget import (
     LARGE_POLLS,
     POLL_BYTES,
+    POLL_HEADER_BYTES,
     POLL_READS,
     POLL_VALUES,
     SMALL_POLL_BYTES,
@@ -84,6 +86,25 @@ class _LargePolls:
 _LARGE_POLLS = _LargePolls()
 
 
+class _BoundedLines(io.BufferedReader):
+    """Bounds what `http.client` reads by the line. Of headers alone it would hold 6 MiB, several times."""
+
+    _left = POLL_HEADER_BYTES
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        line = super().readline(size)
+        self._left -= len(line)
+        if self._left < 0:
+            raise EvidenceError(f"it answered with over {POLL_HEADER_BYTES >> 10} KiB of headers")
+        return line
+
+
+class _Response(http.client.HTTPResponse):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fp = _BoundedLines(self.fp.detach())
+
+
 class PodPoll:
     """The requests of one poll, with what is left of its budget. Its answers are used inside `with`."""
 
@@ -120,6 +141,7 @@ class PodPoll:
         host, port = self._address
         seconds = max(0.01, self._deadline - time.monotonic())
         with closing(http.client.HTTPConnection(host, port, timeout=seconds)) as connection:
+            connection.response_class = _Response
             connection.connect()
             if self._tls:
                 connection.sock = self._tls.wrap_socket(connection.sock)
