@@ -102,6 +102,26 @@ def test_tries_that_a_full_quota_refuses_take_nothing_from_the_one_that_it_admit
     assert claim.after.limit == 2240 << 20
 
 
+@pytest.mark.parametrize("full", [{"requests.memory": "10Gi"}, {"pods": "1"}], ids=["memory", "pods"])
+@pytest.mark.parametrize(("owner", "size"), [("Job", 2457), (None, 2048)])
+def test_a_quota_that_may_still_count_the_killed_pod_holds_back_no_raise_of_one_that_is_tried_again(
+    full, owner, size
+):
+    obj = service(owner=owner) if owner else service()
+    obj["metadata"]["name"] = "app"
+    killed = dict.fromkeys(["Job/app", "Pod/app"], KILLED["Job/app"])
+    hard, used = ({"limits.memory": each} | full for each in ("10Gi", "8Gi"))
+    found = {"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}
+    known = with_objects(facts(oom_history=killed), found | {"status": {"used": used}})
+    assert shape(obj, LEARNING, known=facts(oom_history=killed)).memory()[1] == 2457
+    assert shape(obj, LEARNING, known=known).memory()[1] == size
+
+
+def test_such_a_raise_stays_within_the_quotas_hard_limit():
+    known = quota("2Gi", "2300Mi", "limits.memory", facts(oom_history=KILLED))
+    assert shape(service(owner="Job"), LEARNING, known=known).memory() == (2300, 2300)
+
+
 def test_a_pod_that_just_fills_a_quota_is_counted():
     webhook, known = Webhook(rule=LEARNING), quota("8000Mi", known=facts(oom_history=KILLED))
     requests = [webhook.admit(service(owner="Job"), known).claim.after.request >> 20 for _ in range(2)]

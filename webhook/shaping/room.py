@@ -120,17 +120,11 @@ class Grants:
 
         Its owner will try again, and the try that fits must not find its room taken by those that did not.
         """
-        quotas, memory = facts.of(ResourceQuota, namespace), claim.requests.memory
-        if claim.is_counted:
-            memory = claim.after.request - claim.now.request
-        charges = [
-            (each, used)
-            for each, _ in claim.charges
-            if each.quota in quotas and (used := quotas[each.quota].used.get(each.resource)) is not None
-        ]
-        if any(each.amount and used + each.amount > each.hard for each, used in charges):
+        memory = claim.after.request - claim.now.request if claim.is_counted else claim.requests.memory
+        charges = _in_use(claim, namespace, facts)
+        if any(each.amount and used + each.amount > each.hard for each, _, used in charges):
             return
-        for (quota, resource, _, amount), used in charges:
+        for (quota, resource, _, amount), _, used in charges:
             amount = _growth(claim, resource) if claim.is_counted else amount
             self._enter((namespace, quota, resource), used, amount, QUOTA_SECONDS)
         if free := _free_room(facts):
@@ -173,11 +167,26 @@ def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, grants: Gra
     return replace(tightest, request=request, limit=limit, full=room.full)
 
 
+def _in_use(claim: Claim, namespace: str, facts: Facts) -> list[tuple[Charge, int, int]]:
+    """Returns each charge whose quota has a status, with what it would be unraised and what is used."""
+    quotas = facts.of(ResourceQuota, namespace)
+    return [
+        (each, unraised, used)
+        for each, unraised in claim.charges
+        if each.quota in quotas and (used := quotas[each.quota].used.get(each.resource)) is not None
+    ]
+
+
 def _quota_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> Iterator[Room]:
     """Yields the room under each quota that a raise would fill, or leave with too little for other pods."""
-    quotas = facts.of(ResourceQuota, namespace)
-    for (name, resource, hard, amount), unraised in claim.charges:
-        if amount <= unraised or name not in quotas or (used := quotas[name].used.get(resource)) is None:
+    charges = _in_use(claim, namespace, facts)
+    # A replacement often comes just before the quota lets go of the killed pod, and would then be admitted
+    # unraised. If its whole raise does not fit, its owner tries again, and by then the status is current.
+    is_retried = claim.is_urgent and claim.has_siblings
+    if is_retried and any(unraised and used + unraised > each.hard for each, unraised, used in charges):
+        return
+    for (name, resource, hard, amount), unraised, used in charges:
+        if amount <= unraised:
             continue
         is_memory = resource.endswith(".memory")
         spare = hard - used - grants.pending((namespace, name, resource), used)
