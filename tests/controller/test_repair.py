@@ -245,7 +245,7 @@ def test_evictions_are_spaced_out_in_a_workload_and_in_a_namespace(scene):
 
 
 def test_a_replacement_that_is_no_larger_is_evicted_soon_and_then_ever_more_rarely(scene):
-    scene.bench.clock.elapsed -= 60  # Each replacement is then younger than the first eviction.
+    scene.bench.clock.elapsed -= 3 * FUTILE_SECONDS  # Each replacement is then younger than each eviction.
     scene.loop("web-0")
     scene.settle()
     for seconds in (40, 160, FUTILE_SECONDS, FUTILE_SECONDS):
@@ -256,6 +256,19 @@ def test_a_replacement_that_is_no_larger_is_evicted_soon_and_then_ever_more_rare
         assert scene.names() == ["web-0"]
         scene.run(1)
         assert scene.names() == []
+
+
+def test_replacements_that_came_no_larger_together_wait_only_once(scene):
+    scene.bench.clock.elapsed -= 20  # They are then younger than the first eviction, but not the second.
+    scene.loop("web-0")
+    scene.settle()
+    for name in ("web-1", "web-2", "web-3"):
+        scene.loop(name)
+    counts = []
+    for seconds in (SETTLE_SECONDS, 37, 1, WORKLOAD_SECONDS, WORKLOAD_SECONDS):
+        scene.run(seconds)
+        counts.append(len(scene.names()))
+    assert counts == [3, 3, 2, 1, 0]
 
 
 @pytest.mark.parametrize("budgets", [["one"], ["one", "two"]], ids=["one", "two"])

@@ -96,10 +96,10 @@ class _Workload:
 
 @dataclass
 class _Evictions:
-    """When a workload's pods were first and last evicted under its present records."""
+    """A workload's evictions under its present records. That of a replacement starts another round."""
 
     records: Mapping[str, tuple[OomRecord, ...]]
-    first: int  # in Unix seconds, to compare with a pod's age
+    began: int  # when this round did, in Unix seconds, to compare with a pod's age
     last: float = 0
     spared: float = _BACK_OFF * WORKLOAD_SECONDS  # how long a replacement is, after the last
 
@@ -177,7 +177,7 @@ class RepairDuty(Duty):
         if namespace in self._evicted_in:
             times.append(self._evicted_in[namespace] + NAMESPACE_SECONDS)
         if earlier:
-            is_futile = earlier.records == workload.records and track.born >= earlier.first
+            is_futile = earlier.records == workload.records and track.born >= earlier.began
             times.append(earlier.last + (earlier.spared if is_futile else WORKLOAD_SECONDS))
         return now >= max(times)
 
@@ -258,7 +258,8 @@ class RepairDuty(Duty):
             evictions = self._evictions.get(key)
             if not evictions or evictions.records != workload.records:
                 evictions = self._evictions[key] = _Evictions(workload.records, context.clock.now())
-            elif case.track.born >= evictions.first:
+            elif case.track.born >= evictions.began:
+                evictions.began = context.clock.now()
                 evictions.spared = min(FUTILE_SECONDS, _BACK_OFF * evictions.spared)
             evictions.last = self._evicted_in[namespace] = now
         if was_there:
