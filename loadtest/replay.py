@@ -1,7 +1,8 @@
-"""`python -m loadtest.replay TRACE` replays a trace of real memory use through podshaper's recommender.
+"""`python -m loadtest.replay TRACE` replays a trace of real use through podshaper's recommender.
 
 A trace is a CSV file, which may be gzipped. One of jobs has the column `minute`, and a column of use for each
-job. One of collections has the columns `jvm`, `uptime_s`, `kind`, `after_kib` and `committed_kib`.
+job, which is memory or, with `--cpu`, CPU. One of collections has the columns `jvm`, `uptime_s`, `kind`,
+`after_kib` and `committed_kib`.
 """
 
 import csv
@@ -20,8 +21,9 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
+from loadtest.replay_cpu import BY_AGENT, BY_PROMETHEUS, meets_target, replay_cpu
 from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers
-from webhook.formats.sizes import MemorySize, Peaks, merge_peaks
+from webhook.formats.sizes import Peaks, ResourceSize, merge_peaks
 from webhook.kube.facts import NO_FACTS
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
@@ -139,7 +141,7 @@ def replay_collections(rows: Rows) -> dict[str, HeapScore]:
         peaks = merge_peaks(
             container.peaks(Figures(at - at % DAY, live=live, used=live, trough=live)) for at, live in first
         )
-        size: MemorySize = (
+        size: ResourceSize = (
             Recommender(container.terms, peaks, container.terms.base, middle, waits=False).advise().size
         )
         second = math.ceil(max((live for at, live in lives if at > middle), default=0) / MIB)
@@ -157,11 +159,17 @@ def _live_sizes(collections: Rows) -> Iterator[tuple[int, int]]:
 
 @click.command()
 @click.argument("trace", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def main(trace: Path) -> None:
+@click.option("--cpu", is_flag=True, help="The trace is of jobs' CPU, and goes through a real Prometheus.")
+def main(trace: Path, cpu: bool) -> None:
     """Replay a trace of jobs or of collections. Exits 1 if a target is missed."""
     with gzip.open(trace, "rt") if trace.suffix == ".gz" else trace.open() as file:
         rows = list(csv.DictReader(file))
-    if rows and "minute" in rows[0]:
+    if rows and "minute" in rows[0] and cpu:
+        scores, table = replay_cpu(rows), Table("rule", "days", "over for more than an hour", "slack")
+        for name, score in scores.items():
+            table.add_row(name, str(score.days), str(score.misses), f"{score.slack:.2%}")
+        is_met = all(meets_target(scores[each]) for each in (BY_PROMETHEUS, BY_AGENT))
+    elif rows and "minute" in rows[0]:
         jobs, table = replay_jobs(rows), Table("rule", "days", "misses", "slack")
         for name, job in jobs.items():
             table.add_row(name, str(job.days), str(job.misses), f"{job.slack:.2%}")

@@ -15,6 +15,7 @@ from testbed.process import Process, free_port
 from testbed.tools import tool
 
 RSS, WORKING_SET = "container_memory_rss", "container_memory_working_set_bytes"
+CPU = "container_cpu_usage_seconds_total"
 
 _READY = "Server is ready to receive web requests"
 
@@ -34,6 +35,16 @@ def container_use(
         Series(name, labels, [(at, (size + more) * 2**20) for at, size in mebibytes])
         for name, more in ((RSS, 0), (WORKING_SET, cache))
     ]
+
+
+def container_counter(
+    namespace: str, pod: str, rates: Iterable[tuple[int, float]], name: str = CPU, **labels: str
+) -> Series:
+    """Returns a kubelet's counter for the container `main`. Each rate lasts up to its time."""
+    samples: list[tuple[float, float]] = []
+    for at, rate in rates:
+        samples.append((at, samples[-1][1] + rate * (at - samples[-1][0]) if samples else 0))
+    return Series(name, {"namespace": namespace, "pod": pod, "container": "main"} | labels, samples)
 
 
 class PrometheusServer:

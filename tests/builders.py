@@ -22,6 +22,8 @@ DATA = ROOT / "tests" / "data"
 NAMESPACE = "jobs"
 EXACT = {"overhead": {"min": "384Mi"}}  # With this in `memory`, a first limit is heap + overhead alone.
 
+_FROM_OBJECTS = ("quotas", "cpu_ranges", "scaled_on_memory", "scaled_on_cpu")
+
 
 def captured(name):
     return json.loads((DATA / "pods" / f"{name}.json").read_text())
@@ -76,7 +78,8 @@ def facts(runtime_classes=None, *, oom_history=None, nodes=None, live=True, **na
 def with_objects(known, *objects):
     """Returns the facts with these objects of the cluster, such as quotas or volumes, in `NAMESPACE`."""
     found = facts_of(objects, NAMESPACE)
-    namespace = msgspec.structs.replace(known.namespace(NAMESPACE), quotas=found.namespace(NAMESPACE).quotas)
+    taken = {key: getattr(found.namespace(NAMESPACE), key) for key in _FROM_OBJECTS}
+    namespace = msgspec.structs.replace(known.namespace(NAMESPACE), **taken)
     return msgspec.structs.replace(known, objects=found.objects, namespaces={NAMESPACE: namespace})
 
 

@@ -8,8 +8,8 @@ from webhook.formats import contract
 from webhook.formats.sizes import (
     Hold,
     MeasuredEntry,
-    MemorySize,
     Peaks,
+    ResourceSize,
     SizesConfigMap,
     merge_peaks,
     write_sizes,
@@ -81,14 +81,14 @@ class Measured:
 
     def kill(self, limit, heap):
         """A pod that had this cut is killed."""
-        found = msgspec.structs.replace(self.container(), step=MemorySize(heap, limit))
+        found = msgspec.structs.replace(self.container(), step=ResourceSize(heap, limit))
         self._step(found, Peaks(self.day * DAY, heap, hold=Hold.KILLED), is_tried=False)
         return self
 
     def _step(self, found, peaks, *, is_tried):
         entry, cut = self.entry or MeasuredEntry(*found.key), found.step
         entry = msgspec.structs.replace(entry, peaks=merge_peaks((*entry.peaks, peaks)))
-        troubles = [Trouble(peaks.hold, cut.heap, cut.limit)] if cut and peaks.hold.is_trouble else []
+        troubles = [Trouble(peaks.hold, cut)] if cut and peaks.hold.is_trouble else []
         tried = [cut or found.terms.base] if is_tried else []
         history = Histories(self.facts, NAMESPACE, found.workload).of(found.name)
         record = history and history.record_at(found.terms.fault_basis)

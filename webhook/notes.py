@@ -55,6 +55,12 @@ class Reason(StrEnum):
     MEASURED_CEILING = "measured-ceiling"
     BAD_SIZES = "bad-sizes"
 
+    # CPU
+    CPU = "cpu"
+    CPU_MEASURED = "cpu-measured"
+    CPU_CEILING = "cpu-ceiling"
+    PROCESSORS = "processors"
+
     # Placement and capacity
     TOLERATION = "toleration"
     TIER = "tier"

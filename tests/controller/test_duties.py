@@ -10,11 +10,10 @@ from testbed.controller import is_gated, pod_path
 from tests.builders import container, policy
 from webhook.cluster import ClusterError
 from webhook.controller.duties import digest, gates, oom, podgroups, usage
-from webhook.controller.nodes import NodeRecord
 from webhook.formats import contract
 from webhook.formats.usage import read_usage
 from webhook.kube import paths
-from webhook.kube.nodes import NodePool
+from webhook.kube.nodes import NodePool, NodeRecord
 from webhook.kube.paths import Key
 
 GIB = 1 << 30

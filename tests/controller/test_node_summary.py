@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from webhook.controller import nodes
-from webhook.controller.nodes import NAMED_BYTES, POOL_BYTES, NodeRecord, read_node, summarise
-from webhook.kube.nodes import NodePool, Taint
+from webhook.controller.nodes import NAMED_BYTES, POOL_BYTES, summarise
+from webhook.kube.nodes import NodePool, NodeRecord, Taint, read_node
 from webhook.kube.pod import PodSpec
 from webhook.kube.selectors import REQUIRED
 

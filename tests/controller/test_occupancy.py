@@ -1,8 +1,9 @@
 from tests.builders import pool
-from webhook.controller.nodes import NodeRecord, pool_places, summarise
+from webhook.controller.nodes import pool_places, summarise
 from webhook.controller.occupancy import Occupancy
 from webhook.controller.pods import PodRecord
 from webhook.formats.digest import Vacancy
+from webhook.kube.nodes import NodeRecord
 from webhook.kube.paths import Key
 
 GIB = 1 << 30

@@ -349,14 +349,14 @@ def rows_by_workload(url, *objects):
 @pytest.mark.parametrize("name", [f"etl-{7:016x}-driver", "etl-driver", "nightly-0-driver"])
 def test_a_finished_jobs_executors_get_a_row_from_its_driver(url, name):
     row = rows_by_workload(url, *finished_driver(name))["spark/etl/executor/0"]
-    assert row["current"] == {"heap": 8192 * MIB, "limit": 9216 * MIB}
+    assert row["current"] == {"heap": 8192 * MIB, "limit": 9216 * MIB, "cpu": 0}
     assert (row["pods"], row["evidence"]["rss"] // MIB, sizes(row)) == (6, 2300, (2645, 3029))
 
 
 def test_without_the_drivers_config_map_the_executors_peak_is_shown_and_nothing_is_advised(prometheus):
     row = rows_by_workload(prometheus, finished_driver()[0])["spark/etl/executor/0"]
     assert (row["evidence"]["rss"] // MIB, row["evidence"]["hold"]) == (2300, "unknown-heap")
-    assert row["current"] == row["recommended"] == {"heap": 0, "limit": 0}
+    assert row["current"] == row["recommended"] == {"heap": 0, "limit": 0, "cpu": 0}
 
 
 def test_executors_that_are_not_found_are_noted(prometheus):
@@ -446,7 +446,7 @@ def test_a_window_that_is_longer_than_the_servers_history_is_noted(url, tmp_path
     policy = write_policy(tmp_path, {"memory": {"measure": {"window": window}}})
     notes = report_of(url, jvm("idle"), args=["--policy", policy])["notes"]
     start = f"start on {datetime.fromtimestamp(TIMES[0], UTC):%Y-%m-%d}"
-    assert [start in each for each in notes] == [True] * is_short
+    assert [start in each for each in notes if "CPU" not in each] == [True] * is_short
 
 
 @pytest.mark.parametrize("command", ["recommend", "controller"])

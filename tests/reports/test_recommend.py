@@ -133,7 +133,7 @@ def test_a_row_says_what_a_workload_has_used_and_should_have(recommend):
         "main",
         2,
     ]
-    assert (row["current"], sizes(row)) == ({"heap": 4096 * MIB, "limit": 4505 * MIB}, (1150, 1534))
+    assert (row["current"], sizes(row)) == ({"heap": 4096 * MIB, "limit": 4505 * MIB, "cpu": 0}, (1150, 1534))
     assert (row["evidence"]["rss"], row["setting"]) == (1000 * MIB, None)
     assert (report["saving"], report["monthly_saving"]) == (2 * 2971 * MIB, 23.21)
 

@@ -527,7 +527,7 @@ def test_recommend_needs_no_prometheus(cluster, tmp_path, monkeypatch):
     stop_clock(monkeypatch, workload.day * DAY)
     (row,) = json_of("recommend", saved(tmp_path, obj, cluster.config_map, sizes))["recommendations"]
     assert (row["recommended"], row["evidence"]["live"]) == (
-        {"heap": 400 * MIB, "limit": 809 * MIB},
+        {"heap": 400 * MIB, "limit": 809 * MIB, "cpu": 0},
         200 * MIB,
     )
     without = run("recommend", saved(tmp_path, obj))

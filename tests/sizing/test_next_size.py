@@ -12,7 +12,7 @@ from testbed.controller import ended
 from tests.builders import EXACT, container, facts, pod, policy, shape
 from tests.measuring import DAY, Measured, service
 from webhook.formats.history import OomRecord, OwnerSize
-from webhook.formats.sizes import Hold, MeasuredEntry, MeasuredSize, MemorySize, Peaks, merge_peaks
+from webhook.formats.sizes import Hold, MeasuredEntry, MeasuredSize, Peaks, ResourceSize, merge_peaks
 from webhook.jvm import Jvm
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB
@@ -48,7 +48,7 @@ def cases(draw):
     } | draw(st.sampled_from([{}, {"headroom": 0.1}]))
     limit = heap + max(384, heap // 10) + draw(st.sampled_from([0, 0, 2000]))
     terms = Terms(
-        MemorySize(heap, limit),
+        ResourceSize(heap, limit),
         Amounts(limit * MIB, limit * MIB),
         Jvm("java", heap * MIB),
         Hints(),
@@ -65,7 +65,7 @@ def cases(draw):
     )
 
 
-stored_sizes = st.none() | st.builds(MemorySize, SIZES, SIZES)
+stored_sizes = st.none() | st.builds(ResourceSize, SIZES, SIZES)
 
 
 @seeded(1500)

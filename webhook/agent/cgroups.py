@@ -23,7 +23,7 @@ class ContainerPlace(NamedTuple):
 
 
 class CgroupSample(NamedTuple):
-    """A cgroup at one moment. Sizes are in bytes, and the last two count from its start."""
+    """A cgroup at one moment. Sizes are in bytes, and the rest counts from its start."""
 
     anonymous: int
     shared: int
@@ -33,6 +33,9 @@ class CgroupSample(NamedTuple):
     peak: int
     oom_kills: int
     cpu_seconds: float
+    periods: int = 0  # those of the scheduler in which it has run under a limit
+    throttled: int = 0  # those in which it has met that
+    waited_seconds: float = 0  # for which some thread of it has waited for a processor
 
 
 def container_of(process: Path) -> ContainerPlace | None:
@@ -64,7 +67,10 @@ class Cgroup:
         sizes = _number(f"{folder}/memory.usage_in_bytes"), _number(f"{folder}/memory.max_usage_in_bytes")
         kills = _entry(read_start(f"{folder}/memory.oom_control"), b"oom_kill")
         seconds = _number(f"{self._cpu}/cpuacct.usage") / 1e9
-        return CgroupSample(anonymous, shared, max(0, files - shared), inactive, *sizes, kills, seconds)
+        limited = _throttling(_if_kept(f"{self._cpu}/cpu.stat"))
+        return CgroupSample(
+            anonymous, shared, max(0, files - shared), inactive, *sizes, kills, seconds, *limited
+        )
 
     def _version_2(self) -> CgroupSample:
         stat, folder = read_start(f"{self._memory}/memory.stat"), self._memory
@@ -73,8 +79,22 @@ class Cgroup:
         )
         sizes = _number(f"{folder}/memory.current"), _number(f"{folder}/memory.peak")
         kills = _entry(read_start(f"{folder}/memory.events"), b"oom_kill")
-        seconds = _entry(read_start(f"{folder}/cpu.stat"), b"usage_usec") / 1e6
-        return CgroupSample(anonymous, shared, max(0, files - shared), inactive, *sizes, kills, seconds)
+        times = read_start(f"{folder}/cpu.stat")
+        waited = _if_kept(f"{folder}/cpu.pressure").partition(b"\n")[0].partition(b"total=")[2]
+        memory = anonymous, shared, max(0, files - shared), inactive, *sizes, kills
+        seconds = _entry(times, b"usage_usec") / 1e6
+        return CgroupSample(*memory, seconds, *_throttling(times), int(waited or 0) / 1e6)
+
+
+def _throttling(table: bytes) -> tuple[int, int]:
+    return _entry(table, b"nr_periods"), _entry(table, b"nr_throttled")
+
+
+def _if_kept(path: str) -> bytes:
+    """Returns nothing for figures that this kernel does not keep, or refuses to show."""
+    with suppress(OSError):
+        return read_start(path)
+    return b""
 
 
 def _entry(table: bytes, name: bytes) -> int:

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from webhook.agent.cgroups import Cgroup, CgroupTree, ContainerPlace, container_of
+from webhook.agent.load import LoadLog
 from webhook.agent.processes import JvmProcess, jvm_at, pids_in
 from webhook.agent.spans import UseLog
 from webhook.agent.turns import Turns
@@ -23,7 +26,7 @@ from webhook.formats.agent import (
     JvmSettings,
     Obstacle,
 )
-from webhook.formats.sizes import Spans
+from webhook.formats.sizes import CpuSampling, Spans
 from webhook.process.timeshare import TimeShare
 
 MOST_CHECKS = 5000  # of processes in one look; the others wait for the next
@@ -62,7 +65,7 @@ class _Container:
     def __init__(self, place: ContainerPlace, now: float) -> None:
         self.place, self.first_seen_at, self.seen_at, self.examined_at = place, now, now, now
         self.running: dict[int, tuple[JvmProcess, _Jvm]] = {}
-        self.log = UseLog()
+        self.log, self.load = UseLog(), LoadLog()
         self._main: _Jvm | None = None
         self._jvms = self._peak = 0
         self._lock = threading.Lock()  # It is never held during a read.
@@ -95,15 +98,19 @@ class _Container:
                 self.log.change_jvm()
             self._main, self._peak = main, max(self._peak, cgroup.anonymous if cgroup else 0)
             self.seen_at = clock()
+            if cgroup:
+                self.load.add(self.seen_at, cgroup)
             self.log.add(self.seen_at, cgroup, heap, is_zgc=bool(main and _is_zgc(main)))
 
-    def report(self, since: float, now: float) -> ContainerReport | None:
+    def report(self, since: float, now: float, unix_time: int) -> ContainerReport | None:
         pod, container, _ = self.place
         with self._lock:
             if not (main := self._main):
                 is_sure = self.examined_at - self.first_seen_at >= NO_JVM_SECONDS
                 return ContainerReport(pod, container) if is_sure else None
             use, is_minor = self.log.since(since, now, is_over=not self.running), 2 * main.peak < self._peak
+            if use:
+                use = replace(use, **self.load.percentiles(unix_time, is_over=not self.running)._asdict())
             return ContainerReport(
                 pod,
                 container,
@@ -213,8 +220,12 @@ class NodeWatch:
                     pod.is_wanted = True
                     for container in pod.containers.values():
                         container.log.spans = Spans.of(wanted.period) if wanted.period else Spans()
+                        if wanted.cpu_period:
+                            container.load.sampling = CpuSampling(wanted.cpu_period, wanted.is_job)
                         # The clock starts anew with the node, and a pod may outlast that.
-                        reports.append(container.report(wanted.since * (wanted.since <= now), now))
+                        reports.append(
+                            container.report(wanted.since * (wanted.since <= now), now, request.time)
+                        )
                 elif now - pod.first_seen_at >= NAMED_WITHIN_SECONDS:
                     pod.is_wanted, pod.containers, pod.waiting = False, {}, {}
         return AgentAnswer(1, now, tuple(filter(None, reports))[:MOST_CONTAINERS], self._memory)

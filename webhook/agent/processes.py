@@ -14,6 +14,7 @@ from webhook.agent.hotspot import HeapSample, HotSpot
 from webhook.agent.memory import ProcessMemory
 from webhook.formats.agent import JvmSettings, Obstacle
 from webhook.jvm import override
+from webhook.jvm.processors import without_count_in
 
 _IS_INIT = re.compile(rb"^NSpid:.*\t1$", re.MULTILINE)
 _PAGE = os.sysconf("SC_PAGESIZE")
@@ -113,4 +114,7 @@ def _has_variable(folder: Path) -> bool:
         variables = file.read(_MOST_VARIABLE_BYTES)
     _, found, rest = (b"\0" + variables).partition(f"\0{override.VARIABLE}=".encode())
     value = rest.partition(b"\0")[0].decode("latin-1")
-    return not override.is_override(value) if found else len(variables) == _MOST_VARIABLE_BYTES
+    if not found:
+        return len(variables) == _MOST_VARIABLE_BYTES
+    others = without_count_in(value)
+    return not (override.is_override(others) or (value and not others))

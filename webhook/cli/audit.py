@@ -16,6 +16,7 @@ from webhook.cli.prometheus import prometheus_options
 from webhook.evidence import PrometheusSettings
 from webhook.formats import contract
 from webhook.kube.facts import Facts
+from webhook.kube.names import label_key
 from webhook.policy import Policy, PolicyError
 from webhook.policy.excerpt import policy_in
 from webhook.policy.teams import with_teams_in
@@ -156,24 +157,32 @@ def _price(text: str) -> float:
 @common.policy_option
 @_installed_option
 @option("--price", type=_price, metavar="AMOUNT", help="What one GiB costs for a month, in any currency.")
+@option("--cpu-price", type=_price, metavar="AMOUNT", help="What one core costs for a month.")
+@option(
+    "--by", type=label_key, metavar="LABEL", help="Add the savings up by this label, in place of namespaces."
+)
 @_inventory_options
 def recommend(
     prometheus: PrometheusSettings | None,
     policy: Paths,
     installed: bool,
     price: float | None,
+    cpu_price: float | None,
+    by: str | None,
     output: str,
     top: int,
     **source: Any,
 ) -> None:
-    """Recommend a heap and a limit for each JVM, from what Prometheus or the agents have seen it use.
+    """Recommend each JVM's heap, limit and CPU request, from what Prometheus or the agents have seen it use.
 
-    Only reads, and with --prometheus works before podshaper is installed. The policy gives the overhead, the
-    ceilings, and any margin and window. In place of a cluster, SAVED is a file, a folder or - with the output
-    of: kubectl get pods,namespaces,limitranges,resourcequotas,configmaps -A -o json
+    It also estimates the nodes that this saves. Only reads, and with --prometheus works before podshaper is
+    installed. The policy gives the overhead, the ceilings, and any margin and window. In place of a cluster,
+    SAVED is a file, a folder or - with the output of: kubectl get
+    pods,nodes,namespaces,limitranges,resourcequotas,hpa,configmaps -A -o json
     """
     from webhook.evidence.prometheus.client import Prometheus
-    from webhook.reports.recommend import recommend_sizes
+    from webhook.reports.recommend.report import Prices
+    from webhook.reports.recommend.sizes import recommend_sizes
     from webhook.reports.render import savings
 
     _check_installed(installed, policy, source["inputs"])
@@ -195,7 +204,16 @@ def recommend(
         loaded, now = with_teams_in(found.facts, loaded), int(time.time())
         if count := len(found.inventory.not_looked_at):
             found.inventory.notes.append(f"unrendered items are not measured ({count:,}); `audit` names them")
-        report = recommend_sizes(found.inventory, found.facts, loaded, client, now, price, found.advance)
+        report = recommend_sizes(
+            found.inventory,
+            found.facts,
+            loaded,
+            client,
+            now,
+            found.advance,
+            prices=Prices(price, cpu_price),
+            totals_by=by or "",
+        )
     if output == "json":
         print_json(report)
     elif output == "html":

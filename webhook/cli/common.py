@@ -14,10 +14,8 @@ from webhook.cluster import ClusterError
 from webhook.formats import contract
 from webhook.formats.digest import EMPTY
 from webhook.formats.status import TeamStatus
-from webhook.kube.autoscaler import HorizontalPodAutoscaler
 from webhook.kube.facts import UNKNOWN_NAMESPACE, Facts, NamespaceFacts
 from webhook.kube.names import label_key, label_value, namespace_name, printable, printable_json
-from webhook.kube.paths import Key
 from webhook.policy import Policy
 
 if TYPE_CHECKING:
@@ -204,7 +202,8 @@ def with_digest(
     facts = install.add_digest_to(facts, failures)
     if failures and status:
         if any(
-            rule.memory or rule.capacity or (rule.placement and rule.placement.node_name) for rule in rules
+            rule.memory or rule.cpu or rule.capacity or (rule.placement and rule.placement.node_name)
+            for rule in rules
         ):
             notes.append(
                 "nodes and their free room are not taken into account, as a status does not have them"
@@ -230,8 +229,8 @@ def with_status(status: TeamStatus | None, namespace: str, facts: Facts) -> Fact
         read.ranges or told.ranges,
         read.node_selector or told.node_selector,
         read.quotas or told.quotas,
+        read.cpu_ranges or told.cpu_ranges,
+        read.scaled_on_memory or (status.known.autoscalers if status.known else {}),
+        read.scaled_on_cpu or told.scaled_on_cpu,
     )
-    if status.known and not facts.of(HorizontalPodAutoscaler, namespace):
-        scaled = {Key(namespace, name): target for name, target in status.known.autoscalers.items()}
-        facts = facts.with_objects(HorizontalPodAutoscaler, scaled)
     return replace(facts, namespaces={**facts.namespaces, namespace: whole})

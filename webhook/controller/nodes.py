@@ -1,4 +1,4 @@
-"""Keeps a record of each node, and reduces thousands of them to a few pools for the digest."""
+"""Reduces the records of thousands of nodes to a few pools for the digest."""
 
 import hashlib
 from bisect import bisect_left
@@ -6,89 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from webhook.formats.digest import NodeSummary
-from webhook.kube.nodes import NodePool, Taint
-from webhook.kube.pod import View
-from webhook.kube.quantity import QuantityError
-from webhook.kube.resources import PodRequests, cpu_of, memory_of
+from webhook.kube.nodes import NodePool, NodeRecord, Taint
+from webhook.kube.resources import PodRequests
 
 POOL_BYTES = 160 * 1024
 NAMED_BYTES = 96 * 1024
 
-_ANY_PODS = 1 << 30
 _MOST_SIZES = 4
 # A label with more values than this, and with one for nearly every node, tells nodes apart and not pools.
 _FEW_VALUES = 64
-# These taints come and go, so they are no reason to say that a pod can never fit.
-_PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "karpenter.sh/disrupt",
-    "karpenter.sh/unregistered",
-    "node.cilium.io/agent-not-ready",
-)
-_NOT_READY = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 _Kind = tuple[frozenset[tuple[str, str]], tuple[Taint, ...]]  # the labels and taints of nodes that are alike
-
-
-class _Metadata(View, frozen=True):
-    labels: dict[str, str] = field(default_factory=dict)
-
-
-class _Spec(View, frozen=True):
-    unschedulable: bool = False
-    taints: tuple[Taint, ...] = ()
-
-
-class _Condition(View, frozen=True):
-    type: str = ""
-    status: str = ""
-
-
-class _Status(View, frozen=True):
-    allocatable: dict[str, str] | None = None
-    conditions: tuple[_Condition, ...] = ()
-
-
-class _Node(View, frozen=True):
-    metadata: _Metadata
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
-
-
-class NodeRecord(Struct, frozen=True, gc=False):
-    """What is kept of a node. A kubelet's heartbeat changes none of it."""
-
-    pool: NodePool
-    trouble: str  # why it takes no pod now
-    most_pods: int = _ANY_PODS
-
-
-_decode = msgspec.json.Decoder(_Node).decode
-
-
-def read_node(raw: Raw) -> NodeRecord:
-    node = _decode(raw)
-    spec, status = node.spec, node.status
-    ready = next((each.status == "True" for each in status.conditions if each.type == "Ready"), None)
-    if ready is None:
-        ready = not any(taint.key in _NOT_READY for taint in spec.taints)
-    trouble = "is not ready" if not ready else "is cordoned" if spec.unschedulable else ""
-    try:
-        memory, cpu = memory_of(status.allocatable), cpu_of(status.allocatable)
-    except QuantityError:
-        memory = cpu = 0
-    pods = (status.allocatable or {}).get("pods", "")
-    lasting = (each for each in spec.taints if each.effect != "PreferNoSchedule")
-    taints = tuple(each for each in lasting if not each.key.startswith(_PASSING_TAINTS))
-    pool = NodePool(memory, cpu, node.metadata.labels, taints)
-    return NodeRecord(pool, trouble, int(pods) if pods.isdecimal() else _ANY_PODS)
 
 
 def summarise(

@@ -7,10 +7,9 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from webhook.controller.nodes import NodeRecord
 from webhook.controller.pods import PodRecord
 from webhook.formats.digest import FreeRoom, NodeSummary, Vacancy
-from webhook.kube.nodes import MOST_LISTED, NodePool
+from webhook.kube.nodes import MOST_LISTED, NodePool, NodeRecord
 from webhook.kube.paths import Key
 from webhook.kube.pod import PodSpec
 from webhook.kube.quantity import MIB

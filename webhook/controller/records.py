@@ -11,11 +11,11 @@ from webhook.cluster import ClusterError, asked_delay
 from webhook.cluster.client import Client
 from webhook.cluster.store import Change, Store
 from webhook.cluster.watch import Watch
-from webhook.controller.nodes import NodeRecord, read_node
 from webhook.controller.occupancy import Occupancy
 from webhook.controller.pods import PodRecord, record_of
 from webhook.kube import paths
 from webhook.kube.live import LivePod
+from webhook.kube.nodes import NodeRecord, read_node
 from webhook.process.supervisor import Supervisor
 from webhook.process.timeshare import TimeShare
 

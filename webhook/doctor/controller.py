@@ -93,7 +93,8 @@ def _switches(policy: Policy, *, has_agents: bool) -> Iterator[_Switch]:
     if any(oom.repair for oom in learning):
         yield _Switch((_RESIZE, _EVICT), "oom.repair cannot work", turn_on("repair", "repair"), broken)
     if policy.measures:
-        yield _Switch(_MEASURE, "memory.measure cannot work", turn_on("measure", "measure"), broken)
+        section = next(key for rule in policy.rules for key in rule.measures)
+        yield _Switch(_MEASURE, f"{section}.measure cannot work", turn_on("measure", "measure"), broken)
     if has_agents:
         yield _Switch(_MEASURE + _OBSERVE, "what the agents see is not kept", REAPPLY, broken)
     if policy.team_namespaces:
@@ -159,8 +160,7 @@ def _needs(policy: Policy) -> Iterator[str]:
     for rule in policy.rules:
         if rule.memory and rule.memory.oom:
             yield "memory.oom"
-        if rule.memory and rule.memory.measure:
-            yield "memory.measure"
+        yield from (f"{section}.measure" for section in rule.measures)
         if rule.batch and rule.batch.max_executors:
             yield "maxExecutors"
         if rule.batch and rule.batch.gang and "volcano" in policy.schedulers:

@@ -1,7 +1,7 @@
 """Turns what happens outside into samples for a workload's history.
 
-`statuses` and `tracking` tell faults from pods. Each of the `sources` is polled for `figures`, which wait in
-the `ledger`. The errors and settings are here so that a command need not load an HTTP library.
+`statuses` and `tracking` tell faults from pods. Each of the `sources` is polled for `figures`, of memory and
+of `cpu`, which wait in the `ledger`. The errors and settings are here so that no command must load urllib3.
 """
 
 from dataclasses import dataclass, field

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from webhook.evidence import EvidenceError
-from webhook.evidence.figures import Figures, MeasuredContainer
+from webhook.evidence.cpu import Measured
+from webhook.evidence.figures import Figures
 from webhook.evidence.ledger import MeasuredPod
 from webhook.evidence.pods import PodAddress, PodPoll, address_of
 from webhook.evidence.sightings import NodePod
@@ -43,7 +44,7 @@ class Agent(NamedTuple):
 class _Asked(NamedTuple):
     pod: NodePod
     measured: MeasuredPod | None
-    containers: tuple[MeasuredContainer, ...]  # as they were when it was asked about
+    containers: tuple[Measured, ...]  # as they were when it was asked about
 
     @classmethod
     def of(cls, pod: NodePod, measured: MeasuredPod | None) -> "_Asked":
@@ -53,7 +54,9 @@ class _Asked(NamedTuple):
     def wanted(self) -> WantedPod:
         """Once its JVM is known, or its terms have changed, all that the agent has of a pod is news."""
         since = self.pod.cursor if self.pod.read_for == self.containers else 0
-        return WantedPod(since, min((each.terms.period for each in self.containers), default=0))
+        memory, cpu = (self.measured.memory, self.measured.cpu) if self.measured else ([], [])
+        period, cpu_period = (min((each.terms.period for each in one), default=0) for one in (memory, cpu))
+        return WantedPod(since, period, cpu_period, any(each.is_job for each in cpu))
 
 
 class AgentSource(Source[Agent]):
@@ -88,7 +91,7 @@ class AgentSource(Source[Agent]):
             for each in pods
             if facts.namespace(each.key.namespace).is_enabled
         }
-        request = AgentRequest(1, {uid: each.wanted for uid, each in asked.items()})
+        request = AgentRequest(1, {uid: each.wanted for uid, each in asked.items()}, asked_at)
         try:
             with PodPoll(subject.node, subject.address, tls=agents.tls) as poll:
                 answer = poll.get(ROUTE, _ANSWER, msgspec.json.encode(request))
@@ -106,7 +109,7 @@ class AgentSource(Source[Agent]):
             pod.cursor, pod.read_for = answer.cursor, containers
             if pod.ended and pod.ended + _LAST_SAMPLE_SECONDS <= asked_at:
                 agents.sightings.forget(pod)
-        periods = (each.period for each in request.pods.values() if each.period)
+        periods = (one for each in request.pods.values() for one in (each.period, each.cpu_period) if one)
         pause = _AFTER_NEWS_SECONDS if any(new) else Spans().interval
         return _EARLY * min([pause, *(Spans.of(each).interval for each in periods)])
 
@@ -152,4 +155,7 @@ def _figures(at: int, use: ContainerUse, jvm: JvmSettings | None) -> Figures:
         zgc=bool(jvm and jvm.collector == GarbageCollector.ZGC),
         cycle_share=use.cycle_share,
         oom_kills=use.oom_kills,
+        cpu=use.cpu,
+        throttled=use.throttled,
+        waiting=use.waiting,
     )

@@ -5,7 +5,7 @@ The controller and `podshaper recommend` share it, so that they read figures in 
 
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from webhook.engines.workload import runs_to_end
 from webhook.evidence.statuses import ending_of
 from webhook.evidence.tracking import PodTrack
 from webhook.formats.memory import records_of
-from webhook.formats.sizes import EntryKey, Hold, MemorySize, Peaks
+from webhook.formats.sizes import EntryKey, Hold, Peaks, ResourceSize
 from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
 from webhook.kube.pod import Pod
@@ -72,6 +72,10 @@ class Figures(Struct, gc=False):
     work: int = 0
     slots: int = 0
     managed: float = 0
+    cpu: float = 0  # in cores, and above zero if it is known. This and the next two are percentiles.
+    throttled: float = 0  # the share of the scheduler's periods in which its limit stopped it
+    waiting: float = 0  # the share of the time for which some thread of it waited for a processor
+    seconds: float = 0  # for which it has run
 
     @property
     def touched(self) -> float:
@@ -93,7 +97,7 @@ class Figures(Struct, gc=False):
 
 
 class MeasuredContainer(Struct, frozen=True, gc=False):
-    """A JVM container of a stored pod. Its sizes are in MiB, and zero where it has none."""
+    """The memory of a JVM container in a stored pod. Its sizes are in MiB, and zero where it has none."""
 
     workload: str
     name: str
@@ -102,7 +106,7 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
     is_job: bool  # Its workload runs to an end, again and again.
     heap: int  # what it runs with, even if that follows its limit
     limit: int
-    step: MemorySize | None = None  # the measured size that it was given
+    step: ResourceSize | None = None  # the measured size that it was given
     has_huge_pages: bool = False  # Its heap may be in those, which no figure of a cgroup's memory counts.
     names_zgc: bool = False
     slots: int = 0
@@ -170,6 +174,9 @@ class MeasuredContainer(Struct, frozen=True, gc=False):
             work=figures.work,
             managed=_mebibytes(figures.managed, 1),
         )
+
+    def peaks_of_run(self, start: int, run: str, seconds: int) -> Peaks:
+        return Peaks(start, self.heap, runs=(run_hash(run),))
 
     def _shared_heap(self, figures: Figures) -> float:
         """Returns how much of the heap is shared memory, which a cgroup counts as cache and not as RSS."""
@@ -249,11 +256,12 @@ def run_hash(run: str) -> int:
     return zlib.crc32(run.encode(errors="replace"))
 
 
-def container_named(containers: Sequence[MeasuredContainer], name: str) -> Iterable[MeasuredContainer]:
-    """Returns the containers that a series is about. One that names none is about a pod's only JVM."""
-    if name:
-        return [each for each in containers if each.name == name]
-    return containers if len({each.name for each in containers}) == 1 else ()
+def place_in_workload(pod: Pod, policy: Policy, facts: Facts) -> tuple[str, NameForm, bool]:
+    """Returns a stored pod's workload, the form of its name, and whether it is a job's."""
+    metadata, rules = pod.metadata, rules_for(pod, policy.for_namespace(pod.metadata.namespace), facts)
+    naming = merge_rules(rules).workload
+    workload, form = workload_under(rules, metadata) or "", form_of(metadata, naming.ignore if naming else ())
+    return workload, form, runs_to_end(metadata) or workload.startswith("Pod/")
 
 
 def measured_containers(
@@ -262,12 +270,8 @@ def measured_containers(
     """Returns those of a decision's `needs` that are measured. A bare pod's have no workload."""
     if not (measured := {need.container: need for need in needs if need.terms}):
         return ()
-    metadata, namespace = pod.metadata, pod.metadata.namespace
+    namespace, (workload, form, is_job) = pod.metadata.namespace, place_in_workload(pod, policy, facts)
     policy = policy.for_namespace(namespace)
-    rules = rules_for(pod, policy, facts)
-    naming = merge_rules(rules).workload
-    workload, form = workload_under(rules, metadata) or "", form_of(metadata, naming.ignore if naming else ())
-    is_job = runs_to_end(metadata) or workload.startswith("Pod/")
     records = records_of(pod).containers
     found = []
     for container in pod.containers:
@@ -281,7 +285,7 @@ def measured_containers(
         limit = Amounts.of(container.resources).limit or Amounts.of(pod.spec.resources).limit
         is_rewritten = record and need.jvm and record.owners_heap(need.jvm.heap)
         fixed = record.grown if record and is_rewritten else terms.base.heap
-        step = MemorySize(fixed, record.measured) if record and record.measured else None
+        step = ResourceSize(fixed, record.measured) if record and record.measured else None
         heap = fixed or terms.jvm.heap_in(limit) // MIB
         limits = (container.resources and container.resources.limits) or ()
         hidden = any(each.startswith("hugepages-") for each in limits), container.mentions("+UseZGC")

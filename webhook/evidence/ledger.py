@@ -13,9 +13,10 @@ from typing import TypeVar
 
 from webhook.engines.podnames import run_in
 from webhook.engines.workload import app_of, position_of
-from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers, run_hash
+from webhook.evidence.cpu import Measured, MeasuredCpu, measured_cpu
+from webhook.evidence.figures import Figures, MeasuredContainer, measured_containers
 from webhook.evidence.tracking import PodTrack, as_admitted
-from webhook.formats.sizes import EntryKey, MemorySize, Peaks, merge_peaks
+from webhook.formats.sizes import EntryKey, Hold, Peaks, ResourceSize, merge_peaks
 from webhook.kube.facts import Facts
 from webhook.kube.live import LivePod
 from webhook.kube.names import LONGEST_NAME
@@ -35,6 +36,7 @@ LONGEST_LAG = 120  # Figures are taken to reach Prometheus within this many seco
 
 _LAST_POLL_SECONDS = 2  # A driver's answer may still be on its way when its executors end.
 _MOST_SIZES = 16
+_LONGEST_START = 600  # A container whose CPU was cut, and that is not ready by then, has failed its probes.
 
 
 @dataclass(slots=True)
@@ -43,35 +45,44 @@ class MeasuredPod:
 
     born: int
     policy: Hashable  # the policy, and the observed JVMs, under which its containers were found
-    containers: tuple[MeasuredContainer, ...]
+    containers: tuple[Measured, ...]
     run: str
     app: str  # An engine's worker has these two.
     position: int
     started: int = 0
     ended: int = 0
     has_failed: bool = False
-    figures_in: int = 0  # the start of the last period in which it had figures
+    figures_in: dict[EntryKey, int] = field(default_factory=dict)  # the last period in which each had any
+    unready: tuple[tuple[str, int], ...] = ()  # each container that runs and is not ready, with its start
+
+    @property
+    def memory(self) -> list[MeasuredContainer]:
+        return [each for each in self.containers if isinstance(each, MeasuredContainer)]
+
+    @property
+    def cpu(self) -> list[MeasuredCpu]:
+        return [each for each in self.containers if isinstance(each, MeasuredCpu)]
 
 
 @dataclass(slots=True)
 class Findings:
     """What has been seen of one entry's containers since the entry was last stored."""
 
-    newest: MeasuredContainer
+    newest: Measured
     born: int  # when the newest pod was created
     first_born: int
     about: Json  # the object that its Events are about
     seen_at: int
     peaks: tuple[Peaks, ...] = ()
     troubles: frozenset[Trouble] = frozenset()
-    tried: frozenset[MemorySize] = frozenset()
+    tried: frozenset[ResourceSize] = frozenset()
     has_history: bool = False  # Prometheus has been asked for its past.
 
-    def add(self, peaks: Iterable[Peaks], step: MemorySize | None = None) -> None:
+    def add(self, peaks: Iterable[Peaks], step: ResourceSize | None = None) -> None:
         """Adds peaks that were seen at this measured size."""
         for each in (peaks := tuple(peaks)):
             if step and each.hold.is_trouble and len(self.troubles) < _MOST_SIZES:
-                self.troubles |= {Trouble(each.hold, step.heap, step.limit)}
+                self.troubles |= {Trouble(each.hold, step)}
         self.peaks = merge_peaks((*self.peaks, *peaks))
 
 
@@ -81,12 +92,12 @@ class NamespaceLedger:
     findings: dict[EntryKey, Findings] = field(default_factory=dict)
     has_news: bool = False  # A run has ended or Prometheus has been read, so a step may be due.
 
-    def add(self, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
+    def add(self, pod: MeasuredPod, container: Measured, figures: Figures) -> None:
         if found := self.findings.get(container.key):
             peaks = container.peaks(figures)
             found.add([peaks], container.step)
             if peaks.has_figures:
-                pod.figures_in = max(pod.figures_in, peaks.start)
+                pod.figures_in[container.key] = max(pod.figures_in.get(container.key, 0), peaks.start)
 
 
 class Ledger:
@@ -108,7 +119,11 @@ class Ledger:
             containers = earlier.containers
         else:
             admitted = as_admitted(pod, track) if track else pod
-            found = measured_containers(admitted, decide(admitted, policy, facts).demands, policy, facts)
+            decision = decide(admitted, policy, facts)
+            found: tuple[Measured, ...] = (
+                *measured_containers(admitted, decision.demands, policy, facts),
+                *measured_cpu(admitted, decision.cpu_needs, policy, facts),
+            )
             containers = _shared(tuple(each for each in found if each.workload))
         if not (containers or earlier):
             return
@@ -118,7 +133,7 @@ class Ledger:
         known = earlier or MeasuredPod(pod.born, "", (), run_in(name), app, position)
         ends = [unix_time(end.finished_at) for each in pod.container_statuses for end in each.terminations]
         with self.lock:
-            known.policy, known.containers = under, containers
+            known.policy, known.containers, known.unready = under, containers, _unready(pod)
             if pod.status.phase == "Running" and not known.started:
                 known.started = unix_time(pod.status.start_time) or now
             if pod.is_finished:
@@ -143,7 +158,7 @@ class Ledger:
             )
         return pod if pod and pod.born == born else None
 
-    def add(self, namespace: str, pod: MeasuredPod, container: MeasuredContainer, figures: Figures) -> None:
+    def add(self, namespace: str, pod: MeasuredPod, container: Measured, figures: Figures) -> None:
         """Adds a source's figures to the period in which their `start` lies."""
         figures.start -= figures.start % container.terms.period
         with self.lock:
@@ -195,7 +210,13 @@ class Ledger:
                     del ledger.findings[key]
 
 
-def _findings(ledger: NamespaceLedger, container: MeasuredContainer, pod: LivePod, now: int) -> Findings:
+def _unready(pod: LivePod) -> tuple[tuple[str, int], ...]:
+    statuses = () if pod.is_stopped or pod.is_finished else pod.container_statuses
+    runs = ((each.name, each.state.running) for each in statuses if not each.ready)
+    return tuple((name, unix_time(run.started_at)) for name, run in runs if run and run.started_at)
+
+
+def _findings(ledger: NamespaceLedger, container: Measured, pod: LivePod, now: int) -> Findings:
     found = ledger.findings.get(container.key)
     if found is None:
         found = Findings(container, pod.born, pod.born, workload_reference(pod), now)
@@ -214,8 +235,16 @@ def _sweep_pods(ledger: NamespaceLedger, now: int, kept: set[str], *, awaits_fig
             if found := ledger.findings.get(container.key):
                 found.seen_at = now
                 seconds = (pod.ended or now) - pod.started
-                if pod.started and pod.figures_in and seconds >= container.terms.period:
+                is_starting = isinstance(container, MeasuredCpu) and container.name in dict(pod.unready)
+                if (
+                    pod.started
+                    and container.key in pod.figures_in
+                    and seconds >= container.terms.period
+                    and not is_starting
+                ):
                     _note_tried(found, container)
+        if pod.unready and not pod.ended:
+            _note_late_starts(ledger, pod, now)
     for names in runs.values():
         pods = {name: ledger.pods[name] for name in names}
         over = [name for name, pod in pods.items() if _is_over(pod, now, awaits_figures=awaits_figures)]
@@ -227,6 +256,14 @@ def _sweep_pods(ledger: NamespaceLedger, now: int, kept: set[str], *, awaits_fig
             del ledger.pods[name]
 
 
+def _note_late_starts(ledger: NamespaceLedger, pod: MeasuredPod, now: int) -> None:
+    late = {name for name, since in pod.unready if now - since > _LONGEST_START}
+    pod.unready = tuple(each for each in pod.unready if each[0] not in late)
+    for each in (each for each in pod.cpu if each.name in late):
+        if each.is_cut and (found := ledger.findings.get(each.key)):
+            found.add([each.held(now, Hold.PROBES)], each.step)
+
+
 def _is_over(pod: MeasuredPod, now: int, *, awaits_figures: bool) -> bool:
     periods = (each.terms.period for each in pod.containers)
     lag = min([LONGEST_LAG, *periods]) if awaits_figures else _LAST_POLL_SECONDS
@@ -234,14 +271,15 @@ def _is_over(pod: MeasuredPod, now: int, *, awaits_figures: bool) -> bool:
 
 
 def _count_run(ledger: NamespaceLedger, pod: MeasuredPod) -> None:
-    for container in pod.containers if pod.figures_in else ():
+    for container in (each for each in pod.containers if each.key in pod.figures_in):
         if container.is_job and (found := ledger.findings.get(container.key)):
-            found.add([Peaks(pod.figures_in, container.heap, runs=(run_hash(pod.run),))])
+            seconds = pod.started and pod.ended - pod.started
+            found.add([container.peaks_of_run(pod.figures_in[container.key], pod.run, seconds)])
             ledger.has_news = True
             _note_tried(found, container)
 
 
-def _note_tried(found: Findings, container: MeasuredContainer) -> None:
+def _note_tried(found: Findings, container: Measured) -> None:
     if len(found.tried) < _MOST_SIZES:
         found.tried |= {container.step or container.terms.base}
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from webhook.engines.java import JAVA
-from webhook.evidence.figures import MeasuredContainer
+from webhook.evidence.cpu import Measured
 from webhook.evidence.observations import following, merged
 from webhook.formats.agent import ContainerReport, JvmSettings
 from webhook.formats.memory import records_of
@@ -76,7 +76,7 @@ class NodePod:
     is_resized: bool = False
     ended: int = 0
     cursor: float = 0  # how far its figures have been taken in
-    read_for: tuple[MeasuredContainer, ...] = ()  # and for which containers
+    read_for: tuple[Measured, ...] = ()  # and for which containers
 
     def run(self, container_id: str) -> ContainerRun | None:
         return next((each for each in self.runs if container_id.startswith(each.id)), None)

@@ -1,7 +1,9 @@
-"""Spark's drivers as a source: each tells how much memory its executors have needed."""
+"""Spark's drivers as a source: each tells how much memory and CPU its executors have needed."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import accumulate
 from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
@@ -12,16 +14,19 @@ from msgspec.structs import replace
 from webhook.budget import POLL_ITEMS
 from webhook.engines.spark import labels as spark
 from webhook.evidence import EvidenceRefused
+from webhook.evidence.cpu import Measured
 from webhook.evidence.figures import Figures
 from webhook.evidence.pods import PodAddress, PodPoll, address_of
 from webhook.evidence.source import Source
-from webhook.formats.sizes import Spans
+from webhook.formats.sizes import PERCENTILE, Spans
 from webhook.kube.live import LivePod
 from webhook.kube.paths import Key
 from webhook.kube.pod import View
 from webhook.kube.status import unix_time
 
 _LEAST_TASK_MILLISECONDS = 30_000  # In less, a JVM that is warming up can look as if it were short of heap.
+
+_SIGNS_OF_WORKERS = ("PythonRunner", "RRunner", "pyspark", "PYSPARK", ".py", "SparkConnectServer")
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -41,6 +46,7 @@ class _Executor(View, frozen=True):
     id: Annotated[str, Meta(max_length=64)]
     resource_profile_id: Count = 0
     max_tasks: Count = 1
+    total_cores: Count = 0
     completed_tasks: Count = 0
     total_duration: Count = 0
     total_gc_time: Count = field(default=0, name="totalGCTime")
@@ -57,6 +63,16 @@ class _Stage(View, frozen=True):
     peak_execution_memory: Count = 0  # the sum of its tasks' peaks
     memory_bytes_spilled: Count = 0
     disk_bytes_spilled: Count = 0
+    executor_run_time: Count = 0  # This and the time in GC are in milliseconds, and the rest in nanoseconds.
+    jvm_gc_time: Count = 0
+    executor_cpu_time: Count = 0
+    executor_deserialize_cpu_time: Count = 0
+
+    @property
+    def cpu_share(self) -> float:
+        """How much of its core a task has used. The collector's threads are taken to use as much."""
+        own = (self.executor_cpu_time + self.executor_deserialize_cpu_time) / 1e6
+        return min(1, (own + self.jvm_gc_time) / max(1, self.executor_run_time))
 
     @property
     def mean_peak(self) -> float:
@@ -79,6 +95,7 @@ class Driver(NamedTuple):
     app: str
     started: int = 0
     pod: str = ""
+    has_workers: bool = False  # Its tasks may run in other processes, whose CPU Spark does not count.
 
 
 class SparkSource(Source[Driver]):
@@ -90,9 +107,9 @@ class SparkSource(Source[Driver]):
         if spark.role(labels) != spark.DRIVER or not labels.get(spark.APP):
             return None
         address = address_of(pod, "spark-ui", 4040)
-        return address and Driver(
-            address, labels[spark.APP], unix_time(pod.status.start_time) or pod.born, pod.metadata.name
-        )
+        started = unix_time(pod.status.start_time) or pod.born
+        has_workers = any(each.mentions(sign) for each in pod.containers for sign in _SIGNS_OF_WORKERS)
+        return address and Driver(address, labels[spark.APP], started, pod.metadata.name, has_workers)
 
     def targets(self, pods: Mapping[Key, Driver]) -> Iterable[tuple[str, Driver]]:
         """Yields the drivers whose executors are measured."""
@@ -111,7 +128,14 @@ class SparkSource(Source[Driver]):
         by_executor, ledger = executor_figures(namespace, subject), self.context.ledger
         for pod in ledger.pods_in(namespace).values():
             if pod.app == subject.app and (figures := by_executor.get(str(pod.position))):
-                for each in (each for each in pod.containers if each.terms.jvm.kind == "spark-executor"):
+                executors = [each for each in pod.memory if each.terms.jvm.kind == "spark-executor"]
+                cpu = [
+                    each
+                    for each in pod.cpu
+                    if each.terms.kind == "spark-executor" and not subject.has_workers
+                ]
+                measured: list[Measured] = [*executors, *cpu]
+                for each in measured:
                     ledger.add(namespace, pod, each, replace(figures, start=self.context.now()))
         return self.longest_back_off(subject)
 
@@ -142,7 +166,18 @@ def _ask_for_figures(poll: PodPoll) -> dict[str, Figures]:
     found = {
         each.id: _figures(each, slots[each.resource_profile_id], task_peak, has_spilled) for each in executors
     }
+    for each in executors if (share := _cpu_share(stages)) else ():
+        if each.completed_tasks:
+            cores = max(each.total_cores, slots[each.resource_profile_id])
+            found[each.id] = replace(found[each.id] or Figures(0), cpu=cores * share)
     return {name: figures for name, figures in found.items() if figures}
+
+
+def _cpu_share(stages: list[_Stage]) -> float:
+    """Returns the percentile, over all task time, of the share of its core that a task has used."""
+    timed = sorted((each for each in stages if each.executor_cpu_time), key=lambda each: each.cpu_share)
+    sums = list(accumulate(each.executor_run_time for each in timed))
+    return timed[bisect_left(sums, PERCENTILE * sums[-1])].cpu_share if timed else 0
 
 
 def _usual_slots(executors: list[_Executor]) -> dict[int, int]:

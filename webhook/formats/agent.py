@@ -86,7 +86,7 @@ class ContainerUse(View, frozen=True):
     peak: Amount = 0  # the kernel's own, since the container began, and with the cache
     working_set: Amount = 0
     resident: Amount = 0  # what cannot be reclaimed, without a heap of ZGC's
-    used: Amount = 0  # This and the rest are of its main JVM's heap.
+    used: Amount = 0  # This and the next eight are of its main JVM's heap.
     old: Amount = 0
     committed: Amount = 0
     beside: Amount = 0
@@ -95,6 +95,9 @@ class ContainerUse(View, frozen=True):
     swept: Amount = 0  # a trough of a span in which the old generation was collected
     gc_share: Measure = 0
     cycle_share: Measure = 0
+    cpu: Measure = 0  # in cores. This and the rest are its container's percentiles in the present period.
+    throttled: Measure = 0
+    waiting: Measure = 0
 
 
 class ContainerReport(View, frozen=True):
@@ -114,6 +117,8 @@ class ContainerReport(View, frozen=True):
 class WantedPod(View, frozen=True, array_like=True):
     since: Measure  # the `cursor` of the last answer that was taken in, or zero for all that is kept
     period: Amount  # for which one of its peaks is kept
+    cpu_period: Amount = 0  # the same for its CPU; zero if that is not measured
+    is_job: bool = False
 
 
 class AgentRequest(View, frozen=True):
@@ -121,6 +126,7 @@ class AgentRequest(View, frozen=True):
 
     version: Literal[1]
     pods: dict[str, WantedPod]
+    time: Amount = 0  # the controller's, in Unix seconds, by which periods start
 
 
 class AgentAnswer(View, frozen=True):

@@ -15,6 +15,7 @@ PROBE = "podshaper.io/probe"  # on a dry run, podshaper answers by setting it to
 RULES = "podshaper.io/rules"
 POLICY = "podshaper.io/policy"
 MEMORY = "podshaper.io/memory"
+CPU = "podshaper.io/cpu"
 NODE = "podshaper.io/node-name"
 PLACEMENT = "podshaper.io/placement"
 TIERS = "podshaper.io/tiers"
@@ -22,7 +23,9 @@ AUDIT = "podshaper.io/audit"
 QUEUE = "podshaper.io/queue"  # where no scheduler has a place for it
 RESERVATION = "podshaper.io/reservation"
 GANG_MEMBER = "podshaper.io/gang-member"  # on executors, by way of their driver's configuration
-RECORDS = frozenset({RULES, POLICY, MEMORY, NODE, PLACEMENT, TIERS, AUDIT, QUEUE, RESERVATION, GANG_MEMBER})
+RECORDS = frozenset(
+    {RULES, POLICY, MEMORY, CPU, NODE, PLACEMENT, TIERS, AUDIT, QUEUE, RESERVATION, GANG_MEMBER}
+)
 GATE = "podshaper.io/max-executors"  # a scheduling gate
 FORMAT = "podshaper.io/format-version"  # on the objects in which podshaper stores state
 

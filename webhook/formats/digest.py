@@ -69,7 +69,7 @@ class WorkloadEntry(View, frozen=True):
 class Fallback(WorkloadEntry, frozen=True):
     """A raised pod of the workload has found no node."""
 
-    request: int  # the last that was scheduled, of a whole pod and in bytes
+    request: int  # the last that was scheduled, of a whole pod and in bytes. No CPU is raised meanwhile.
 
 
 class Suspect(WorkloadEntry, frozen=True):

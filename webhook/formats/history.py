@@ -29,10 +29,11 @@ _Mebibytes = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class OwnerSize(View, frozen=True):
-    """What a container's owner asked for: the heap or, where that is unknown, the limit."""
+    """What a container's owner asked for: the heap or, where that is unknown, the limit, or else its CPU."""
 
     heap: _Mebibytes = 0
     limit: _Mebibytes = 0
+    cpu: Annotated[int, Meta(ge=0)] | None = None  # the request in thousandths of a core; None for memory
 
 
 Cap = Literal["direct", "metaspace"]

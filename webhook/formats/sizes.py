@@ -1,9 +1,10 @@
 """Measured sizes, in version 1: a ConfigMap in each namespace. Sizes are in MiB, and times in Unix seconds.
 
-The namespace's team may edit it, so its figures are only a proposal: shaping applies its own limits to them.
+A container's memory and its CPU, which is in thousandths of a core, each have an entry. The namespace's team
+may edit it, so its figures are only a proposal: shaping applies its own limits to them.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -23,6 +24,7 @@ KEY = "sizes.json"
 SIZES = EntryList(contract.SIZES, KEY, "sizes")
 MOST_PEAKS = 200
 ENOUGH_RUNS = 5
+PERCENTILE = 0.95  # of a period's samples of CPU
 
 Figure = Annotated[int, Meta(ge=0, le=1 << 30)]
 Seconds = Annotated[int, Meta(ge=0, le=1 << 40)]
@@ -43,17 +45,50 @@ class Spans(NamedTuple):
         return cls(*map(min, cls(), (max(1, period // 2), 2 * period, period, 14 * period)))
 
 
-class MemorySize(View, frozen=True):
-    """A container's heap and limit. The heap is zero if it is unknown, or follows the limit."""
+class CpuSampling(NamedTuple):
+    """How a source takes the percentile of a container's CPU, in periods of this many seconds."""
 
-    heap: Figure = 0
+    period: int
+    is_job: bool
+
+    @property
+    def step(self) -> int:
+        """The seconds between two samples."""
+        return max(1, min(60 if self.is_job else 300, self.period // 2))
+
+    @property
+    def start_up(self) -> int:
+        """The seconds until a container has a figure. A job's start is part of its work, and counts then."""
+        return max(self.step, self.period // 24)
+
+    def so_far(self, elapsed: int) -> tuple[int, float]:
+        """Returns the seconds and the quantile that give a figure this far into a period, if that is above 0.
+
+        A period keeps its highest figure, so a service's may be no higher than its final one can turn out.
+        That is the use which it has passed for a twentieth of a whole period already.
+        """
+        if self.is_job:
+            return self.period, PERCENTILE
+        return elapsed, round(1 - (1 - PERCENTILE) * self.period / max(elapsed, 1e-9), 6)
+
+
+class ResourceSize(View, frozen=True, order=True):
+    """A container's heap and memory limit, or else its CPU request."""
+
+    heap: Figure = 0  # zero if it is unknown, or follows the limit
     limit: Figure = 0
+    cpu: Figure = 0
 
-    def is_under(self, other: "MemorySize") -> bool:
-        return self.heap < other.heap or self.limit < other.limit
+    @property
+    def amount(self) -> int:
+        """What it takes of a node."""
+        return self.limit or self.cpu
 
-    def at_least(self, other: "MemorySize") -> "MemorySize":
-        return MemorySize(max(self.heap, other.heap), max(self.limit, other.limit))
+    def is_under(self, other: "ResourceSize") -> bool:
+        return self.heap < other.heap or self.limit < other.limit or self.cpu < other.cpu
+
+    def at_least(self, other: "ResourceSize") -> "ResourceSize":
+        return ResourceSize(*map(max, astuple(self), astuple(other)))
 
 
 class Hold(StrEnum):
@@ -77,6 +112,18 @@ class Hold(StrEnum):
     FLOOR = "floor"
     MORE_WORK = "more-work"
 
+    # These are of CPU alone.
+    THROTTLED = "throttled"
+    WAITED = "waited"
+    PROBES = "failed-probes"
+    SLOWER = "slower-runs"
+    GUARANTEED = "guaranteed"
+    AUTOSCALED = "autoscaled"
+    VPA = "vpa"
+    POD_LEVEL = "pod-level"
+    READS_REQUEST = "reads-request"
+    PROCESSORS = "processor-count"
+
     @property
     def is_trouble(self) -> bool:
         """Whether this shows that the container had too little, so that a cut must be undone."""
@@ -91,11 +138,14 @@ _TROUBLES = {
     Hold.STALLS,
     Hold.SPILL,
     Hold.OTHER_HEAP,
+    Hold.WAITED,
+    Hold.PROBES,
+    Hold.SLOWER,
 }
 
 
 class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """The highest figures of one period, over the pods that had one heap. Zero is unknown."""
+    """The highest figures of one period, over the pods that had one heap or CPU request. Zero is unknown."""
 
     start: Seconds
     heap: Figure
@@ -112,10 +162,13 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     slots: Figure = 0  # how many tasks its engine gave it at once
     work: Figure = 0  # how much of its engine's jobs one slot may have run, as `work_of` counts that
     managed: Figure = 0  # what it used of its engine's managed memory; known only with `work`
+    request: Figure = 0  # This and the rest are of CPU, and with them only `runs` and `hold` are known.
+    cpu: Figure = 0  # the percentile of its use
+    seconds: Figure = 0  # how long a job's pod has run
 
     @property
     def has_figures(self) -> bool:
-        return bool(self.rss or self.working_set or self.live or self.pool_heap)
+        return bool(self.rss or self.working_set or self.live or self.pool_heap or self.cpu)
 
     def merged(self, other: "Peaks") -> "Peaks":
         """Returns the higher of each figure. Merging the same figures twice changes nothing."""
@@ -135,6 +188,9 @@ class Peaks(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
             max(self.slots, other.slots),
             max(self.work, other.work),
             max(self.managed, other.managed),
+            self.request,
+            max(self.cpu, other.cpu),
+            max(self.seconds, other.seconds),
         )
 
     def has_less_work(self, other: "Peaks") -> bool:
@@ -149,10 +205,10 @@ def work_of(parallelisms: Iterable[int]) -> int:
 
 
 def merge_peaks(peaks: Iterable[Peaks]) -> tuple[Peaks, ...]:
-    """Returns one entry for each period and heap, oldest first, up to `MOST_PEAKS`."""
-    found: dict[tuple[int, int], Peaks] = {}
+    """Returns one entry for each period and size, oldest first, up to `MOST_PEAKS`."""
+    found: dict[tuple[int, int, int], Peaks] = {}
     for each in peaks:
-        key = each.start, each.heap
+        key = each.start, each.heap, each.request
         found[key] = found[key].merged(each) if key in found else each
     return tuple(found[key] for key in sorted(found)[-MOST_PEAKS:])
 
@@ -170,6 +226,8 @@ class Evidence(View, frozen=True):
     hold: Hold = Hold.NONE
     least_heap: Figure = 0
     slots: Figure = 0
+    cpu: Figure = 0
+    seconds: Figure = 0  # the longest run of a job at its owner's request, which outlasts the window
 
 
 class MeasuredSize(View, frozen=True):
@@ -178,15 +236,19 @@ class MeasuredSize(View, frozen=True):
     workload: Annotated[str, Meta(max_length=200)]
     container: Annotated[str, Meta(max_length=63)]
     basis: OwnerSize
-    size: MemorySize | None = None  # what the next pod gets, unless that is what it would get anyway
-    target: MemorySize | None = None  # where the steps would end
-    floor: MemorySize | None = None  # A smaller size has led to trouble.
+    size: ResourceSize | None = None  # what the next pod gets, unless that is what it would get anyway
+    target: ResourceSize | None = None  # where the steps would end
+    floor: ResourceSize | None = None  # A smaller size has led to trouble.
     evidence: Evidence = Evidence()
-    previous: MemorySize | None = None  # the size before the last cut
+    previous: ResourceSize | None = None  # the size before the last cut
 
     @property
     def key(self) -> EntryKey:
         return self.workload, self.container, self.basis
+
+    @property
+    def is_of_cpu(self) -> bool:
+        return self.basis.cpu is not None
 
 
 class MeasuredEntry(MeasuredSize, frozen=True):
@@ -209,11 +271,13 @@ def read_sizes(data: object, kind: type[Entry]) -> tuple[list[Entry], int]:
 def write_sizes(entries: Iterable[MeasuredEntry]) -> tuple[dict[str, str], list[EntryKey]]:
     """Returns the `data` of a ConfigMap with an entry on each line, and the keys of those that did not fit.
 
-    Entries that are in force come first, and then those whose workloads have run most recently.
+    Entries that are in force come first, then memory's, and then those whose workloads have run most lately.
     """
-    ranked = sorted(
-        entries, key=lambda each: (not (each.size or each.floor), -each.keep_until, each.workload)
-    )
+
+    def rank(entry: MeasuredEntry) -> tuple[bool, bool, int, str]:
+        return not (entry.size or entry.floor), entry.is_of_cpu, -entry.keep_until, entry.workload
+
+    ranked = sorted(entries, key=rank)
     data, count = SIZES.write([replace(each, peaks=tuple(map(_trimmed, each.peaks))) for each in ranked])
     return data, [each.key for each in ranked[count:]]
 
@@ -236,9 +300,12 @@ class NamespaceSizes(Struct, frozen=True):
     @classmethod
     def of(cls, sizes: Iterable[MeasuredSize], error: str = "") -> "NamespaceSizes":
         by_workload = defaultdict(list)
+        counts = Counter[tuple[str, bool]]()
         for each in sizes:
-            by_workload[each.workload].append(each)
-        return cls({name: _pack(each[:_MOST_A_WORKLOAD]) for name, each in by_workload.items()}, error)
+            counts[kind := (each.workload, each.is_of_cpu)] += 1
+            if counts[kind] <= _MOST_A_WORKLOAD:
+                by_workload[each.workload].append(each)
+        return cls({name: _pack(each) for name, each in by_workload.items()}, error)
 
     def sizes(self, workload: str) -> tuple[MeasuredSize, ...]:
         return _unpack(packed) if (packed := self.packed.get(workload)) else ()
@@ -247,7 +314,7 @@ class NamespaceSizes(Struct, frozen=True):
         return msgspec.msgpack.decode(self.peaks[key], type=tuple[Peaks, ...]) if key in self.peaks else ()
 
 
-_MOST_A_WORKLOAD = 32  # A review unpacks them all.
+_MOST_A_WORKLOAD = 32  # for each resource. A review unpacks them all.
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(tuple[MeasuredSize, ...]).decode
 

@@ -18,7 +18,7 @@ from webhook.formats.digest import EMPTY, ContestedPod, Digest
 from webhook.formats.history import HistoryEntry
 from webhook.formats.usage import UsageReport
 from webhook.kube import paths
-from webhook.kube.autoscaler import HorizontalPodAutoscaler, ScaleTarget
+from webhook.kube.autoscaler import ScaleTarget
 from webhook.kube.facts import Facts, NamespaceFacts
 from webhook.kube.objects import FactKind
 from webhook.kube.pod import Json, View
@@ -36,17 +36,18 @@ _LONGEST_REQUEST = 64 * 1024
 class NamespaceKnowledge(View, frozen=True):
     """What the webhook goes by in a namespace, and its team may have no right to read."""
 
-    namespace: NamespaceFacts  # without its labels
-    autoscalers: dict[str, ScaleTarget]
+    namespace: NamespaceFacts  # without its labels, and with only the first of the autoscalers on CPU
+    autoscalers: dict[str, ScaleTarget]  # those on memory
     digest: Digest  # with only the controller's rights and the namespace's contested pods
     reads_config_maps: bool
 
     @classmethod
     def of(cls, facts: Facts, namespace: str) -> "NamespaceKnowledge | None":
         """Returns None for a namespace that has too much for a status to hold."""
-        own, targets = facts.namespace(namespace), facts.of(HorizontalPodAutoscaler, namespace)
+        own = facts.namespace(namespace)
         sizes = (each.size for each in own.quotas)
-        if len(own.ranges) + len(targets) + sum(islice(sizes, _MOST_KNOWN)) >= _MOST_KNOWN:
+        ranges = max(len(own.ranges), len(own.cpu_ranges))
+        if ranges + len(own.scaled_on_memory) + sum(islice(sizes, _MOST_KNOWN)) >= _MOST_KNOWN:
             return None
         contested = tuple(
             ContestedPod(*each, 0) for each in sorted(one for one in facts.contested if one[0] == namespace)
@@ -57,10 +58,9 @@ class NamespaceKnowledge(View, frozen=True):
             can_create_groups=facts.controller_can_create_groups,
             contested=contested,
         )
-        autoscalers = {name: each for name, each in targets.items() if each}
-        return cls(
-            replace(own, labels=None), autoscalers, digest, ConfigMapSettings.resource.kind in facts.objects
-        )
+        on_cpu = dict(islice(own.scaled_on_cpu.items(), _MOST_KNOWN))
+        told = replace(own, labels=None, scaled_on_memory={}, scaled_on_cpu=on_cpu)
+        return cls(told, own.scaled_on_memory, digest, ConfigMapSettings.resource.kind in facts.objects)
 
     def as_read(self, facts: Facts) -> Facts:
         """Returns the facts without the ConfigMaps' settings, if the webhook does not read those."""

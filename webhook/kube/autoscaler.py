@@ -1,4 +1,4 @@
-"""Reads HorizontalPodAutoscalers that scale on memory utilization, which is a share of the request."""
+"""Reads HorizontalPodAutoscalers that scale on utilization, which is a share of the request."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from webhook.kube.pod import Json, Metadata, Owner, View
 
 # The pods of these kinds name them, or the ReplicaSet between. Any other may own its pods at any distance.
 _TRACEABLE = frozenset({"Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"})
+_RESOURCES = ("memory", "cpu")
 
 
 class ScaleTarget(NamedTuple):
@@ -19,6 +20,13 @@ class ScaleTarget(NamedTuple):
 
     kind: str
     name: str
+
+
+class Scaling(NamedTuple):
+    """What an autoscaler scales, and the resources whose requests it goes by."""
+
+    target: ScaleTarget
+    resources: frozenset[str]
 
 
 class _Target(View, frozen=True):
@@ -31,9 +39,9 @@ class _ResourceMetric(View, frozen=True):
     target_average_value: str | float | None = None  # as manifests for autoscaling/v2beta1 have it
 
     @property
-    def is_share_of_memory(self) -> bool:
+    def is_utilization(self) -> bool:
         # The autoscaler goes by a value wherever one is given, whatever the type says.
-        return self.name == "memory" and self.target.average_value is self.target_average_value is None
+        return self.name in _RESOURCES and self.target.average_value is self.target_average_value is None
 
 
 class _Metric(View, frozen=True):
@@ -46,49 +54,51 @@ class _Spec(View, frozen=True):
     metrics: tuple[_Metric, ...] = ()
 
 
-class HorizontalPodAutoscaler(FactKind[ScaleTarget | None], frozen=True):
-    """An autoscaler, of which nothing is kept unless a larger memory request would mislead it."""
+class HorizontalPodAutoscaler(FactKind[Scaling | None], frozen=True):
+    """An autoscaler, of which nothing is kept unless another request would mislead it."""
 
     resource = paths.AUTOSCALERS
     is_dispensable = True
 
     spec: _Spec = _Spec()
 
-    def fact(self) -> ScaleTarget | None:
+    def fact(self) -> Scaling | None:
         metrics = (each.resource or each.container_resource for each in self.spec.metrics)
-        if any(each and each.is_share_of_memory for each in metrics):
-            target = self.spec.scale_target_ref  # The API server lets these be of any length.
-            return ScaleTarget(target.kind[:LONGEST_NAME], target.name[:LONGEST_NAME])
-        return None
+        resources = frozenset(each.name for each in metrics if each and each.is_utilization)
+        if not self.spec.metrics:  # That is the default, and all that autoscaling/v1 can do.
+            resources = frozenset({"cpu"})
+        target = self.spec.scale_target_ref  # The API server lets these be of any length.
+        scaled = ScaleTarget(target.kind[:LONGEST_NAME], target.name[:LONGEST_NAME])
+        return Scaling(scaled, resources) if resources else None
 
 
 def autoscaler_made_for(data: Json) -> Json | None:
-    """Returns the autoscaler that KEDA would make for a ScaledObject, if it scales on memory utilization."""
+    """Returns the autoscaler that KEDA would make for a ScaledObject, if it scales on utilization."""
     match data:
         case {
             "kind": "ScaledObject",
             "metadata": {"name": str(name)} as metadata,
             "spec": {"scaleTargetRef": {"name": str(scaled)} as target, "triggers": list(triggers)},
-        } if any(map(_is_memory_utilization, triggers)):
+        } if utilized := list(filter(_is_utilization, triggers)):
             return {
                 "kind": paths.AUTOSCALERS.kind,
                 "metadata": {"name": f"keda-hpa-{name}", "namespace": metadata.get("namespace")},
                 "spec": {
                     "scaleTargetRef": {"kind": str(target.get("kind") or "Deployment"), "name": scaled},
-                    "metrics": [{"resource": {"name": "memory"}}],
+                    "metrics": [{"resource": {"name": each["type"]}} for each in utilized],
                 },
             }
     return None
 
 
-def _is_memory_utilization(trigger: object) -> bool:
+def _is_utilization(trigger: object) -> bool:
     match trigger:
-        case {"type": "memory", "metricType": kind} | {"type": "memory", "metadata": {"type": kind}}:
-            return bool(kind == "Utilization")
+        case {"type": name, "metricType": kind} | {"type": name, "metadata": {"type": kind}}:
+            return name in _RESOURCES and kind == "Utilization"
     return False
 
 
-def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None]) -> str:
+def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget]) -> str:
     """Returns the name of an autoscaler that scales this pod, if any.
 
     A pod does not name a custom resource that owns its StatefulSet or Deployment. Operators name what they
@@ -101,7 +111,7 @@ def autoscaler_of(metadata: Metadata, targets: Mapping[str, ScaleTarget | None])
     for autoscaler, target in targets.items():
         if target in named:
             return autoscaler
-        if owners and target and target.kind not in _TRACEABLE:
+        if owners and target.kind not in _TRACEABLE:
             names = (f"-{owner.name[:LONGEST_NAME]}-" for owner in owners)
             if target.name in values or any(f"-{target.name}-" in name for name in names):
                 return autoscaler

@@ -4,7 +4,7 @@ It finds contradictions only. Whether a suitable node exists today is for `kube.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from webhook.budget import pay_for_json, spend
 from webhook.kube.pod import Json, PodSpec
@@ -82,6 +82,14 @@ def topology_keys(spec: PodSpec) -> set[str]:
 def depends_on_other_pods(spec: PodSpec) -> bool:
     """Says whether the pod must be near other pods, apart from them, or evenly spread with them."""
     return bool(topology_keys(spec) or _pod_terms(spec, "podAntiAffinity"))
+
+
+def keeps_off_own_kind(spec: PodSpec, labels: Mapping[str, str]) -> bool:
+    """Says whether the pod's required anti-affinity keeps it off any node that has a pod like itself."""
+    terms = (each for each in _pod_terms(spec, "podAntiAffinity") if each.get("topologyKey") == HOSTNAME)
+    return any(
+        all(satisfies(labels, *one) for one in _selects(each)) for each in terms if each.get("labelSelector")
+    )
 
 
 def repeats_a_spread(spec: PodSpec) -> bool:

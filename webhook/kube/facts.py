@@ -18,8 +18,8 @@ from webhook.formats.history import OomRecord, OomRecords, arranged
 from webhook.formats.observed import JvmsConfigMap, NamespaceJvms
 from webhook.formats.sizes import NamespaceSizes, SizesConfigMap, SizesWithPeaks
 from webhook.formats.teams import TeamConfigMap
-from webhook.kube.autoscaler import HorizontalPodAutoscaler
-from webhook.kube.limitrange import LimitRange, MemoryRange
+from webhook.kube.autoscaler import HorizontalPodAutoscaler, ScaleTarget
+from webhook.kube.limitrange import CpuRange, LimitRange, MemoryRange
 from webhook.kube.objects import FactKind, Namespace, RuntimeClass
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json, Volume
@@ -51,6 +51,13 @@ class NamespaceFacts(Struct, frozen=True):
     ranges: tuple[MemoryRange, ...] = ()
     node_selector: dict[str, str] = field(default_factory=dict)  # enforced by the PodNodeSelector plugin
     quotas: tuple[Quota, ...] = ()
+    cpu_ranges: tuple[CpuRange, ...] = ()
+    scaled_on_memory: dict[str, ScaleTarget] = field(default_factory=dict)  # by the autoscaler's name
+    scaled_on_cpu: dict[str, ScaleTarget] = field(default_factory=dict)
+
+    @property
+    def has_ranges(self) -> bool:
+        return bool(self.ranges or self.cpu_ranges)
 
     @property
     def is_enabled(self) -> bool:
@@ -143,11 +150,16 @@ class Facts(Struct, frozen=True):
         limit_ranges, quotas = self.of(LimitRange, name), self.of(ResourceQuota, name)
         # Each kind has its own watch, so a LimitRange may be known before its namespace is.
         settings = self.of(Namespace).get(name)
+        ranges = [each for key in sorted(limit_ranges) for each in limit_ranges[key]]
+        scalings = [(key, each) for key, each in self.of(HorizontalPodAutoscaler, name).items() if each]
         return NamespaceFacts(
             labels=settings.labels if settings else None,
-            ranges=tuple(each for key in sorted(limit_ranges) for each in limit_ranges[key]),
+            ranges=tuple(each for each in ranges if isinstance(each, MemoryRange)),
             node_selector=settings.node_selector if settings else {},
             quotas=tuple(quotas[key].quota for key in sorted(quotas)),
+            cpu_ranges=tuple(each for each in ranges if isinstance(each, CpuRange)),
+            scaled_on_memory={key: each.target for key, each in scalings if "memory" in each.resources},
+            scaled_on_cpu={key: each.target for key, each in scalings if "cpu" in each.resources},
         )
 
 

@@ -57,6 +57,11 @@ def format_cores(thousandths: int) -> str:
     return f"{thousandths / 1000:g} CPU"
 
 
+def format_cpu(thousandths: int) -> str:
+    """Returns a valid quantity of CPU: in whole cores where that is exact."""
+    return f"{thousandths}m" if thousandths % 1000 else str(thousandths // 1000)
+
+
 def readable_bytes(size: int) -> str:
     """Returns a size for people to read, such as `4505Mi` or `340.2Gi`. It is not always exact."""
     if abs(size) < 10 << 30:

@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from webhook.budget import spend
 from webhook.kube.pod import Container, Pod, PodSpec, Resources
-from webhook.kube.quantity import format_bytes, parse_amount, parse_bytes
+from webhook.kube.quantity import format_bytes, format_cpu, parse_amount, parse_bytes
 
 Stage = Literal["init", "sidecar", "app"]
 """When a container runs. A sidecar is an init container that goes on running."""
 
 
 class Amounts(Struct, frozen=True, gc=False):
-    """The memory request and limit of a container or pod, in bytes. Zero stands for none."""
+    """The request and limit of a container or pod: of memory, in bytes, or else of CPU. Zero is none."""
 
     request: int
     limit: int
@@ -22,6 +22,11 @@ class Amounts(Struct, frozen=True, gc=False):
     @classmethod
     def of(cls, resources: Resources | None) -> "Amounts":
         return cls(memory_of(resources.requests), memory_of(resources.limits)) if resources else cls(0, 0)
+
+    @classmethod
+    def of_cpu(cls, resources: Resources | None) -> "Amounts":
+        """Returns the CPU, in thousandths of a core."""
+        return cls(cpu_of(resources.requests), cpu_of(resources.limits)) if resources else cls(0, 0)
 
     @property
     def larger(self) -> int:
@@ -47,6 +52,13 @@ def memory_of(amounts: Mapping[str, str | float] | None) -> int:
 def cpu_of(amounts: Mapping[str, str | float] | None) -> int:
     """Returns the thousandths of a core among some requests or limits."""
     return parse_amount("cpu", amounts.get("cpu", "0")) if amounts else 0
+
+
+def with_cpu_request(resources: Resources | None, thousandths: int) -> Resources:
+    """Returns the resources with this request or, for zero, with none."""
+    now = resources or Resources()
+    others = {name: each for name, each in (now.requests or {}).items() if name != "cpu"}
+    return Resources(others | {"cpu": format_cpu(thousandths)} if thousandths else others, now.limits)
 
 
 def init_stage(container: Container) -> Stage:

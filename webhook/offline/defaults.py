@@ -63,16 +63,16 @@ def from_api_server(pod: Json, view: Pod, namespace: NamespaceFacts, facts: Fact
 
 def _default_containers(pod: Json, namespace: NamespaceFacts) -> None:
     """Makes a lone limit the request too, and then fills in the rest as the LimitRanger plugin does."""
-    spec, filled = pod["spec"], []
+    spec, filled, defaults = pod["spec"], [], _range_defaults(namespace)
     for kind, name in (("container", "containers"), ("init container", "initContainers")):
         for container in spec.get(name, ()):
             resources = container.setdefault("resources", {})
             if limits := resources.get("limits"):
                 resources["requests"] = limits | resources.get("requests", {})
-            for side, amount in _range_defaults(namespace).items():
-                if "memory" not in resources.setdefault(f"{side}s", {}):
-                    resources[f"{side}s"]["memory"] = format_bytes(amount)
-                    filled.append(f"memory {side} for {kind} {container.get('name')}")
+            for (resource, side), quantity in defaults.items():
+                if resource not in resources.setdefault(f"{side}s", {}):
+                    resources[f"{side}s"][resource] = quantity
+                    filled.append(f"{resource} {side} for {kind} {container.get('name')}")
     if filled:
         note = f"LimitRanger plugin set: {'; '.join(filled)}"
         pod["metadata"].setdefault("annotations", {})[contract.LIMIT_RANGER] = note
@@ -95,15 +95,16 @@ def _own_request(container: Container) -> int:
     return memory_of((given.limits or {}) | (given.requests or {}))
 
 
-def _range_defaults(namespace: NamespaceFacts) -> dict[str, int]:
-    """Returns the request and limit that the namespace's LimitRanges give to a container without them.
+def _range_defaults(namespace: NamespaceFacts) -> dict[tuple[str, str], str]:
+    """Returns the requests and limits that the namespace's LimitRanges give to a container without them.
 
     A LimitRange is itself defaulted: its limit from its max, and its request from its limit or its min.
     """
-    defaults: dict[str, int] = {}
-    for each in namespace.ranges:
+    defaults: dict[tuple[str, str], str] = {}
+    for each in (*namespace.ranges, *namespace.cpu_ranges):
         if each.scope == "Container":
             limit = each.default_limit or each.max
             given = {"request": each.default_request or limit or each.min, "limit": limit}
-            defaults = {side: amount for side, amount in given.items() if amount} | defaults
+            own = {(each.resource, side): type(each).format(size) for side, size in given.items() if size}
+            defaults = own | defaults
     return defaults

@@ -60,7 +60,7 @@ def excesses(document: PolicyDocument) -> Faults:
 
 def _globs(rules: Sequence[Rule]) -> Iterator[str]:
     for rule in rules:
-        yield from rule.memory.containers if rule.memory else ()
+        yield from (glob for each in (rule.memory, rule.cpu) if each for glob in each.containers)
         for _, block in rule.blocks():
             yield from (*block.namespaces, *block.images, *block.service_accounts, *block.owner_kinds)
 
@@ -123,14 +123,17 @@ def bounds_of(central: Policy) -> CentralBounds:
     return CentralBounds(central)
 
 
+_MEASURING: dict[tuple[str, ...], str] = {
+    (): "measuring",
+    ("apply",): "cutting to measured use",
+    ("maxCut",): f"a cut of over {schema.DEFAULT_MAX_CUT}",
+    ("margin",): f"a margin under {schema.DEFAULT_MARGIN}",
+    ("window",): f"a window under {schema.DEFAULT_WINDOW // 86400}d",
+}
 _POWERS = {
     ("memory", "allowShrink"): "shrinking",
     ("memory", "oom", "repair"): "repair",
-    ("memory", "measure"): "measuring",
-    ("memory", "measure", "apply"): "cutting to measured use",
-    ("memory", "measure", "maxCut"): f"a cut of over {schema.DEFAULT_MAX_CUT}",
-    ("memory", "measure", "margin"): f"a margin under {schema.DEFAULT_MARGIN}",
-    ("memory", "measure", "window"): f"a window under {schema.DEFAULT_WINDOW // 86400}d",
+    **{(key, "measure", *path): what for key in ("memory", "cpu") for path, what in _MEASURING.items()},
     ("batch", "maxExecutors"): "holding executors",
     ("batch", "gang"): "reserving room for gangs",
 }
@@ -143,11 +146,11 @@ def _powers(rule: Rule) -> Iterator[tuple[str, ...]]:
         yield "memory", "allowShrink"
     if given.oom != tamed.oom:
         yield "memory", "oom", "repair"
-    if given.measure:
-        yield "memory", "measure"
+    for section, measure in rule.measures.items():
+        yield section, "measure"
         for name, key in zip(Measure.__struct_fields__, Measure.__struct_encode_fields__, strict=True):
-            if getattr(given.measure, name) != getattr(tamed.measure, name):
-                yield "memory", "measure", key
+            if getattr(measure, name) != getattr(_careful(measure), name):
+                yield section, "measure", key
     if rule.batch and rule.batch.max_executors:
         yield "batch", "maxExecutors"
     if rule.batch and rule.batch.gang:
@@ -159,18 +162,23 @@ def without_cuts(rule: Rule) -> Rule:
 
     A team's pods get those only from a central rule that matches them, which comes first in any case.
     """
+    if rule.cpu and rule.cpu.measure:
+        rule = replace(rule, cpu=replace(rule.cpu, measure=_careful(rule.cpu.measure)))
     if not (memory := rule.memory):
         return rule
     if memory.allow_shrink:
         memory = replace(memory, allow_shrink=None)
     if memory.oom and memory.oom.repair:
         memory = replace(memory, oom=replace(memory.oom, repair=None))
-    if given := memory.measure:
-        careful = Measure(
-            "up" if given.apply == "both" else given.apply,
-            given.margin if (given.margin or 0) >= schema.DEFAULT_MARGIN else None,
-            given.window if (given.window or 0) >= schema.DEFAULT_WINDOW else None,
-            given.max_cut if (given.max_cut or 0) <= schema.DEFAULT_MAX_CUT else None,
-        )
-        memory = replace(memory, measure=careful)
+    if memory.measure:
+        memory = replace(memory, measure=_careful(memory.measure))
     return replace(rule, memory=memory)
+
+
+def _careful(given: Measure) -> Measure:
+    return Measure(
+        "up" if given.apply == "both" else given.apply,
+        given.margin if (given.margin or 0) >= schema.DEFAULT_MARGIN else None,
+        given.window if (given.window or 0) >= schema.DEFAULT_WINDOW else None,
+        given.max_cut if (given.max_cut or 0) <= schema.DEFAULT_MAX_CUT else None,
+    )

@@ -33,6 +33,7 @@ def lint(policy: Policy, central: Policy | None = None) -> Faults:
     settings = [dict(_settings(rule)) for rule in policy.rules]
     written = {key for rule in policy.rules for key in rule.metadata.labels}
     written.update(key for scheduler in policy.schedulers for key in batch.LABELS_WRITTEN[scheduler])
+    measures_cpu = any("cpu" in rule.measures for rule in policy.rules)
     twins: dict[frozenset[str], list[int]] = defaultdict(list)
     for index, (rule, matcher) in enumerate(zip(policy.rules, policy.matchers, strict=True)):
         alike = twins[frozenset(map(str, matcher.conditions))]
@@ -44,6 +45,7 @@ def lint(policy: Policy, central: Policy | None = None) -> Faults:
             *_risky(rule, matcher),
             *_bad_queue(rule, policy.schedulers),
             *_named_by_own_labels(rule, written),
+            *_unused_bounds(rule, measures_cpu=measures_cpu),
         )
         for path, cause in found:
             yield ("rules", index, *path), cause
@@ -90,6 +92,12 @@ def _named_by_own_labels(rule: Rule, written: Container[str]) -> Faults:
             yield ("workload", "fromLabel", index), cause
 
 
+def _unused_bounds(rule: Rule, *, measures_cpu: bool) -> Faults:
+    for key in ("min", "max"):
+        if getattr(rule.cpu, key, None) and not measures_cpu:
+            yield ("cpu", key), "bounds only a measured request, and no rule has `cpu.measure`"
+
+
 def _settings(rule: Rule) -> Iterator[tuple[FieldPath, object]]:
     """Yields each field that a rule gives, at the depth at which rules merge."""
 
@@ -102,10 +110,10 @@ def _settings(rule: Rule) -> Iterator[tuple[FieldPath, object]]:
         elif value not in (None, (), []):
             yield path, value
 
-    switches = {
+    switches: Settings = {
         ("memory",): rule.memory,
         ("memory", "oom"): rule.memory and rule.memory.oom,
-        ("memory", "measure"): rule.memory and rule.memory.measure,
+        **{(key, "measure"): each for key, each in rule.measures.items()},
         ("capacity",): rule.capacity,
     }
     yield from ((path, True) for path, section in switches.items() if section is not None)

@@ -15,7 +15,17 @@ from webhook.budget import spend
 from webhook.jvm.catalogue.matching import BUILT_IN, Catalogue
 from webhook.kube.pod import Metadata, Pod, PodSpec, Toleration
 from webhook.policy.conditions import MAPS, NAMES, Condition, Target, compile_block
-from webhook.policy.schema import Capacity, Measure, Memory, PolicyDocument, Rule, SizeRange, TeamRule, Tier
+from webhook.policy.schema import (
+    Capacity,
+    CpuSizing,
+    Measure,
+    Memory,
+    PolicyDocument,
+    Rule,
+    SizeRange,
+    TeamRule,
+    Tier,
+)
 
 
 class Candidate(Struct, frozen=True, gc=False):
@@ -173,7 +183,8 @@ class Policy:
         self.grows_heaps = any(
             rule.memory and rule.memory.oom and rule.memory.oom.grow_heap for rule in self.rules
         )
-        self.measures = any(rule.memory and rule.memory.measure for rule in self.rules)
+        self.sizes_cpu = any(rule.cpu for rule in self.rules)
+        self.measures = any(rule.measures for rule in self.rules)
         # The rules that say whose OOM history is kept, and under what name.
         self.learning: Sequence[Rule] = tuple(
             rule for rule in self.rules if rule.workload or (rule.memory and rule.memory.oom)
@@ -241,7 +252,7 @@ class Policy:
         ]
 
 
-MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()))
+MEASURES_ALL = Rule("recommend", memory=Memory(measure=Measure()), cpu=CpuSizing(measure=Measure()))
 CHECKS_ALL = Rule("capacity", capacity=Capacity())
 _LAST_RULES = {each.name: each for each in (MEASURES_ALL, CHECKS_ALL)}
 
@@ -250,5 +261,5 @@ _LAST_RULES = {each.name: each for each in (MEASURES_ALL, CHECKS_ALL)}
 def with_last_rule(policy: Policy, name: str) -> Policy:
     """Returns one namespace's policy with `MEASURES_ALL` or `CHECKS_ALL`, neither of which changes a pod."""
     rule = _LAST_RULES[name]
-    last = TeamRule(name, memory=rule.memory, capacity=rule.capacity) if policy.has_own_rules else rule
+    last = TeamRule(*msgspec.structs.astuple(rule)) if policy.has_own_rules else rule
     return policy.with_rules((*policy.rules, last))

@@ -11,9 +11,11 @@ from webhook.documents.convert import Section
 from webhook.policy.scheduling import Affinity
 from webhook.policy.schema import (
     DEFAULT_FACTOR,
+    DEFAULT_MIN_CPU,
     DEFAULT_MIN_OVERHEAD,
     Batch,
     Capacity,
+    CpuSizing,
     Memory,
     Placement,
     Rule,
@@ -33,6 +35,7 @@ class MergedRules(Struct, frozen=True):
     capacity: Capacity | None
     batch: Batch | None
     workload: Workload | None
+    cpu: CpuSizing | None
     overruled: tuple[tuple[str, str], ...] = ()  # each team's rule that gave way, with the key that did
 
     def rule_of(self, *path: str) -> str:
@@ -71,19 +74,23 @@ def _merged(rules: Sequence[Rule]) -> MergedRules:
     spend(len(rules))
     if len(rules) == 1:
         rule = rules[0]
-        return MergedRules(rules, rule.memory, rule.placement, rule.capacity, rule.batch, rule.workload)
-    memory = placement = capacity = batch = workload = None
+        return MergedRules(
+            rules, rule.memory, rule.placement, rule.capacity, rule.batch, rule.workload, rule.cpu
+        )
+    memory = placement = capacity = batch = workload = cpu = None
     for rule in rules:
         memory, placement = _merge(memory, rule.memory), _merge(placement, rule.placement)
         capacity, batch = _merge(capacity, rule.capacity), _merge(batch, rule.batch)
-        workload = _merge(workload, rule.workload)
-    return MergedRules(rules, memory, placement, capacity, batch, workload)
+        workload, cpu = _merge(workload, rule.workload), _merge(cpu, rule.cpu)
+    return MergedRules(rules, memory, placement, capacity, batch, workload, cpu)
 
 
 def _within(rule: Rule, central: MergedRules) -> Rule:
     """Returns a team's rule without what would undo a central value from another field."""
     if rule.memory and central.memory:
         rule = replace(rule, memory=_memory_within(rule.memory, central.memory))
+    if rule.cpu and central.cpu:
+        rule = replace(rule, cpu=_cpu_within(rule.cpu, central.cpu))
     if rule.capacity and central.capacity:  # A made-up shape would make any pod fit.
         rule = replace(rule, capacity=replace(rule.capacity, node_shapes=()))
     if rule.placement and central.placement:
@@ -102,6 +109,15 @@ def _memory_within(team: Memory, central: Memory) -> Memory | None:
         factor = factor if (factor or 0) >= DEFAULT_FACTOR else None
         least = least if (least or 0) >= DEFAULT_MIN_OVERHEAD else None
         team = replace(team, overhead=replace(team.overhead, factor=factor, min=least))
+    return team
+
+
+def _cpu_within(team: CpuSizing, central: CpuSizing) -> CpuSizing | None:
+    """A team may not narrow what the centre sizes, nor have it cut a container further than it would."""
+    if team.containers not in ((), central.containers):
+        return None
+    if central.measure and central.measure.apply == "both" and (team.min or 0) < DEFAULT_MIN_CPU:
+        return replace(team, min=None)
     return team
 
 
@@ -128,7 +144,7 @@ def _placement_within(team: Placement, central: Placement) -> Placement:
 
 def _differences(rule: Rule, within: Rule) -> Iterator[str]:
     """Yields the keys, such as `memory.containers`, at which two rules differ."""
-    for name in ("memory", "capacity", "placement"):
+    for name in ("memory", "cpu", "capacity", "placement"):
         section, other = getattr(rule, name), getattr(within, name)
         if section and not other:
             yield f"{name}, as it names `containers`,"

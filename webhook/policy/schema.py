@@ -40,6 +40,7 @@ DEFAULT_FACTOR = 0.1
 DEFAULT_MIN_OVERHEAD = 384 << 20
 DEFAULT_MARGIN = 0.15
 DEFAULT_MAX_CUT = 0.2
+DEFAULT_MIN_CPU, DEFAULT_MAX_CPU = 100, 16_000
 DEFAULT_WINDOW = 14 * 86400
 ORDINAL_LABELS = frozenset({POD_INDEX, *(key for each in ENGINES for key in each.ordinal_labels)})
 
@@ -210,6 +211,24 @@ class Memory(Section, frozen=True):
         return "is blank; write `memory: {}` to size pods with the defaults, or remove the key"
 
 
+class CpuSizing(Section, frozen=True):
+    """How the CPU requests of a pod's JVM containers are sized."""
+
+    containers: tuple[Glob, ...] = ()
+    min: Cpu | None = None
+    max: Cpu | None = None
+    measure: Measure | None = None
+    processors: Boolean | None = None
+
+    @classmethod
+    def refuse_blank(cls) -> str:
+        return "is blank; write `cpu: {measure: {}}` to measure without changing anything, or remove the key"
+
+    def faults(self) -> Faults:
+        if self.min and self.max and self.min > self.max:
+            yield ("max",), "must be at least min"
+
+
 class Tier(Section, frozen=True):
     """Some nodes. With `after`, a pod gets them only once it has been unschedulable that long."""
 
@@ -347,6 +366,13 @@ class Rule(Section, frozen=True):
     capacity: Capacity | None = None
     batch: Batch | None = None
     workload: Workload | None = None
+    cpu: CpuSizing | None = None
+
+    @property
+    def measures(self) -> dict[str, Measure]:
+        """The `measure` of each section that has one, by that section's key."""
+        sections = {"memory": self.memory, "cpu": self.cpu}
+        return {key: each.measure for key, each in sections.items() if each and each.measure}
 
     def blocks(self) -> Iterator[tuple[FieldPath, Match]]:
         """Yields the `match` block and each `exclude` block, with its path in the rule."""
@@ -362,7 +388,7 @@ class Rule(Section, frozen=True):
         if is_pinned and self.batch and (self.batch.queue or self.batch.scheduler):
             yield ("placement", "nodeName"), "skips the scheduler, and so its queue; add `pinBy: affinity`"
         for path, block in self.blocks():
-            for key in ("memory", "workload"):
+            for key in ("memory", "cpu", "workload"):
                 if block.memory and getattr(self, key) is not None:
                     cause = f"is the size after sizing, so this rule cannot also have `{key}`"
                     yield (*path, "memory"), cause

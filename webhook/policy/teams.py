@@ -104,6 +104,12 @@ def _rules_in(entries: Entries | None) -> tuple[Rule, ...] | None:
     return None
 
 
+_TRAITS = (
+    *("has_batch", "has_waits", "goes_by_ordinal", "keeps_near_driver"),
+    *("assumes_heap", "grows_heaps", "sizes_cpu"),
+)
+
+
 class NamespacePolicy(Policy):
     """The central policy followed by one team's rules. It shares all that the centre has compiled."""
 
@@ -117,7 +123,7 @@ class NamespacePolicy(Policy):
         document = PolicyDocument(central.document.api_version, "Policy", rules)
         self._own = own = Policy(document, len(central.rules))
         vars(self).update(vars(central), _without_teams=central)
-        for name in ("has_batch", "assumes_heap", "has_waits", "goes_by_ordinal", "keeps_near_driver"):
+        for name in _TRAITS:
             setattr(self, name, getattr(central, name) or getattr(own, name))
         if rules:
             self.hash = short_hash((central.hash + own.hash).encode())
@@ -136,8 +142,9 @@ class NamespacePolicy(Policy):
     def compile_globs(self) -> None:
         """Compiles the team's globs now, so that no review waits for that."""
         for rule, matcher in zip(self._own.rules, self._own.matchers, strict=True):
-            if rule.memory and rule.memory.containers:
-                matches_any(rule.memory.containers, "")
+            for section in (rule.memory, rule.cpu):
+                if section and section.containers:
+                    matches_any(section.containers, "")
             for each in chain(matcher.conditions, *(block for block, _ in matcher.exclusions)):
                 if isinstance(each, Globs):
                     each.compiled.match_any(())

@@ -11,8 +11,11 @@ from msgspec.structs import replace
 
 from webhook.formats import codec, contract
 from webhook.formats.audit import AuditRecord
+from webhook.formats.cpu import cpu_records_of
 from webhook.formats.memory import SizingRecord, records_of
+from webhook.formats.sizes import ResourceSize
 from webhook.formats.tiers import read_tiers
+from webhook.jvm.processors import without_count
 from webhook.kube.facts import Facts
 from webhook.kube.names import quoted
 from webhook.kube.pod import Pod
@@ -23,6 +26,7 @@ from webhook.shaping import Note, Reason, decide
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.memory.write import in_words
 from webhook.shaping.original import rule_names
+from webhook.sizing.words import size_in_words
 
 _MOST_LISTED = 50
 
@@ -44,7 +48,12 @@ def account_of(stored: Pod, new: Pod, policy: Policy, facts: Facts) -> PodAccoun
         learned = {each.container: each.following for each in decide(new, policy, facts).demands}
         for need in decide(new, policy, replace(facts, oom_history={}, objects=objects)).demands:
             needs[need.container] = replace(need, following=learned.get(need.container))
-    notes = [*_memory(stored, needs), *_additions(stored, new), *_audit(annotations.get(contract.AUDIT))]
+    notes = [
+        *_memory(stored, needs),
+        *_cpu(stored),
+        *_additions(stored, new),
+        *_audit(annotations.get(contract.AUDIT)),
+    ]
     return PodAccount(shaped_by and shaped_by[:64], rule_names(stored)[:_MOST_LISTED], notes)
 
 
@@ -61,6 +70,17 @@ def _memory(pod: Pod, needs: dict[str, MemoryNeed]) -> Iterator[Note]:
     if records.pod and records.pod.came != records.pod.set:
         text = "spec.resources got request {}, limit {} (came with request {}, limit {})"
         yield Note("changed", Reason.MEMORY, text.format(*records.pod.set, *records.pod.came))
+
+
+def _cpu(pod: Pod) -> Iterator[Note]:
+    records = cpu_records_of(pod)
+    for container in pod.containers:
+        title = f"container {quoted(container.name, 63)}"
+        if record := records.get(container.name):
+            given, came = (size_in_words(ResourceSize(cpu=each)) for each in (record.set, record.request))
+            yield Note("changed", Reason.CPU, f"{title} got {given} (came with {came}), by its measured use")
+        if without_count(container) is not container:
+            yield Note("changed", Reason.PROCESSORS, f"{title} was told how many processors it has")
 
 
 def _causes(record: SizingRecord, need: MemoryNeed | None) -> Iterator[str]:

@@ -5,15 +5,19 @@ judged as the packaged policy would judge them.
 """
 
 import copy
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from webhook.engines.read import Knowledge, read_jvms
 from webhook.formats import contract
 from webhook.formats.agent import UNCHOSEN_SERIAL, GarbageCollector
+from webhook.jvm.processors import OPTION, SERVER_MIB, count_of, names_collector
 from webhook.kube.facts import Facts
-from webhook.kube.pod import Pod
-from webhook.kube.quantity import ceil_mib
+from webhook.kube.names import quoted
+from webhook.kube.pod import Container, Pod
+from webhook.kube.quantity import MIB, ceil_mib, format_cpu, readable_bytes
+from webhook.kube.resources import Amounts, staged
 from webhook.policy import DEFAULT_POLICY, Policy, load_policy
 from webhook.policy.schema import Rule
 from webhook.shaping import Decision, decide
@@ -65,6 +69,43 @@ def surprises(need: MemoryNeed) -> list[str]:
     if record.jvms > 1:
         found.append("more than one JVM has run in it, and this heap is the largest one's")
     return found
+
+
+def cpu_traps(pod: Pod, needs: Mapping[str, MemoryNeed]) -> Iterator[str]:
+    """Yields a sentence on each JVM with no CPU request, or whose limits give it the Serial collector."""
+    shared_cpu, shared = Amounts.of_cpu(pod.spec.resources), Amounts.of(pod.spec.resources)
+    for stage, container in staged(pod):
+        if stage == "init" or not (need := needs.get(container.name)):
+            continue
+        title, cpu = f"container {quoted(container.name)}", Amounts.of_cpu(container.resources)
+        if not (cpu.request or shared_cpu.request):
+            yield f"{title} has no CPU request, so on a busy node it gets next to none, even to start"
+        limit = Amounts.of(container.resources).limit or shared.limit or need.limit
+        if cause := _why_serial(container, need, cpu.limit or shared_cpu.limit, limit):
+            yield f"{title} {cause}"
+
+
+def _why_serial(container: Container, need: MemoryNeed, cpu_limit: int, limit: int) -> str:
+    seen = need.jvm.observed.record if need.jvm and need.jvm.observed and not need.jvm.is_presumed else None
+    if (
+        (seen.is_collector_chosen or seen.collector != GarbageCollector.SERIAL)
+        if seen
+        else names_collector(container)
+    ):
+        return ""
+    stated = count_of(container, need.jvm).stated if need.jvm else 0
+    causes = {
+        f"its {OPTION}1": stated == 1,
+        f"its CPU limit of {format_cpu(cpu_limit)}, which counts as one processor": not stated
+        and 0 < cpu_limit <= 1000,
+        f"a memory limit of {readable_bytes(limit)}, which is under {SERVER_MIB}Mi": 0
+        < limit
+        < SERVER_MIB * MIB,
+    }
+    if not (cause := " and ".join(text for text, is_so in causes.items() if is_so)):
+        return ""
+    unless = "" if seen else ", unless its image names another"
+    return f"gets the Serial collector from {cause}{unless}; name one, such as -XX:+UseG1GC"
 
 
 class JvmSurvey:

@@ -5,11 +5,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from webhook.budget import spend
+from webhook.formats import contract
 from webhook.formats.digest import NodeSummary
 from webhook.kube.constraints import allowed_values, named_nodes
-from webhook.kube.nodes import ANY_CPU, NodePool, pools_having
+from webhook.kube.nodes import ANY_CPU, NodePool, may_have, pools_having
 from webhook.kube.pod import PodSpec
-from webhook.kube.quantity import format_cores
+from webhook.kube.quantity import LARGEST, format_cores
 from webhook.kube.resources import PodRequests
 from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
@@ -35,7 +36,7 @@ def check_capacity(
     pools = usable_pools(pod, draft, rules, nodes)
     rule = rules.rule_of("capacity", "action") or rules.rule_of("capacity")
     object_to = draft.deny if rules.capacity.action == "deny" else draft.warn
-    for objection in limits.quota_objections(memory.pod, memory.after):
+    for objection in limits.quota_objections(_with_its_cpu(memory, pod), memory.after):
         if objection.excess:
             object_to(Reason.NEVER_FITS, f"the pod can never fit: {objection.text}", rule)
     requests = pod.requests(draft.request_bytes)
@@ -67,16 +68,19 @@ def claim_of(
     is_refused = bool(pod.quotas or pod.ranges) and (
         limits.refusal(memory.pod, came) is not None or limits.lacks_stated_memory(memory.pod, came)
     )
+    charges = limits.quota_charges(_with_its_cpu(memory, pod), memory.after)
     claim = Claim(
         limits.pod_total(memory.pod, came),
         limits.pod_total(pod, memory.before),
         memory.total,
         requests,
-        tuple((each, unraised.get(each[:2], 0)) for each in limits.quota_charges(memory.pod, memory.after)),
+        tuple((each, unraised.get(each[:2], 0)) for each in charges),
         pinned=draft.pinned,
         has_siblings=pod.has_owner,
         is_urgent=has_failed or is_refused,
-        is_counted=bool(memory.records.containers),
+        is_counted=bool(memory.records.containers or pod.annotation(contract.CPU)),
+        raised_cpu=max(0, requests.cpu - memory.pod.requests(0).cpu) if draft.cpu_needs else 0,
+        added_cpu=draft.added_cpu,
     )
     # A listed node that cannot take the raised pod is passed over, and a refused pod has nothing to lose.
     if not nodes or draft.pinned or is_refused:
@@ -84,25 +88,37 @@ def claim_of(
     spec = with_volumes(draft.spec, pod.volume_terms)
     own = () if pod.is_stored else (spec.node_name,) if spec.node_name else named_nodes(spec)[:_MOST_NAMED]
     usable = pools_having(own, usable_pools(pod, draft, rules, nodes) or [])
-    pools = [each for each in usable if requests.cpu <= each.cpu]
+    pools = [each for each in usable if requests.cpu - claim.raised_cpu <= each.cpu]
     largest = max((each.memory for each in pools), default=0)
     denies = rules.capacity and rules.capacity.action == "deny" and pod.controller_is_live
     if denies and any(each.need > largest - requests.memory + each.request for each in memory.needs):
         return claim  # The rule wants a pod denied, and not left as it came, if no node holds what it needs.
     if not pools:  # Its nodes are yet to come. We take them to be no larger than any that the cluster has.
         largest = max((each.memory for each in nodes.pools), default=0)
-        return replace(claim, largest=largest, addable=largest)
+        return replace(claim, largest=largest, addable=largest, most_cpu=0, addable_cpu=0)
     places = {id(each): index for index, each in enumerate(nodes.pools)}
     is_confined = bool(own or allowed_values(spec, nodes.vague))
-    addable = (each for each in pools if id(each) not in places or _KARPENTER_POOL in each.labels)
+    addable = [each for each in pools if id(each) not in places or _KARPENTER_POOL in each.labels]
+    addable = [] if is_confined else addable
+
+    def most_cpu(among: list[NodePool]) -> int:
+        return max((each.cpu for each in among if each.memory >= requests.memory), default=0)
+
     return replace(
         claim,
         pools=tuple([places[id(each)] for each in pools if id(each) in places]),
         largest=largest,
-        addable=0 if is_confined else max((each.memory for each in addable), default=0),
+        addable=max((each.memory for each in addable), default=0),
+        most_cpu=most_cpu(pools) if claim.raised_cpu else LARGEST,
+        addable_cpu=most_cpu(addable) if claim.raised_cpu else LARGEST,
         own_nodes=tuple(own),
         is_confined=is_confined,
     )
+
+
+def _with_its_cpu(memory: MemoryPlan, sized: PodInput) -> PodInput:
+    """Returns the pod whose memory was planned, which has its owner's CPU, with the CPU that it gets."""
+    return replace(memory.pod, containers=sized.containers)
 
 
 def usable_pools(
@@ -119,7 +135,7 @@ def usable_pools(
 
     def admits(shape: NodePool) -> bool:
         is_tolerated = bool(names) or shape.tolerated(spec)
-        return is_tolerated and shape.selected(spec, partial(_may_have, shape.labels))
+        return is_tolerated and shape.selected(spec, partial(may_have, shape.labels))
 
     index = index_of(nodes)
     pools = pools_in(index.selected(spec) & (-1 if names else index.tolerated(spec)), nodes.pools)
@@ -138,14 +154,6 @@ def why_unusable(name: str, nodes: NodeSummary, spec: PodSpec, requests: PodRequ
     if not node.tolerated(spec, ("NoExecute",)):
         return "has a NoExecute taint that the pod does not tolerate"
     return None if node.holds(requests) else f"has only {_show(node)}"
-
-
-def _may_have(labels: dict[str, str], key: str) -> bool:
-    """Says whether a node shape may have a label that it does not list.
-
-    A shape with no labels may have any. One with some may also have those that Kubernetes adds.
-    """
-    return not labels or (key not in labels and key.partition("/")[0].endswith("kubernetes.io"))
 
 
 def _show(amounts: PodRequests | NodePool) -> str:

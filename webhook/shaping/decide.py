@@ -35,7 +35,7 @@ _FEW_CONTAINERS = 4
 
 _decisions = Remembered[SharedDecision](4 << 20)
 _NO_GRANTS = Grants()
-_MOST_TRIES = 4  # A narrower room can change a pod's rules or its nodes, and with them the room that it has.
+_MOST_TRIES = 6  # A narrower room can change a pod's rules or its nodes, and with them the room that it has.
 
 
 def decide(

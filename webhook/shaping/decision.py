@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from webhook.formats.history import OomRecord, OwnerSize
 from webhook.jvm.model import Certainty, Jvm
+from webhook.jvm.rewrite import Place
 from webhook.kube.pod import PodSpec, Toleration
 from webhook.kube.resources import Amounts
 from webhook.notes import Note, Notes, Reason
@@ -16,7 +17,7 @@ from webhook.policy.schema import Rule
 from webhook.shaping.patch import Op
 from webhook.shaping.room import Claim
 from webhook.sizing.next_size import NextSize
-from webhook.sizing.terms import Terms
+from webhook.sizing.terms import CpuTerms, Terms
 
 _MOST_LOGGED = 20
 
@@ -44,6 +45,14 @@ class MemoryNeed(Struct, frozen=True, gc=False):
     def record(self) -> OomRecord | None:
         """The OOM record that applies, if one does."""
         return self.following.record if self.following else None
+
+
+class CpuNeed(Struct, frozen=True, gc=False):
+    """A container whose CPU the policy measures, and the request that it gets."""
+
+    container: str
+    terms: CpuTerms
+    request: int
 
 
 class Resize(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -85,6 +94,8 @@ class Decision(Struct, frozen=True, dict=True):
     request_changes: tuple[RequestChange, ...] = ()
     naming: tuple[Rule, ...] = ()  # the rules by which its workload is named
     claim: Claim | None = None  # what the pod takes of its quotas and the nodes
+    cpu_needs: tuple[CpuNeed, ...] = ()
+    added_cpu: int = 0  # to the whole pod's request, in thousandths of a core; negative if it shrank
 
     @cached_property
     def encoded_patch(self) -> bytes:
@@ -122,6 +133,9 @@ class Draft(Notes):
     request_bytes: int = 0
     added_bytes: int = 0
     added_limit_bytes: int = 0
+    texts: dict[int, dict[Place, str]] = field(default_factory=dict)  # the containers' new texts, by index
+    cpu_needs: tuple[CpuNeed, ...] = ()
+    added_cpu: int = 0
 
     def extend(self, placed: "Draft") -> None:
         """Adds a placement that was worked out on a draft of its own."""

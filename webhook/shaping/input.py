@@ -1,11 +1,11 @@
 """Reduces a pod to all that shaping may know of it, once its rules are found.
 
 That input leaves out what differs between pods to no effect: names, label values, the environment, other
-programs' annotations, and CPU where nothing holds the pod against a quota or a node.
+programs' annotations, and CPU where no rule sizes it and nothing holds the pod against a quota or a node.
 Shaping sees nothing else, so equal inputs get equal decisions, and a decision can be remembered.
 """
 
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
 
 from msgspec import Struct
@@ -24,15 +24,16 @@ from webhook.jvm import Jvm
 from webhook.jvm.caps import CapSite, cap_site
 from webhook.jvm.model import Unknown, WorkBudget
 from webhook.jvm.override import Override
+from webhook.jvm.processors import ProcessorCount, count_of
 from webhook.jvm.rewrite import HeapSite
-from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
+from webhook.kube.autoscaler import autoscaler_of
 from webhook.kube.facts import Facts
-from webhook.kube.limitrange import MemoryRange
+from webhook.kube.limitrange import CpuRange, MemoryRange
 from webhook.kube.names import annotations_size, quoted
 from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources, Toleration
-from webhook.kube.quantity import MIB, ceil_mib, format_bytes
+from webhook.kube.quantity import LARGEST, MIB, ceil_mib, format_bytes
 from webhook.kube.quota import Quota
-from webhook.kube.resources import Amounts, PodRequests, Stage, init_stage, total_requests
+from webhook.kube.resources import Amounts, PodRequests, Stage, init_stage, total_requests, with_cpu_request
 from webhook.kube.volumes import memory_volumes, mounted_memory
 from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
@@ -69,6 +70,8 @@ class ContainerInput(Struct, frozen=True, gc=False, array_like=True):
     cap_site: CapSite | None = None  # looked for only where a cap may have to be rewritten
     message: MessageNeeds | None = None  # looked at only under a policy with `growHeap`
     has_env: bool = True  # looked at only with any of these sites
+    processors: ProcessorCount | None = None  # This and the next are looked at only under a rule with `cpu`.
+    reads_cpu: bool = False  # A variable holds its CPU request.
 
     @property
     def title(self) -> str:
@@ -103,6 +106,8 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
     volume_terms: tuple[list[Json], ...] = ()  # For each bound volume, a node must meet one of these terms.
     unopened: Sequence[Toleration] = ()  # A team's tiers wait for these, which the controller would not add.
     room: Room = ANY_ROOM
+    cpu_ranges: tuple[CpuRange, ...] = ()  # These two are looked at only under a rule with `cpu`.
+    is_scaled_on_cpu: bool = False
 
     def annotation(self, key: str) -> str | None:
         assert key in _READ_ANNOTATIONS, "the input may lack this annotation"
@@ -122,6 +127,14 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
         """Returns the JSON Pointer of the container at `index`."""
         inits = self.containers[0].stage != "app" and sum(each.stage != "app" for each in self.containers)
         return f"/spec/initContainers/{index}" if index < inits else f"/spec/containers/{index - inits}"
+
+    def with_cpu(self, requests: Mapping[int, int]) -> "PodInput":
+        """Returns the pod with these CPU requests, by the container's index."""
+        containers = list(self.containers)
+        for index, request in requests.items():
+            resources = with_cpu_request(containers[index].resources, request)
+            containers[index] = replace(containers[index], resources=resources)
+        return replace(self, containers=containers) if requests else self
 
     def requests(self, memory: int) -> PodRequests:
         """Returns what the pod would take from a node with this memory request."""
@@ -143,7 +156,9 @@ def input_of(
     jvms = observed_jvms(pod, records, knowledge, budget) if records else read_jvms(pod, knowledge, budget)
     if namespace.quotas or namespace.ranges:
         spend(len(namespace.ranges) + sum(each.size for each in namespace.quotas))
-    resources_of = _all_resources if job or namespace.quotas or facts.nodes else _resources_but_cpu
+    sizes_cpu = policy.sizes_cpu and any(policy.rules[each.position].cpu for each in candidates)
+    has_cpu = sizes_cpu or contract.CPU in (metadata.annotations or ())
+    resources_of = _all_resources if job or namespace.quotas or facts.nodes or has_cpu else _resources_but_cpu
     for each in spec.init_containers:
         containers.append(
             ContainerInput(each.name, init_stage(each), resources_of(each), jvms[len(containers)])
@@ -168,6 +183,8 @@ def input_of(
         ]
     takes_hints = policy.assumes_heap or contract.HEAP in (metadata.annotations or ())
     _find_other_uses(pod, containers, budget, takes_hints=takes_hints, is_second_pass=bool(earlier))
+    if has_cpu:
+        _find_cpu_uses(pod, containers)
     has_claim = has_host_port = False
     if policy.most_nodes or (metadata.annotations and contract.NODE in metadata.annotations):
         has_host_port = any(
@@ -199,18 +216,33 @@ def input_of(
         _app_of_worker(labels) if policy.keeps_near_driver and labels else "",
         facts.controller_can_create_groups,
         bool(metadata.owner_references),
-        autoscaler_of(metadata, targets) if (targets := facts.of(HorizontalPodAutoscaler, name)) else "",
+        autoscaler_of(metadata, namespace.scaled_on_memory) if namespace.scaled_on_memory else "",
         facts.volume_terms(name, spec.volumes) if has_claim else (),
         policy.team_waits
         and lacking(policy.team_waits, bounds_of(policy.central).opened_in(name, namespace.labels)),
         _fallen_back(facts.fallbacks.get((name, workload))) if workload and facts.fallbacks else ANY_ROOM,
+        namespace.cpu_ranges if has_cpu else (),
+        sizes_cpu and bool(autoscaler_of(metadata, namespace.scaled_on_cpu)),
     )
 
 
 def _fallen_back(request: int | None) -> Room:
     if request is None:
         return ANY_ROOM
-    return Room(request, cause=f"a larger pod found no node, and {format_bytes(request)} was last scheduled")
+    cause = f"a larger pod found no node, and {format_bytes(request)} was last scheduled"
+    return Room(
+        request, cause=cause * (request < LARGEST), cpu=0, cpu_cause="want of a node for a larger pod"
+    )
+
+
+def _find_cpu_uses(pod: Pod, containers: list[ContainerInput]) -> None:
+    """Notes what goes by each container's CPU request."""
+    read = _requests_read(pod, "cpu")
+    for index, (each, whole) in enumerate(zip(containers, pod.containers, strict=True)):
+        count = count_of(whole, each.jvm) if each.jvm else None
+        containers[index] = replace(
+            each, processors=count, reads_cpu=each.name in read, has_env=bool(whole.env)
+        )
 
 
 def _find_other_uses(
@@ -227,7 +259,7 @@ def _find_other_uses(
             uses = OtherUses(mounted_memory(whole, volumes), handlers_may_start_jvm(whole, budget))
             containers[index] = each = replace(each, uses=uses)
         if not (each.jvm and (each.jvm.heap or each.jvm.share)) or each.jvm.reads_memory:
-            requests_read = _requests_read(pod) if requests_read is None else requests_read
+            requests_read = _requests_read(pod, "memory") if requests_read is None else requests_read
             if each.name in requests_read:
                 containers[index] = replace(each, reads_request=True)
 
@@ -237,14 +269,14 @@ def _has_limit(container: Container) -> bool:
     return bool(limits and limits.get("memory") not in (None, "0", 0))
 
 
-def _requests_read(pod: Pod) -> set[str]:
-    """Returns the containers whose memory request the downward API puts in a variable."""
+def _requests_read(pod: Pod, resource: str) -> set[str]:
+    """Returns the containers whose request the downward API puts in a variable."""
     return {
         field.container_name or container.name
         for container in pod.containers
         for entry in container.env
         if entry.value_from and (field := entry.value_from.resource_field_ref)
-        if field.resource == "requests.memory"
+        if field.resource == f"requests.{resource}"
     }
 
 

@@ -22,6 +22,7 @@ from webhook.jvm import Jvm
 from webhook.jvm.caps import with_own_caps
 from webhook.jvm.model import HeapShare, Observation, WorkBudget
 from webhook.jvm.override import VARIABLE, override_in, with_override, without_override
+from webhook.jvm.processors import without_count
 from webhook.jvm.rewrite import FLOOR_FLAG, HEAP_FLAG, bytes_in
 from webhook.kube.pod import Container, EnvVar, Pod, Volume
 from webhook.kube.quantity import MIB, ceil_mib
@@ -43,7 +44,7 @@ def settings_hash(container: Container, volumes: Sequence[Volume], sized: Sizing
     """Returns a hash of all in a container that may bear on its heap, whatever podshaper has made of that."""
     spend(sum(len(each.name[:253]) for each in container.env) // 8)
     spend(5 + len(container.env) + len(volumes) // 4 + len(container.volume_mounts) // 4)
-    container = without_override(with_own_caps(container, sized))
+    container = without_override(with_own_caps(without_count(container), sized))
     env = [(each.name, _without_password(each), each.value_from) for each in container.env]
     mounted = {each.name for each in container.volume_mounts}
     files = [each.config_map.name for each in volumes if each.config_map and each.name in mounted]
@@ -149,7 +150,8 @@ def _observed(
 
 def _takes_override(container: Container, record: ObservedJvm) -> bool:
     """Every JVM in the container inherits an override, a probe's too. A soft maximum above it stops one."""
-    is_in_the_way = VARIABLE in without_override(container).variables or container.mentions("SoftMaxHeapSize")
+    own = without_override(without_count(container))
+    is_in_the_way = VARIABLE in own.variables or container.mentions("SoftMaxHeapSize")
     return record.takes_override and record.jvms == 1 and not (container.handler_commands or is_in_the_way)
 
 

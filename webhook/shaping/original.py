@@ -13,18 +13,20 @@ from msgspec.structs import replace
 from webhook.budget import spend
 from webhook.engines.read import find_heap_site, read_jvms
 from webhook.formats import contract
+from webhook.formats.cpu import cpu_records_of
 from webhook.formats.memory import OriginalMemory, Side, SizingRecord, records_of
 from webhook.formats.placement import read_record
 from webhook.formats.tiers import read_tiers
 from webhook.jvm.caps import with_own_caps
 from webhook.jvm.model import WorkBudget
 from webhook.jvm.override import override_in, without_override
+from webhook.jvm.processors import without_count
 from webhook.jvm.rewrite import HeapSite, with_texts
 from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Container, Pod, PodSpec, Resources
 from webhook.kube.quantity import MIB
-from webhook.kube.resources import Amounts
+from webhook.kube.resources import Amounts, with_cpu_request
 from webhook.kube.selectors import PREFERRED
 from webhook.policy import Policy
 from webhook.policy.scheduling import Affinity
@@ -51,6 +53,7 @@ def original_pod(
         pod = replace(pod, spec=replace(pod.spec, node_name=""))
     if contract.RECORDS.isdisjoint(annotations):
         return pod
+    pod = _with_own_cpu(pod) if contract.CPU in annotations else pod
     pod, is_whole = _with_own_memory(pod, policy, facts, was_resized=was_resized)
     names = set(rule_names(pod))
     rules = [rule for rule in policy.for_namespace(pod.metadata.namespace).rules if rule.name in names]
@@ -89,6 +92,15 @@ def with_memory(resources: Resources | None, memory: Amounts | None) -> Resource
 
     now = resources or Resources()
     return Resources(side(now.requests, memory.request), side(now.limits, memory.limit))
+
+
+def _with_own_cpu(pod: AnyPod) -> AnyPod:
+    records, containers = cpu_records_of(pod), list(map(without_count, pod.containers))
+    for index, each in enumerate(containers):
+        if record := records.get(each.name):
+            request = record.owners(Amounts.of_cpu(each.resources).request)
+            containers[index] = replace(each, resources=with_cpu_request(each.resources, request))
+    return with_containers(pod, containers, pod.spec.resources)
 
 
 def _with_own_memory(pod: AnyPod, policy: Policy, facts: Facts, *, was_resized: bool) -> tuple[AnyPod, bool]:

@@ -54,6 +54,10 @@ class Claim(Struct, frozen=True, gc=False):
     has_siblings: bool = False  # It has an owner, which may be making more like it.
     is_urgent: bool = False  # It would not run as it came, so it may take all that is left.
     is_counted: bool = False  # An earlier pass has counted `now`.
+    raised_cpu: int = 0  # the part of its CPU request that is beyond its owner's
+    added_cpu: int = 0  # what this pass adds to that request
+    most_cpu: int = LARGEST  # These two are to CPU what `largest` and `addable` are to memory.
+    addable_cpu: int = LARGEST
 
 
 class Room(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -64,6 +68,8 @@ class Room(Struct, frozen=True, gc=False, omit_defaults=True):
     reason: Reason = Reason.NO_ROOM
     cause: str = ""
     full: tuple[str, ...] = ()  # the policy's nodes that cannot take it now
+    cpu: int = LARGEST  # the most CPU that it may request beyond its owner's
+    cpu_cause: str = ""
 
     def excess(self, total: Amounts) -> int:
         return max(0, total.request - self.request, total.limit - self.limit)
@@ -133,6 +139,9 @@ class Grants:
                     self._enter(name, -free.named[name][0], ceil_mib(memory), NODE_SECONDS)
             if claim.pools:
                 self._enter(claim.pools, -_total(claim, free), ceil_mib(memory), NODE_SECONDS)
+            if claim.pools and claim.raised_cpu:
+                cpu = claim.added_cpu if claim.is_counted else claim.requests.cpu
+                self._enter((claim.pools, "cpu"), -_listed_cpu(claim, free), cpu, NODE_SECONDS)
 
     def _enter(self, key: Hashable, used: int, amount: int, seconds: float) -> None:
         if amount <= 0:
@@ -149,6 +158,11 @@ def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, grants: Gra
     Without `grants`, the claim is held only against the size of the nodes, and not against what is in use.
     """
     free = _free_room(facts) if grants else None
+    # CPU gives way first: with less of it a pod is at worst slower, and with less memory it may be killed.
+    if claim.raised_cpu and grants:
+        most, cause = min(_cpu_rooms(claim, namespace, facts, grants))
+        if most < claim.raised_cpu:
+            return replace(room, cpu=max(0, most), cpu_cause=cause)
     if grants and free and claim.pinned:
         full = [name for name in claim.pinned if not _has_room_on(name, claim, free, grants)]
         if full:
@@ -164,7 +178,7 @@ def room_for(claim: Claim, room: Room, namespace: str, facts: Facts, grants: Gra
     if (request, limit) == (room.request, room.limit):
         return room
     tightest = max(narrower, key=lambda each: each.excess(claim.after))
-    return replace(tightest, request=request, limit=limit, full=room.full)
+    return replace(room, request=request, limit=limit, reason=tightest.reason, cause=tightest.cause)
 
 
 def _in_use(claim: Claim, namespace: str, facts: Facts) -> list[tuple[Charge, int, int]]:
@@ -177,6 +191,63 @@ def _in_use(claim: Claim, namespace: str, facts: Facts) -> list[tuple[Charge, in
     ]
 
 
+def _spare(claim: Claim, charge: Charge, unraised: int, used: int, pending: int, processes: int) -> int:
+    """Returns the most of a quota's resource that a raised pod may take."""
+    spare = charge.hard - used - pending
+    if not claim.is_urgent if charge.resource.endswith(".memory") else _is_cpu_raise(claim, charge):
+        spare -= max(unraised, charge.hard // _KEPT_FREE)
+        spare //= processes if claim.has_siblings else 1  # Each may be raising one just now.
+    if claim.is_counted:  # What the first pass gave stays for as long as the quota would take it.
+        spare = max(spare, min(charge.amount - _growth(claim, charge.resource), charge.hard - used))
+    return spare
+
+
+def _is_cpu_raise(claim: Claim, charge: Charge) -> bool:
+    return charge.resource == "requests.cpu" and claim.raised_cpu > 0
+
+
+def _cpu_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> Iterator[tuple[int, str]]:
+    """Yields the most by which each quota and the nodes let a pod's CPU be raised, each with its name."""
+    wanted, free = claim.requests.cpu, _free_room(facts)
+    own, is_best_effort = wanted - claim.raised_cpu, not claim.after.larger and wanted == claim.raised_cpu
+    for charge, unraised, used in _in_use(claim, namespace, facts):
+        pending = grants.pending((namespace, charge.quota, charge.resource), used)
+        lack = charge.amount - _spare(claim, charge, unraised, used, pending, grants.processes)
+        if lack > 0 and (_is_cpu_raise(claim, charge) or (is_best_effort and charge.amount > unraised)):
+            most = claim.raised_cpu - lack if _is_cpu_raise(claim, charge) else 0
+            yield most, f"what is left of ResourceQuota {charge.quota}"
+    yield claim.most_cpu - own, "the largest node that it may use"
+    if free and claim.pools and wanted > claim.addable_cpu:
+        vacant = _vacant_cpu(claim, free)
+        most = (
+            vacant
+            - grants.pending((claim.pools, "cpu"), -_listed_cpu(claim, free))
+            - own * claim.has_siblings
+        )
+        if claim.is_counted:
+            most = max(most, min(wanted - claim.added_cpu, vacant))
+        yield max(most, claim.addable_cpu) - own, "the room that its nodes have now"
+
+
+def _vacant_cpu(claim: Claim, free: FreeRoom) -> int:
+    """Returns the most CPU that is sure to be free on a node that has the pod's memory free too."""
+    pools, size = [free.pools[each] for each in claim.pools], ceil_mib(claim.requests.memory)
+    is_named = claim.own_nodes and all(name in free.named for name in claim.own_nodes)
+    nodes = (
+        [free.named[each] for each in claim.own_nodes]
+        if is_named
+        else [one for each in pools for one in each.nodes]
+    )
+    if claim.is_confined and not is_named:
+        are_all = all(len(each.nodes) < MOST_LISTED for each in pools)
+        return min((cpu for _, cpu in nodes if are_all), default=0)
+    return max((cpu for memory, cpu in nodes if memory >= size), default=0)
+
+
+def _listed_cpu(claim: Claim, free: FreeRoom) -> int:
+    return sum(cpu for each in claim.pools for _, cpu in free.pools[each].nodes)
+
+
 def _quota_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> Iterator[Room]:
     """Yields the room under each quota that a raise would fill, or leave with too little for other pods."""
     charges = _in_use(claim, namespace, facts)
@@ -185,20 +256,15 @@ def _quota_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> 
     is_retried = claim.is_urgent and claim.has_siblings
     if is_retried and any(unraised and used + unraised > each.hard for each, unraised, used in charges):
         return
-    for (name, resource, hard, amount), unraised, used in charges:
+    for charge, unraised, used in charges:
+        name, resource, _, amount = charge
         if amount <= unraised:
             continue
-        is_memory = resource.endswith(".memory")
-        spare = hard - used - grants.pending((namespace, name, resource), used)
-        if is_memory and not claim.is_urgent:
-            spare -= max(unraised, hard // _KEPT_FREE)
-            spare //= grants.processes if claim.has_siblings else 1  # Each may be raising one just now.
-        if claim.is_counted:  # What the first pass gave stays for as long as the quota would take it.
-            spare = max(spare, min(amount - _growth(claim, resource), hard - used))
-        if amount <= spare:
+        pending = grants.pending((namespace, name, resource), used)
+        if amount <= (spare := _spare(claim, charge, unraised, used, pending, grants.processes)):
             continue
         cause = f"ResourceQuota {name} would have too little {resource} left"
-        if not is_memory:
+        if not resource.endswith(".memory"):
             yield Room(claim.came.request, claim.came.limit, Reason.QUOTA, cause)
         elif resource == "requests.memory":
             request = _less(claim.after.request, amount - spare, claim.came.request)
@@ -276,6 +342,8 @@ def _total(claim: Claim, free: FreeRoom) -> int:
 
 def _growth(claim: Claim, resource: str) -> int:
     """Returns how much of a quota's resource this pass adds to the pod."""
+    if resource == "requests.cpu":
+        return claim.added_cpu
     if resource == "requests.memory":
         return claim.after.request - claim.now.request
     return claim.after.limit - claim.now.limit if resource == "limits.memory" else 0

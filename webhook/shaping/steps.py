@@ -24,10 +24,11 @@ from webhook.shaping import patch
 from webhook.shaping.batch.gangs import reserve_gang
 from webhook.shaping.batch.queue import queue_pod
 from webhook.shaping.capacity import check_capacity, claim_of, usable_pools
+from webhook.shaping.cpu import size_cpu, with_owners_cpu
 from webhook.shaping.decision import Decision, Draft, RequestChange, Resize, left_alone
 from webhook.shaping.input import PodInput
 from webhook.shaping.memory.plan import plan_memory
-from webhook.shaping.memory.write import write_memory
+from webhook.shaping.memory.write import write_memory, write_texts
 from webhook.shaping.metadata import add_metadata
 from webhook.shaping.placement.place import place_pod
 from webhook.shaping.placement.second_pass import as_unplaced
@@ -79,8 +80,12 @@ def _run_steps(
     draft = Draft(pod.spec)
     for name, key in sizing_rules.overruled:
         draft.warn(Reason.TEAM_POLICY, f"{key} gives way to the central rules", name)
-    memory = plan_memory(as_unplaced(pod), sizing_rules, pools_at)
+    owners = with_owners_cpu(pod)
+    memory = plan_memory(as_unplaced(owners), sizing_rules, pools_at)
     write_memory(pod, sizing_rules, memory, draft)
+    if sizing_rules.cpu or owners is not pod:
+        pod = size_cpu(pod, sizing_rules, memory, draft)
+    write_texts(pod, draft)
     rules = rules_at(draft.request_bytes)
     _place(pod, policy, rules, draft, nodes)
     if pod.job or pod.annotations:
@@ -140,7 +145,7 @@ def shape(
         has_trial = len(enforcing) < len(candidates)
         trial = _run_steps(replace(pod, room=trial_room), policy, candidates, nodes) if has_trial else None
     except QuantityError as error:
-        return SharedDecision(left_alone(Reason.UNREADABLE, f"its memory cannot be read: {error}"))
+        return SharedDecision(left_alone(Reason.UNREADABLE, f"its resources cannot be read: {error}"))
 
     names, levels = tuple([rule.name for rule in rules]), {note.level for note in draft.notes}
     if "denied" in levels:
@@ -181,6 +186,8 @@ def shape(
         request_changes=changes,
         naming=naming_rules(rules or (trial[0] if trial else ())),
         claim=draft.claim,
+        cpu_needs=draft.cpu_needs,
+        added_cpu=draft.added_cpu,
     )
     return SharedDecision(decision, draft.nodes, trial[1].claim if trial else None)
 

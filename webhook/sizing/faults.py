@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from webhook.engines import engine_of
 from webhook.formats.history import OomRecord
-from webhook.formats.sizes import MemorySize
+from webhook.formats.sizes import ResourceSize
 from webhook.jvm import Jvm
 from webhook.kube.quantity import MIB, ceil_mib
 from webhook.policy.schema import Oom
@@ -79,7 +79,7 @@ def step_from(size: int, oom: Oom) -> int:
     return max(share, ceil_mib(oom.min_step) if oom.min_step else DEFAULT_MIN_STEP)
 
 
-def clear_of(record: OomRecord | None, terms: Terms, size: MemorySize) -> MemorySize:
+def clear_of(record: OomRecord | None, terms: Terms, size: ResourceSize) -> ResourceSize:
     """Returns the least size, from `size` up, that is a step clear of every fault in a record."""
     if not record:
         return size
@@ -88,10 +88,12 @@ def clear_of(record: OomRecord | None, terms: Terms, size: MemorySize) -> Memory
     if heap and needed > heap:
         heap = needed
     after_kill = record.killed and step_after_kill(record, oom, terms.jvm).limit + record.heap_beyond(heap)
-    return MemorySize(heap, max(size.limit + heap - size.heap, after_kill, 0 if heap else needed))
+    return ResourceSize(heap, max(size.limit + heap - size.heap, after_kill, 0 if heap else needed))
 
 
-def cut_clear_of(record: OomRecord | None, terms: Terms, size: MemorySize, has: MemorySize) -> MemorySize:
+def cut_clear_of(
+    record: OomRecord | None, terms: Terms, size: ResourceSize, has: ResourceSize
+) -> ResourceSize:
     """Returns as much of a cut from `has` to `size` as a record allows."""
     cleared = clear_of(record, terms, size)
     return cleared if cleared == size or (cleared.limit < has.limit and cleared.heap <= has.heap) else has

@@ -6,17 +6,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.formats.history import CAPS, NO_SIZES, JvmSizes, OomRecord
-from webhook.formats.sizes import MeasuredSize, MemorySize
+from webhook.formats.sizes import MeasuredSize, ResourceSize
 from webhook.jvm.caps import TITLES
-from webhook.kube.quantity import ceil_mib
+from webhook.kube.quantity import ceil_mib, format_cpu
 from webhook.notes import Note, Notes, Reason
 from webhook.policy.schema import Oom
 from webhook.sizing.faults import clear_of, cut_clear_of, step_after_kill, step_after_kills, step_from
 from webhook.sizing.formula import share_of
 from webhook.sizing.history import History
 from webhook.sizing.stepping import after_faults
-from webhook.sizing.terms import Terms, within
-from webhook.sizing.words import evidence_in_words, size_in_words
+from webhook.sizing.terms import CpuTerms, Terms, within
+from webhook.sizing.words import HOLDS, evidence_in_words, size_in_words
 
 _ABSURD_GROWTH = 64
 
@@ -25,15 +25,15 @@ class SizeReason(Struct, frozen=True, gc=False):
     """One step on the way to a size."""
 
     why: str
-    key: tuple[str, ...] = ()  # the key of `memory` that it is owed to
+    key: tuple[str, ...] = ()  # the key of `memory` or `cpu` that it is owed to
 
 
 class NextSize(Struct, frozen=True, gc=False):
     """The size of a container in its workload's next pod, with the steps that led to it."""
 
-    size: MemorySize
+    size: ResourceSize
     steps: tuple[SizeReason, ...] = ()
-    notes: tuple[Note, ...] = ()  # Each text follows the container's name, and `rule` is a key of `memory`.
+    notes: tuple[Note, ...] = ()  # Each text follows the container's name, and `rule` is such a key.
     record: OomRecord | None = None  # the OOM record that was applied
     measured: int = 0  # the measured limit that was applied, before any headroom
     has_limit: bool = True  # Otherwise the size is only a request.
@@ -49,13 +49,15 @@ class NextSize(Struct, frozen=True, gc=False):
         return next((each.text for each in self.notes if each.reason == reason), "")
 
 
-def next_size(terms: Terms, history: History, *, standing: int | None = None) -> NextSize:
+def next_size(terms: Terms | CpuTerms, history: History, *, standing: int | None = None) -> NextSize:
     """Returns what a container gets: its base size, moved by its faults and then its peaks, plus headroom.
 
     The result is above any size that was killed, unless a ceiling is not, and no raise passes a ceiling.
     `standing` is the limit that a container of unknown heap has now, which may hold an earlier raise.
     """
-    start = MemorySize(terms.base.heap, terms.base.limit if standing is None else standing)
+    if isinstance(terms, CpuTerms):
+        return _next_request(terms, history)
+    start = ResourceSize(terms.base.heap, terms.base.limit if standing is None else standing)
     sizing = _Sizing(terms, history, start)
     if history.records and terms.memory.oom:
         sizing.by_faults()
@@ -72,8 +74,43 @@ def next_size(terms: Terms, history: History, *, standing: int | None = None) ->
     return NextSize(sizing.size, steps, notes, sizing.applied, sizing.measured, sizing.has_limit, sizing.caps)
 
 
+def _stored_size(
+    terms: Terms | CpuTerms, history: History, notes: Notes, reason: Reason
+) -> MeasuredSize | None:
+    """Returns what is stored for the size that the owner asks for, or notes why there is nothing."""
+    if not (stored := history.measured_at(terms.basis)):
+        if history.error:
+            notes.warn(Reason.BAD_SIZES, f"has no measured size: {history.error}", "measure")
+        else:
+            notes.keep(reason, f"has not been measured yet at its owner's {terms.noun}", "measure")
+    return stored
+
+
+def _measured_in_words(terms: Terms | CpuTerms, stored: MeasuredSize, target: ResourceSize | None) -> str:
+    end = f"; its steps would end at {size_in_words(target)}" if target else ""
+    return f"is measured: {evidence_in_words(stored.evidence, terms)}{end}"
+
+
+def _next_request(terms: CpuTerms, history: History) -> NextSize:
+    """Gives as much of the stored request as is safe. Its team can edit that, so none of it is trusted."""
+    notes, size, apply = Notes(), terms.base, terms.measure.apply or "none"
+    if terms.kept:
+        notes.keep(Reason.CPU_MEASURED, f"keeps its CPU request, as {HOLDS[terms.kept]}", "measure")
+    elif stored := _stored_size(terms, history, notes, Reason.CPU_MEASURED):
+        notes.keep(Reason.CPU_MEASURED, _measured_in_words(terms, stored, stored.target), "measure")
+        if stored.size and apply != "none":
+            size = terms.believable(stored.size if terms.may_cut else stored.size.at_least(size))
+            if (ceiling := min(terms.most, terms.room)).request < stored.size.cpu:
+                size = ResourceSize(cpu=ceiling.request)
+                asked = f"though its measured use asks for {format_cpu(stored.size.cpu)}"
+                text = f"stops at {size_in_words(size)} for {ceiling.cause}, {asked}"
+                notes.warn(Reason.CPU_CEILING, text, "measure")
+    steps = (SizeReason("by its measured use", ("measure",)),) * (size != terms.base)
+    return NextSize(size, steps, tuple(notes.notes))
+
+
 class _Sizing:
-    def __init__(self, terms: Terms, history: History, size: MemorySize) -> None:
+    def __init__(self, terms: Terms, history: History, size: ResourceSize) -> None:
         self.terms, self.history, self.size = terms, history, size
         self.record = history.record_at(terms.fault_basis)
         self.steps: list[SizeReason] = []
@@ -83,7 +120,7 @@ class _Sizing:
         self.has_limit = terms.beside is None
         self.caps = NO_SIZES
 
-    def _move(self, size: MemorySize, why: str, key: str) -> None:
+    def _move(self, size: ResourceSize, why: str, key: str) -> None:
         if size != self.size:
             self.size = size
             self.steps.append(SizeReason(why, (key,)))
@@ -141,7 +178,7 @@ class _Sizing:
         if (wanted := limit_with(wanted_heap, terms.spare)) > limit:
             text = f"stops at {limit}Mi for {name}, though its OOM history asks for {wanted}Mi"
             notes.warn(Reason.OOM_CEILING, text, "oom")
-        self._move(MemorySize(heap if heap != own_heap else has.heap, limit), "; ".join(reasons), "oom")
+        self._move(ResourceSize(heap if heap != own_heap else has.heap, limit), "; ".join(reasons), "oom")
 
     def by_caps(self, record: OomRecord) -> None:
         """Gives each cap that was filled one step more, and the limit as much."""
@@ -167,23 +204,16 @@ class _Sizing:
             if added:
                 self.caps = replace(self.caps, **{name: own + added})
                 why = f"its {title} of {filled}Mi was exhausted, so it is {own + added}Mi"
-                self._move(MemorySize(has.heap, has.limit + added), why, "oom")
+                self._move(ResourceSize(has.heap, has.limit + added), why, "oom")
 
     def by_peaks(self) -> None:
         """Gives as much of the stored size as is safe. Its team can edit that, so none of it is trusted."""
         terms, notes = self.terms, self.notes
-        if not (stored := self.history.measured_at(terms.basis)):
-            if self.history.error:
-                notes.warn(Reason.BAD_SIZES, f"has no measured size: {self.history.error}", "measure")
-            else:
-                notes.keep(Reason.MEASURED, "has not been measured yet at its owner's size", "measure")
+        if not (stored := _stored_size(terms, self.history, notes, Reason.MEASURED)):
             return
         target = stored.target
         is_open = target and clear_of(self.record, terms, target) == target
-        end = f"; its steps would end at {size_in_words(target)}" if target and is_open else ""
-        notes.keep(
-            Reason.MEASURED, f"is measured: {evidence_in_words(stored.evidence, terms)}{end}", "measure"
-        )
+        notes.keep(Reason.MEASURED, _measured_in_words(terms, stored, target if is_open else None), "measure")
         if not stored.size or terms.measure.apply in (None, "none"):
             return
         size, refusal = self._measured_size(stored)
@@ -201,12 +231,12 @@ class _Sizing:
             self.measured = size.limit
             self._move(size, f"by its measured use, {size_in_words(size)}", "measure")
 
-    def _measured_size(self, stored: MeasuredSize) -> tuple[MemorySize, str]:
+    def _measured_size(self, stored: MeasuredSize) -> tuple[ResourceSize, str]:
         """Returns the size that a stored one leads to, and why it is refused as a whole, if it is."""
         terms, has, record = self.terms, self.size, self.record
         size = after_faults(stored, terms, record)
         is_fixed = bool(has.heap)
-        size = MemorySize(size.heap if is_fixed else 0, size.limit)
+        size = ResourceSize(size.heap if is_fixed else 0, size.limit)
         if not size.heap < size.limit <= _ABSURD_GROWTH * has.limit or (is_fixed and not size.heap):
             return has, "it is impossible for this container"
         is_cut = size.is_under(terms.base)
@@ -218,7 +248,7 @@ class _Sizing:
             # Under another heap than the stored one, the room that was measured beside it stays.
             heap = has.heap if not terms.least_heap else size.heap if is_cut else max(size.heap, has.heap)
             growth = terms.need(heap) - terms.need(size.heap) if heap > size.heap else heap - size.heap
-            size = MemorySize(heap, max(size.limit + growth, terms.need(heap)))
+            size = ResourceSize(heap, max(size.limit + growth, terms.need(heap)))
         if is_cut and not has.is_under(size):
             cut = cut_clear_of(record, terms, size, has)
             return cut, "it has failed at a size too near that" if cut == has != size else ""
@@ -228,7 +258,7 @@ class _Sizing:
             return size, ""
         return clear_of(replace(record, exhausted=0), terms, size), ""
 
-    def _refusal_of_cut(self, size: MemorySize, stored: MeasuredSize) -> str:
+    def _refusal_of_cut(self, size: ResourceSize, stored: MeasuredSize) -> str:
         terms, has = self.terms, self.size
         if terms.measure.apply != "both":
             return "apply is up"
@@ -250,7 +280,7 @@ class _Sizing:
         wanted, (most, name) = base + share_of(base, memory.headroom or 0), self.terms.ceilings.lowest(memory)
         if (added := min(wanted, most) - has.limit) > 0:
             why = f"+ headroom {added}Mi{f', up to {name}' if wanted > most else ''}"
-            self._move(MemorySize(has.heap, has.limit + added), why, "headroom")
+            self._move(ResourceSize(has.heap, has.limit + added), why, "headroom")
 
     def take_back(self, record: OomRecord) -> None:
         """Takes back a first limit or a cut at which the container has failed, if no step cures that."""
@@ -280,7 +310,7 @@ class _Sizing:
             gets, limit = "", step
         else:
             gets, self.has_limit = "no limit", False
-        self.size, self.applied, self.measured = MemorySize(base.heap, limit), record, 0
+        self.size, self.applied, self.measured = ResourceSize(base.heap, limit), record, 0
         self.caps = NO_SIZES
         self.steps = [SizeReason(cause)]
         if gets:

@@ -6,21 +6,25 @@ what the container was seen to need beside it.
 """
 
 import math
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.engines import engine_of
 from webhook.formats.history import NO_SIZES, JvmSizes, OomRecord
-from webhook.formats.sizes import ENOUGH_RUNS, Evidence, Hold, MemorySize, Peaks
+from webhook.formats.sizes import ENOUGH_RUNS, Evidence, Hold, Peaks, ResourceSize
 from webhook.kube.quantity import MIB
 from webhook.sizing.faults import cut_clear_of
 from webhook.sizing.formula import unseen_need
-from webhook.sizing.terms import LIVE_FACTOR, Terms, within
+from webhook.sizing.terms import LIVE_FACTOR, ResourceTerms, Terms, within
+
+AnyTerms = TypeVar("AnyTerms", bound=ResourceTerms)
 
 ENOUGH_PERIODS = 9  # Nine calendar days are sure to span a whole week.
 CROWDED = 0.75  # A heap is raised beyond its owner's once a collection leaves this much of it.
@@ -36,12 +40,12 @@ _SMALLEST_SHARED = 512  # In a smaller limit, HotSpot goes by other percentages.
 class Advice(Struct, frozen=True):
     """The size at which the steps would end, and its evidence."""
 
-    size: MemorySize
+    size: ResourceSize
     evidence: Evidence
     caps: JvmSizes = NO_SIZES  # those that its faults raise, which only a report adds
 
 
-def recent(peaks: Sequence[Peaks], terms: Terms, now: int) -> list[Peaks]:
+def recent(peaks: Sequence[Peaks], terms: ResourceTerms, now: int) -> list[Peaks]:
     """Returns the peaks in the window, and as many older ones as it takes to have a rare job's last runs."""
     kept, runs = [], set[int]()
     for each in reversed(peaks):
@@ -52,61 +56,41 @@ def recent(peaks: Sequence[Peaks], terms: Terms, now: int) -> list[Peaks]:
     return kept[::-1]
 
 
-class Recommender:
+class PeakJudge(ABC, Generic[AnyTerms]):
     """Judges one container, which has the size `current`, by its peaks up to `now`."""
 
     def __init__(
         self,
-        terms: Terms,
+        terms: AnyTerms,
         peaks: Sequence[Peaks],
-        current: MemorySize,
+        current: ResourceSize,
         now: int,
         *,
-        floor: MemorySize | None = None,
-        record: OomRecord | None = None,
+        floor: ResourceSize | None = None,
         waits: bool = True,
     ) -> None:
         """`peaks` are in order of time. Unless it `waits`, one figure is evidence enough for a cut."""
         self._terms = terms
-        self._record = record
         self._peaks = recent(peaks, terms, now)
-        self._used = [each for each in self._peaks if each.rss or each.working_set]
         self._current = current
         self._now = now
-        self._floor = floor or MemorySize()
+        self._floor = floor or ResourceSize()
         self._waits = waits
         self._factor = 1 + Fraction(str(terms.margin))
-        self._live = max((each.live for each in self._peaks), default=0)
-        self._pool = max((each.pool_heap for each in self._peaks), default=0)
-        self._managed = min(terms.idle, max((each.managed for each in self._peaks), default=0))
-        self._least_heap = max((each.least_heap for each in self._peaks), default=0)
 
+    @abstractmethod
     def advise(self, *, is_falling: bool = False) -> Advice:
         """Returns the advice. A cut of under a tenth is made only to finish a size that `is_falling`."""
-        current, evidence = self._current, self._evidence()
-        has_figures = any(each.has_figures for each in self._peaks)
-        if evidence.hold in (Hold.NO_FIGURES, Hold.STALE) or not has_figures:
-            return Advice(current.at_least(self._floor), evidence)
-        size = self._raised()
-        if evidence.hold == Hold.MORE_WORK:
-            size = size.at_least(self._terms.base)
-        if not evidence.hold:
-            lowered, hold = self._lowered() if current.heap else self._lowered_share()
-            if lowered.is_under(self._floor):
-                lowered, hold = self.with_heap(max(lowered.heap, self._floor.heap), lowered.limit), Hold.FLOOR
-            if lowered.is_under(current):
-                cut = cut_clear_of(self._record, self._terms, lowered, current)
-                lowered, hold = cut, hold if cut == lowered else Hold.FLOOR
-            if lowered.limit <= current.limit * (1 if is_falling else 1 - _SMALLEST_CUT):
-                size = lowered
-            evidence = replace(evidence, hold=hold if not size.is_under(current) else Hold.NONE)
-        size = within(self._terms, size, current.heap, max(self._terms.ceiling, current.limit))
-        return Advice(size.at_least(self._floor), evidence)
 
-    def with_heap(self, heap: int, least_limit: int) -> MemorySize:
-        """Returns the size for a heap on the way down, with a limit of at least `least_limit`."""
-        limit = self._limit_for(heap, may_cut=True) if heap else 0
-        return MemorySize(heap, max(limit, least_limit, self._floor.limit))
+    @abstractmethod
+    def cut_towards(self, target: ResourceSize) -> ResourceSize:
+        """Returns the size nearest to the target that one step may reach."""
+
+    def _is_worth_a_cut(self, size: ResourceSize, *, is_falling: bool) -> bool:
+        return size.amount <= self._current.amount * (1 if is_falling else 1 - _SMALLEST_CUT)
+
+    def _is_worth_a_raise(self, size: ResourceSize) -> bool:
+        return size.amount > self._current.amount * (1 + _SMALLEST_RAISE)
 
     def _evidence(self) -> Evidence:
         peaks = self._peaks
@@ -114,27 +98,12 @@ class Recommender:
         holds = sorted((each.hold for each in reversed(peaks) if each.hold), key=Hold.ABSURD.__eq__)
         if not seen:
             return Evidence(hold=holds[0] if holds else Hold.NO_FIGURES)
-        holds = [Hold.MORE_WORK] * self._has_more_work(seen) + holds
         return Evidence(
             since=seen[0].start,
             until=seen[-1].start,
             runs=len({run for each in seen for run in each.runs}),
-            rss=max(each.rss for each in seen),
-            working_set=max(each.working_set for each in seen),
-            live=self._live,
-            pool_heap=self._pool,
-            least_heap=self._least_heap,
-            slots=max(each.slots for each in seen),
             hold=Hold.STALE if not self._is_fresh(seen) else holds[0] if holds else Hold.NONE,
         )
-
-    def _has_more_work(self, seen: Sequence[Peaks]) -> bool:
-        """Says whether its work has grown too lately for the peaks to show what it needs now."""
-        known = [each for each in seen if each.work] or [each for each in seen if each.slots] or seen
-        newest = reduce(Peaks.merged, (each for each in known if each.start == known[-1].start))
-        newest = replace(newest, slots=max(newest.slots, self._terms.jvm.slots))
-        as_heavy = [each for each in known if not each.has_less_work(newest)]
-        return any(each.has_less_work(newest) for each in seen) and not self._is_enough(as_heavy)
 
     def _is_fresh(self, peaks: Sequence[Peaks]) -> bool:
         """A service must have figures from this period or the last. A job may rest for a whole window."""
@@ -151,6 +120,89 @@ class Recommender:
 
     def _with_margin(self, size: float) -> int:
         return math.ceil(Fraction(size) * self._factor)
+
+
+class Recommender(PeakJudge[Terms]):
+    """Judges a container's memory."""
+
+    def __init__(
+        self,
+        terms: Terms,
+        peaks: Sequence[Peaks],
+        current: ResourceSize,
+        now: int,
+        *,
+        floor: ResourceSize | None = None,
+        record: OomRecord | None = None,
+        waits: bool = True,
+    ) -> None:
+        super().__init__(terms, peaks, current, now, floor=floor, waits=waits)
+        self._record = record
+        self._used = [each for each in self._peaks if each.rss or each.working_set]
+        self._live = max((each.live for each in self._peaks), default=0)
+        self._pool = max((each.pool_heap for each in self._peaks), default=0)
+        self._managed = min(terms.idle, max((each.managed for each in self._peaks), default=0))
+        self._least_heap = max((each.least_heap for each in self._peaks), default=0)
+
+    def advise(self, *, is_falling: bool = False) -> Advice:
+        current, evidence = self._current, self._evidence()
+        has_figures = any(each.has_figures for each in self._peaks)
+        if evidence.hold in (Hold.NO_FIGURES, Hold.STALE) or not has_figures:
+            return Advice(current.at_least(self._floor), evidence)
+        size = self._raised()
+        if evidence.hold == Hold.MORE_WORK:
+            size = size.at_least(self._terms.base)
+        if not evidence.hold:
+            lowered, hold = self._lowered() if current.heap else self._lowered_share()
+            if lowered.is_under(self._floor):
+                lowered, hold = (
+                    self._with_heap(max(lowered.heap, self._floor.heap), lowered.limit),
+                    Hold.FLOOR,
+                )
+            if lowered.is_under(current):
+                cut = cut_clear_of(self._record, self._terms, lowered, current)
+                lowered, hold = cut, hold if cut == lowered else Hold.FLOOR
+            if self._is_worth_a_cut(lowered, is_falling=is_falling):
+                size = lowered
+            evidence = replace(evidence, hold=hold if not size.is_under(current) else Hold.NONE)
+        size = within(self._terms, size, current.heap, max(self._terms.ceiling, current.limit))
+        return Advice(size.at_least(self._floor), evidence)
+
+    def cut_towards(self, target: ResourceSize) -> ResourceSize:
+        """Its heap and its limit are each within `maxCut` of today's."""
+        terms, current = self._terms, self._current
+        heap = max(target.heap, terms.after_cut(current.heap))
+        size = self._with_heap(heap, max(target.limit, terms.after_cut(current.limit)))
+        return cut_clear_of(self._record, terms, ResourceSize(heap, min(size.limit, current.limit)), current)
+
+    def _with_heap(self, heap: int, least_limit: int) -> ResourceSize:
+        """Returns the size for a heap on the way down, with a limit of at least `least_limit`."""
+        limit = self._limit_for(heap, may_cut=True) if heap else 0
+        return ResourceSize(heap, max(limit, least_limit, self._floor.limit))
+
+    def _evidence(self) -> Evidence:
+        evidence, seen = super()._evidence(), [each for each in self._peaks if each.has_figures]
+        if not seen:
+            return evidence
+        has_more_work = evidence.hold != Hold.STALE and self._has_more_work(seen)
+        return replace(
+            evidence,
+            rss=max(each.rss for each in seen),
+            working_set=max(each.working_set for each in seen),
+            live=self._live,
+            pool_heap=self._pool,
+            least_heap=self._least_heap,
+            slots=max(each.slots for each in seen),
+            hold=Hold.MORE_WORK if has_more_work else evidence.hold,
+        )
+
+    def _has_more_work(self, seen: Sequence[Peaks]) -> bool:
+        """Says whether its work has grown too lately for the peaks to show what it needs now."""
+        known = [each for each in seen if each.work] or [each for each in seen if each.slots] or seen
+        newest = reduce(Peaks.merged, (each for each in known if each.start == known[-1].start))
+        newest = replace(newest, slots=max(newest.slots, self._terms.jvm.slots))
+        as_heavy = [each for each in known if not each.has_less_work(newest)]
+        return any(each.has_less_work(newest) for each in seen) and not self._is_enough(as_heavy)
 
     def _has_filled(self, peaks: Peaks) -> bool:
         return (peaks.rss or peaks.working_set) * (1 + self._terms.margin) > peaks.heap
@@ -218,22 +270,21 @@ class Recommender:
         can_tell_room = may_cut and self._is_enough(self._used) and not unseen_need(terms.jvm)
         return max(needed, kept, 0 if can_tell_room else same_room)
 
-    def _raised(self) -> MemorySize:
+    def _raised(self) -> ResourceSize:
         """Returns the size with whatever must be added at once."""
         terms, current = self._terms, self._current
         if not current.heap:
-            size = MemorySize(0, self._raised_share())
+            size = ResourceSize(0, self._raised_share())
         else:
             wanted, _ = self._heap_by_jvm(max(current.heap, terms.base.heap))
             if not (self._live or self._pool):  # Any cut was made on use, and is taken back as that grows.
                 wanted = max(wanted, min(self._heap_by_use(), terms.base.heap))
             heap = max(current.heap, wanted) if terms.least_heap else current.heap
-            size = MemorySize(heap, self._limit_for(heap, may_cut=False))
+            size = ResourceSize(heap, self._limit_for(heap, may_cut=False))
         is_short = current.heap and current.limit < terms.need(current.heap)
-        is_slight = size.limit <= current.limit * (1 + _SMALLEST_RAISE)
-        return current if is_slight and not is_short else size
+        return size if is_short or self._is_worth_a_raise(size) else current
 
-    def _lowered(self) -> tuple[MemorySize, Hold]:
+    def _lowered(self) -> tuple[ResourceSize, Hold]:
         """Returns the least size that the evidence supports, and what keeps its heap from being smaller."""
         terms, current = self._terms, self._current
         heap, is_enough = self._heap_by_jvm(max(current.heap, terms.base.heap))
@@ -250,7 +301,7 @@ class Recommender:
             beside = max((_beside(each, each.rss, 1) for each in self._used), default=0)
             heap = max(heap, min(current.heap, self._with_margin(beside)))
         heap = max(heap, terms.least_heap) if terms.least_heap else current.heap
-        return MemorySize(heap, max(least_limit, self._limit_for(heap, may_cut=True))), hold
+        return ResourceSize(heap, max(least_limit, self._limit_for(heap, may_cut=True))), hold
 
     # The rest is for a heap that follows the limit, or may. Use then follows the limit too, so only what lies
     # beside the heap, or is left of it after a collection, may move the limit.
@@ -279,7 +330,7 @@ class Recommender:
         for_room = _least(limit, 2 * most, lambda each: each - self._heap_in(each) >= beside)
         return max(for_room or limit, _least(limit, 2 * most, lambda each: self._heap_in(each) >= heap))
 
-    def _lowered_share(self) -> tuple[MemorySize, Hold]:
+    def _lowered_share(self) -> tuple[ResourceSize, Hold]:
         terms, raised = self._terms, self._raised()
         if not self._knows_share():
             return raised, Hold.UNKNOWN_HEAP
@@ -299,7 +350,7 @@ class Recommender:
             return heap <= self._heap_in(limit) <= limit - beside and terms.has_room(limit)
 
         least = _least(max(total, _SMALLEST_SHARED), raised.limit, fits)
-        return MemorySize(0, least or raised.limit), Hold.NONE
+        return ResourceSize(0, least or raised.limit), Hold.NONE
 
 
 def _touched(peaks: Peaks) -> int:

@@ -1,19 +1,23 @@
 """The terms on which one container is sized: its owner's size, its rule and its ceilings."""
 
+import math
 from bisect import bisect_right
+from fractions import Fraction
+from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook.documents.values import LARGEST_SIZE
+from webhook.engines import engine_of
 from webhook.formats.history import NO_SIZES, Cap, JvmSizes, OwnerSize
-from webhook.formats.sizes import MemorySize
+from webhook.formats.sizes import Hold, ResourceSize
 from webhook.jvm import Jvm
 from webhook.jvm.override import Override
 from webhook.jvm.rewrite import HeapSite
 from webhook.kube.quantity import MIB, ceil_mib
 from webhook.kube.resources import Amounts
-from webhook.policy.schema import DEFAULT_MARGIN, DEFAULT_WINDOW, Measure, Memory
+from webhook.policy.schema import DEFAULT_MARGIN, DEFAULT_MAX_CUT, DEFAULT_WINDOW, CpuSizing, Measure, Memory
 from webhook.sizing.formula import Hints, need_of, need_of_share
 
 MOST_GROWTH = 2  # Where no rule gives `memory.max`, a raise stops at this multiple of the unmeasured size.
@@ -41,10 +45,84 @@ class Ceilings(Struct, frozen=True, gc=False):
         return min((most // MIB, name) for most, name in named if most)
 
 
-class Terms(Struct, frozen=True, gc=False):
-    """All that a container's next size rests on, beside its history."""
+class ResourceTerms(Struct, frozen=True, gc=False):
+    """What the terms for memory and for CPU have in common."""
 
-    base: MemorySize  # what it gets with no history and no headroom
+    noun: ClassVar[str]  # what a note calls the owner's choice
+
+    base: ResourceSize  # what it gets with no history and no headroom
+
+    @property
+    def measure(self) -> Measure:
+        raise NotImplementedError
+
+    @property
+    def may_cut(self) -> bool:
+        return self.measure.apply == "both"
+
+    @property
+    def margin(self) -> float:
+        return DEFAULT_MARGIN if self.measure.margin is None else self.measure.margin
+
+    @property
+    def window(self) -> int:
+        return self.measure.window or DEFAULT_WINDOW
+
+    @property
+    def period(self) -> int:
+        """The seconds for which one peak is kept: a day, or a fourteenth of a shorter window."""
+        return min(self.window, DEFAULT_WINDOW) // _PERIODS
+
+    def after_cut(self, amount: int) -> int:
+        """Returns the least that one step may leave of an amount."""
+        return math.ceil(amount * (1 - Fraction(str(self.measure.max_cut or DEFAULT_MAX_CUT))))
+
+    def believable(self, size: ResourceSize | None) -> ResourceSize:
+        """Returns a stored size as far as it is possible, or else the unmeasured one. A team can edit it."""
+        raise NotImplementedError
+
+
+class CpuCeiling(Struct, frozen=True, gc=False, order=True):
+    """The most that a request may be, and what says so."""
+
+    request: int
+    cause: str
+
+
+class CpuTerms(ResourceTerms, frozen=True, gc=False):
+    """All that a container's next CPU request rests on, beside its history."""
+
+    noun = "CPU request"
+
+    cpu: CpuSizing
+    kind: str  # that of its JVM, if it shows one
+    limit: int  # zero for none
+    least: int  # Its owner's request lies between these two.
+    most: CpuCeiling
+    room: CpuCeiling  # what its pod's quotas and nodes leave for it just now
+    kept: Hold = Hold.NONE  # why its request may not move at all, if so
+    same_count: int = 0  # Under this, its JVM may count fewer processors.
+    counts_request: bool = False  # Its JVM is known to count them from its request.
+
+    @property
+    def basis(self) -> OwnerSize:
+        return OwnerSize(cpu=self.base.cpu)
+
+    @property
+    def measure(self) -> Measure:
+        return self.cpu.measure or Measure()
+
+    def believable(self, size: ResourceSize | None) -> ResourceSize:
+        if self.kept or not (size and size.cpu):
+            return self.base
+        return ResourceSize(cpu=max(self.least, self.same_count, min(size.cpu, self.most.request)))
+
+
+class Terms(ResourceTerms, frozen=True, gc=False):
+    """All that a container's next size of memory rests on, beside its history."""
+
+    noun = "size"
+
     came: Amounts  # what its owner gave it, in bytes
     jvm: Jvm  # with its owner's heap
     hints: Hints
@@ -77,17 +155,17 @@ class Terms(Struct, frozen=True, gc=False):
         return self.memory.measure or Measure()
 
     @property
-    def margin(self) -> float:
-        return DEFAULT_MARGIN if self.measure.margin is None else self.measure.margin
+    def may_cut(self) -> bool:
+        """A driver's ConfigMap is made after its pod, so the webhook sees no heap and would refuse a cut."""
+        jvm = self.jvm
+        return super().may_cut and not (jvm.kind in engine_of(jvm).late_kinds or jvm.is_presumed)
 
-    @property
-    def window(self) -> int:
-        return self.measure.window or DEFAULT_WINDOW
-
-    @property
-    def period(self) -> int:
-        """The seconds for which one peak is kept: a day, or a fourteenth of a shorter window."""
-        return min(self.window, DEFAULT_WINDOW) // _PERIODS
+    def believable(self, size: ResourceSize | None) -> ResourceSize:
+        base = self.base
+        if not size or size.cpu or bool(size.heap) != bool(base.heap) or not size.heap < size.limit:
+            return base
+        is_possible = size.heap == base.heap or 0 < self.least_heap <= size.heap
+        return size if is_possible and size.limit <= max(self.ceiling, base.limit) else base
 
     def with_site(self, site: HeapSite | Override | None) -> "Terms":
         """Returns the terms for a heap that is written there. One that an annotation gives stays as it is."""
@@ -118,11 +196,11 @@ class Terms(Struct, frozen=True, gc=False):
         return limit >= max(need.total if need else 0, self.least_limit)
 
 
-def within(terms: Terms, size: MemorySize, least_heap: int, ceiling: int) -> MemorySize:
+def within(terms: Terms, size: ResourceSize, least_heap: int, ceiling: int) -> ResourceSize:
     """Cuts a raise down to a ceiling. The heap gives way first, as the room beside it prevents a kill."""
     if size.limit <= ceiling:
         return size
     heaps = range(min(least_heap, size.heap), size.heap + 1)
     room = size.limit - terms.need(size.heap)
     fitting = bisect_right(heaps, ceiling, key=lambda heap: terms.need(heap) + room)
-    return MemorySize(heaps[max(0, fitting - 1)], ceiling)
+    return ResourceSize(heaps[max(0, fitting - 1)], ceiling)

@@ -1,8 +1,9 @@
 """Puts sizes, holds and evidence into words, for notes, Events and reports."""
 
 from webhook.engines import engine_of
-from webhook.formats.sizes import Evidence, Hold, MemorySize
-from webhook.sizing.terms import LIVE_FACTOR, Terms
+from webhook.formats.sizes import Evidence, Hold, ResourceSize
+from webhook.kube.quantity import format_cpu
+from webhook.sizing.terms import LIVE_FACTOR, CpuTerms, Terms
 
 HOLDS = {
     Hold.KILLED: "it was OOMKilled",
@@ -21,23 +22,30 @@ HOLDS = {
     Hold.HEAP_FILLED: "it fills its heap, and nothing shows how much of that is garbage",
     Hold.FLOOR: "a smaller size has led to trouble",
     Hold.MORE_WORK: "its slots or its job's parallelism now give it more work",
+    Hold.THROTTLED: "its CPU limit has held it back",
+    Hold.WAITED: "it waited for CPU on a busy node",
+    Hold.PROBES: "it failed its probes",
+    Hold.SLOWER: "its runs got slower",
+    Hold.GUARANTEED: "its pod is Guaranteed, and stays so",
+    Hold.AUTOSCALED: "a HorizontalPodAutoscaler scales it by its share of that request",
+    Hold.VPA: "the Vertical Pod Autoscaler manages its pod",
+    Hold.POD_LEVEL: "its pod has resources of its own",
+    Hold.READS_REQUEST: "a variable of its pod holds that request",
+    Hold.PROCESSORS: "its JVM may count its processors from that request; see `cpu.processors`",
 }
 
 
-def size_in_words(size: MemorySize) -> str:
+def size_in_words(size: ResourceSize) -> str:
+    if not size.limit:
+        return f"a CPU request of {format_cpu(size.cpu)}" if size.cpu else "no CPU request"
     return f"{size.limit}Mi{f' with a heap of {size.heap}Mi' if size.heap else ''}"
 
 
-def evidence_in_words(evidence: Evidence, terms: Terms) -> str:
-    """Returns the evidence as a clause, such as `over 14 days it peaked at 812Mi of RSS`."""
-    figures = {
-        "of RSS": evidence.rss,
-        "of working set": evidence.working_set,
-        "of live heap": evidence.live,
-        f"of heap for {engine_of(terms.jvm).title}'s memory pool": evidence.pool_heap,
-    }
-    peaks = ", ".join(f"{size}Mi {name}" for name, size in figures.items() if size)
-    if not peaks:
+def evidence_in_words(evidence: Evidence, terms: Terms | CpuTerms) -> str:
+    """Returns the evidence as a clause, such as `in 14 days it peaked at 812Mi of RSS`."""
+    if not (
+        peaks := _cpu_peak(evidence, terms) if isinstance(terms, CpuTerms) else _memory_peaks(evidence, terms)
+    ):
         return HOLDS[evidence.hold or Hold.NO_FIGURES]
     seconds = max(0, evidence.until - evidence.since) + terms.period
     units = (86400, "day"), (3600, "hour"), (1, "second")
@@ -48,5 +56,25 @@ def evidence_in_words(evidence: Evidence, terms: Terms) -> str:
         evidence.least_heap > max(LIVE_FACTOR * evidence.live, evidence.pool_heap) and not evidence.hold
     )
     bound = f"; its peaks or its time in GC call for a heap of {evidence.least_heap}Mi" * is_bound
-    hold = f"; it is not lowered, as {HOLDS[evidence.hold]}" if evidence.hold else ""
-    return f"in {span}{runs} it peaked at {peaks}{bound}{hold}"
+    held = "it stays" if isinstance(terms, CpuTerms) and terms.kept else "it is not lowered"
+    hold = f"; {held}, as {HOLDS[evidence.hold]}" if evidence.hold else ""
+    return f"in {span}{runs} {peaks}{bound}{hold}"
+
+
+def _cpu_peak(evidence: Evidence, terms: CpuTerms) -> str:
+    is_capped = evidence.cpu * (1 + terms.margin) > terms.most.request and not terms.kept
+    ceiling = (
+        f", and its request stops at {format_cpu(terms.most.request)} for {terms.most.cause}" * is_capped
+    )
+    return f"its 95th percentile of CPU peaked at {evidence.cpu}m{ceiling}" if evidence.cpu else ""
+
+
+def _memory_peaks(evidence: Evidence, terms: Terms) -> str:
+    figures = {
+        "of RSS": evidence.rss,
+        "of working set": evidence.working_set,
+        "of live heap": evidence.live,
+        f"of heap for {engine_of(terms.jvm).title}'s memory pool": evidence.pool_heap,
+    }
+    peaks = ", ".join(f"{size}Mi {name}" for name, size in figures.items() if size)
+    return peaks and f"it peaked at {peaks}"

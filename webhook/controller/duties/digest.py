@@ -11,12 +11,13 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from webhook.cluster.store import Change
 from webhook.controller.manager import Duty, DutyContext
-from webhook.controller.nodes import NodeRecord, pool_places, summarise
+from webhook.controller.nodes import pool_places, summarise
 from webhook.controller.pods import PodRecord
 from webhook.formats import contract
 from webhook.formats.codec import FormatError
 from webhook.formats.digest import FreeRoom, NodeSummary
 from webhook.kube import paths
+from webhook.kube.nodes import NodeRecord
 from webhook.kube.owners import reference
 from webhook.policy import Policy
 from webhook.policy.schema import listed_nodes

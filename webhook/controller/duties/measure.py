@@ -35,6 +35,7 @@ from webhook.process.metrics import counters, gauges
 from webhook.sizing.history import History
 from webhook.sizing.next_size import next_size
 from webhook.sizing.stepping import SizeStep, StepKind, take_step
+from webhook.sizing.terms import Terms
 from webhook.sizing.words import HOLDS, evidence_in_words, size_in_words
 
 MOST_NAMESPACE_SERIES = 1000
@@ -43,6 +44,11 @@ _ACTION = "sizes"
 _FULL = f"{contract.SIZES} is full, so some workloads are not measured"
 _LEAST_PAUSE_SECONDS = 2
 _WRITES_A_PERIOD = 24  # Peaks that lead to no step are stored only this often, to spare etcd and the webhook.
+_SUMS = {
+    "saved": "What running pods have less than they would have unmeasured.",
+    "added": "What running pods have more than they would have unmeasured.",
+    "spare": "What running pods have more than the sizes at which their steps would end.",
+}
 
 
 @dataclass
@@ -51,13 +57,13 @@ class _NamespaceState:
     due_at: float = float("-inf")
     write_at: float = float("-inf")
     judged: dict[EntryKey, int] = field(default_factory=dict)  # the hash of what each was last judged by
-    holds: Counter[Hold] = field(default_factory=Counter)
+    holds: Counter[tuple[bool, Hold]] = field(default_factory=Counter)  # by whether it is of CPU
     targets: dict[EntryKey, int] = field(default_factory=dict)
     was_stored: bool = False  # The watch showed its ConfigMap at the last pass.
 
     def sum_up(self, judged: dict[EntryKey, int], entries: list[MeasuredEntry]) -> None:
-        self.judged, self.holds = judged, Counter(each.evidence.hold for each in entries)
-        self.targets = {each.key: each.target.limit for each in entries if each.target}
+        self.judged, self.holds = judged, Counter((each.is_of_cpu, each.evidence.hold) for each in entries)
+        self.targets = {each.key: each.target.amount for each in entries if each.target}
 
 
 class MeasureDuty(Duty):
@@ -120,26 +126,27 @@ class MeasureDuty(Duty):
         states, name = self._states, "podshaper_controller_measured"
         steps = {kind: self._steps[kind] for kind in StepKind}
         yield counters(f"{name}_steps", "Steps of measured sizes.", "reason", steps)
-        holds = {hold or "none": sum(each.holds[hold] for each in states.values()) for hold in Hold}
-        yield gauges(f"{name}_containers", "Measured workloads' containers.", "hold", holds)
-        texts = {
-            "saved": "What running pods have less than they would have unmeasured.",
-            "added": "What running pods have more than they would have unmeasured.",
-            "spare": "What running pods have more than the sizes at which their steps would end.",
-        }
-        sums = self._sums(states)
-        largest = heapq.nlargest(MOST_NAMESPACE_SERIES, sums, key=lambda each: sums[each].total())
-        for what, text in texts.items():
-            sizes = {namespace: sums[namespace][what] * MIB for namespace in largest}
-            yield gauges(f"{name}_{what}_bytes", text, "app_namespace", sizes)
+        holds = sum((each.holds for each in states.values()), Counter[tuple[bool, Hold]]())
+        for is_cpu, kind, unit, scale in (
+            (False, "containers", "bytes", MIB),
+            (True, "cpu_containers", "cores", 0.001),
+        ):
+            own = {hold or "none": holds[is_cpu, hold] for hold in Hold}
+            yield gauges(f"{name}_{kind}", "Measured workloads' containers.", "hold", own)
+            sums = self._sums(states, is_cpu=is_cpu)
+            largest = heapq.nlargest(MOST_NAMESPACE_SERIES, sums.items(), key=lambda each: each[1].total())
+            for what, text in _SUMS.items():
+                sizes = {namespace: total[what] * scale for namespace, total in largest}
+                yield gauges(f"{name}_{what}_{unit}", text, "app_namespace", sizes)
 
-    def _sums(self, states: Mapping[str, _NamespaceState]) -> dict[str, Counter[str]]:
+    def _sums(self, states: Mapping[str, _NamespaceState], *, is_cpu: bool) -> dict[str, Counter[str]]:
         sums: dict[str, Counter[str]] = {name: Counter() for name in states}
         for name, total in sums.items():
             with self.ledger.lock:
                 pods = list(ledger.pods.values()) if (ledger := self.ledger.namespaces.get(name)) else []
-            for each in (each for pod in pods if pod.started and not pod.ended for each in pod.containers):
-                base, has = each.terms.base.limit, (each.step or each.terms.base).limit
+            running = (pod for pod in pods if pod.started and not pod.ended)
+            for each in (each for pod in running for each in (pod.cpu if is_cpu else pod.memory)):
+                base, has = each.terms.base.amount, (each.step or each.terms.base).amount
                 total["saved" if has < base else "added"] += abs(base - has)
                 total["spare"] += max(0, has - states[name].targets.get(each.key, has))
         return sums
@@ -235,9 +242,8 @@ def _judge(
         entry = replace(entry, peaks=merge_peaks((*entry.peaks, *found.peaks)))
         if key in entries:
             entries[key] = entry
-        record = History(records.get(entry.workload, {}).get(entry.container, ())).record_at(
-            terms.fault_basis
-        )
+        history = History(records.get(entry.workload, {}).get(entry.container, ()))
+        record = history.record_at(terms.fault_basis) if isinstance(terms, Terms) else None
         tried = found.tried if entry.on_trial else frozenset()
         judged[key] = hash((entry, terms, found.troubles, tried, record, now // terms.period))
         if judged[key] != earlier.get(key):

@@ -89,7 +89,9 @@ class TeamsDuty(Duty):
         for name in earlier.teams.keys() | policy.teams.keys() if earlier.teams is not policy.teams else ():
             old, new = (team.rules if (team := each.teams.get(name)) else () for each in (earlier, policy))
             if old != new and any(
-                rule.workload or (rule.memory and (rule.memory.oom or policy.measures))
+                rule.workload
+                or (rule.memory and rule.memory.oom)
+                or ((rule.memory or rule.cpu) and policy.measures)
                 for rule in (*old, *new)
             ):
                 self.context.records.relist_namespace(name)

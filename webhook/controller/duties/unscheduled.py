@@ -38,7 +38,7 @@ from webhook.kube.names import printable
 from webhook.kube.owners import workload_reference
 from webhook.kube.paths import Key
 from webhook.kube.pod import Json
-from webhook.kube.quantity import QuantityError, format_bytes
+from webhook.kube.quantity import LARGEST, QuantityError, format_bytes
 from webhook.kube.resources import pod_memory, pod_requests
 from webhook.kube.status import unix_time
 from webhook.notes import Reason
@@ -75,7 +75,8 @@ class _Wait:
     workload: str
     has: int
     own: int  # its owner's
-    is_for_memory: bool
+    raised_cpu: int  # what it requests beyond its owner's, in thousandths of a core
+    lacks: frozenset[str]  # which of memory and CPU the nodes are short of
     overhead: int  # that of its RuntimeClass
     hopelessness: str  # why no node will ever take it, if so
     is_worker: bool  # Its job runs on the workers that it has, and it is usual for more to wait.
@@ -109,10 +110,10 @@ class UnscheduledDuty(Duty):
             return
         if (waiting := pod.unscheduled) and waiting.reason == "Unschedulable":
             known = known if known and known.uid == pod.metadata.uid else None
-            if not known or (known.is_for_memory != _is_for_memory(waiting) and not known.fallback):
+            if not known or (known.lacks != _lacks(waiting) and not known.fallback):
                 # The condition keeps its time when its cause changes, as when a volume has been bound.
                 since = context.clock.now() if known else unix_time(waiting.last_transition_time) or pod.born
-                wait = _wait_of(pod, _is_for_memory(waiting), since, context.policy(), facts)
+                wait = _wait_of(pod, _lacks(waiting), since, context.policy(), facts)
                 with self._lock:
                     self._waits[pod.key] = wait
         elif known and pod.spec.node_name:
@@ -192,27 +193,26 @@ class UnscheduledDuty(Duty):
         with self._lock:
             sizes = [each - wait.overhead for each in self._scheduled.get(whose, ())]
         last = max(wait.own, next((each for each in sizes if each < wait.has), 0))
-        if (
-            last >= wait.has
-            or not wait.is_for_memory
-            or not wait.workload
-            or (wait.is_worker and max(sizes[:1], default=0) >= wait.has)
-        ):
+        has_others = wait.is_worker and max(sizes[:1], default=0) >= wait.has
+        is_for_memory = last < wait.has and "memory" in wait.lacks and not has_others
+        if not (wait.workload and (is_for_memory or (wait.raised_cpu and "cpu" in wait.lacks))):
             wait.due = math.inf
             if wait.hopelessness:
                 text = f"pod {wait.name} waits for a node, and {wait.hopelessness}"
                 self._tell(wait.about, RoomEvent.NEVER_FITS, text, wait.workload or wait.uid, wait.has)
             return
+        last = last if is_for_memory else LARGEST  # Any fallback takes a raise of CPU back.
         stored = (each for each in self.context.digest.last_good.fallbacks if each.key == whose)
         fallback = next((each for each in stored if each.request <= last), Fallback(*whose, now, last))
         if fallback not in self.context.digest.last_good.fallbacks and not self._store([fallback], set()):
             wait.due = now + WAIT_SECONDS
             return
         wait.fallback, wait.due = fallback, now + SETTLE_SECONDS
-        text = (
-            f"pod {wait.name} has found no node with its raised {format_bytes(wait.has)}; later pods get "
-            f"{format_bytes(fallback.request) if last else 'no request'}, the last size that was scheduled"
-        )
+        raised, gets = "CPU request", "its owner's"
+        if is_for_memory:
+            size = format_bytes(fallback.request) if last else "no request"
+            raised, gets = format_bytes(wait.has), f"{size}, the last size that was scheduled"
+        text = f"pod {wait.name} has found no node with its raised {raised}; later pods get {gets}"
         self._tell(wait.about, RoomEvent.FALLEN_BACK, text, wait.workload, wait.has)
 
     def _store(self, new: list[Fallback], lifted: set[Fallback]) -> bool:
@@ -253,20 +253,21 @@ class UnscheduledDuty(Duty):
         self.context.events.warn(about, reason, printable(text[:LONGEST_MESSAGE]))
 
 
-def _is_for_memory(waiting: PodCondition) -> bool:
-    return "memory" in (waiting.message.lower() or "memory")
+def _lacks(waiting: PodCondition) -> frozenset[str]:
+    return frozenset(each for each in ("memory", "cpu") if each in (waiting.message.lower() or each))
 
 
-def _wait_of(pod: LivePod, is_for_memory: bool, since: float, policy: Policy, facts: Facts) -> _Wait:
+def _wait_of(pod: LivePod, lacks: frozenset[str], since: float, policy: Policy, facts: Facts) -> _Wait:
     own_policy = policy.for_namespace(pod.metadata.namespace)
     has, requested = pod_memory(pod).request, pod_requests(pod).memory
     decision = decide(pod, with_last_rule(own_policy, CHECKS_ALL.name), facts)
     claim, notes = decision.claim, (each.text for each in decision.notes if each.reason == Reason.NEVER_FITS)
     is_too_large = claim and 0 < claim.largest < requested
     hopelessness = next(notes, "no node that it may use is large enough" if is_too_large else "")
-    own = pod_memory(original_pod(pod, policy, facts)).request
+    original = original_pod(pod, policy, facts)
+    own, raised_cpu = pod_memory(original).request, max(0, pod_requests(pod).cpu - pod_requests(original).cpu)
     is_awaited = claim and claim.pools and claim.addable >= requested
-    is_hopeless = hopelessness and (own >= has or not is_for_memory)
+    is_hopeless = hopelessness and (own >= has or "memory" not in lacks) and not raised_cpu
     patience = 0 if is_hopeless else AUTOSCALER_SECONDS if is_awaited else WAIT_SECONDS
     return _Wait(
         pod.metadata.name,
@@ -275,7 +276,8 @@ def _wait_of(pod: LivePod, is_for_memory: bool, since: float, policy: Policy, fa
         workload_under(rules_for(pod, own_policy, facts), pod.metadata) or "",
         has,
         own,
-        is_for_memory,
+        raised_cpu,
+        lacks,
         requested - has,
         hopelessness,
         runs_to_end(pod.metadata) and bool(position_of(pod.metadata)),

@@ -218,7 +218,7 @@ class _Poll:
         """Adds the figures of the TaskManagers that are due, and returns the seconds until more are."""
         ledger, uses = self._context.ledger, self._cluster.uses
         measured = {pod: found for pod in self._members if (found := ledger.pod(pod.key, pod.born))}
-        periods = {pod: each.terms.period for pod, found in measured.items() for each in found.containers[:1]}
+        periods = {pod: each.terms.period for pod, found in measured.items() for each in found.memory[:1]}
         if not (running and periods):
             uses.clear()  # A trough that spanned a restart would show an empty heap.
             return CALM_SECONDS
@@ -238,7 +238,7 @@ class _Poll:
     def _add(self, pod: FlinkPod, figures: Figures) -> None:
         ledger = self._context.ledger
         if measured := ledger.pod(pod.key, pod.born):
-            for each in (each for each in measured.containers if each.name == pod.container):
+            for each in (each for each in measured.memory if each.name == pod.container):
                 ledger.add(pod.key.namespace, measured, each, figures)
 
     def _ids_of(self, pods: Sequence[FlinkPod]) -> Iterator[tuple[FlinkPod, str]]:

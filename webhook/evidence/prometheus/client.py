@@ -1,6 +1,6 @@
 """Reads containers' peaks from Prometheus, or from any server that has its query API.
 
-Every query takes the maximum over a whole period, so no sample is skipped, and names a bounded batch of pods.
+Every query takes the maximum or a percentile over a whole period, and names a bounded batch of pods.
 """
 
 import json
@@ -8,7 +8,9 @@ import math
 import re
 import ssl
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote, unquote_to_bytes, urlencode
@@ -22,19 +24,23 @@ from webhook.budget import POLL_VALUES, count_values
 from webhook.cluster.client import describe_error
 from webhook.cluster.tokens import TokenFile
 from webhook.evidence import EvidenceError, EvidenceRefused, PartialAnswer, PrometheusSettings
-from webhook.evidence.figures import Figures, MeasuredContainer, container_named
+from webhook.evidence.cpu import Measured, MeasuredCpu
+from webhook.evidence.figures import Figures
 from webhook.evidence.prometheus.queries import (
     CONTAINER_SERIES,
+    CPU_SERIES,
     FIGURE,
     FIGURES,
+    cpu_queries,
     matchers_of,
     pod_matchers,
     queries,
 )
+from webhook.formats.sizes import CpuSampling
 from webhook.kube.names import quoted
 
 T = TypeVar("T")
-Pods = Mapping[str, Sequence[MeasuredContainer]]  # by name
+Pods = Mapping[str, Sequence[Measured]]  # by name
 
 MOST_BYTES = 32 << 20
 QUERY_SECONDS = 60
@@ -57,7 +63,7 @@ _SHORTEST_KEY = 4  # A header with a shorter value, such as a tenant's number, i
 
 class ContainerFigures(NamedTuple):
     pod: str
-    container: MeasuredContainer
+    container: Measured
     figures: Figures
 
 
@@ -117,22 +123,29 @@ class Prometheus:
     ) -> Iterator[list[ContainerFigures]]:
         """Yields the figures of these pods, a batch at a time. Periods start at multiples of `period`."""
         last_start = until - until % period
-        for batch in pod_matchers(sorted(pods)):
-            matchers = f"{matchers_of(self._labels | {'namespace': namespace})},{batch}"
-            found = _Found(pods)
-            if since < last_start:
-                ends = {"start": since - since % period + period, "end": last_start, "step": period}
-                for series in self._query("query_range", queries(matchers, period, period), ends):
-                    for end, value in series.values:
-                        found.note(series.metric, (round(end / period) - 1) * period, value)
-            if seconds := until - max(since, last_start):
-                for series in self._query("query", queries(matchers, seconds, period), {"time": until}):
+        for sampling, alike in _by_sampling(pods, period).items():
+            # A percentile cannot be taken in parts, as a maximum can.
+            seconds = until - (last_start if sampling else max(since, last_start))
+            for batch in pod_matchers(sorted(alike)):
+                matchers = f"{matchers_of(self._labels | {'namespace': namespace})},{batch}"
+                found = _Found(alike)
+                over = (
+                    partial(cpu_queries, matchers, sampling)
+                    if sampling
+                    else partial(queries, matchers, period=period)
+                )
+                if since < last_start:
+                    ends = {"start": since - since % period + period, "end": last_start, "step": period}
+                    for series in self._query("query_range", over(period), ends):
+                        for end, value in series.values:
+                            found.note(series.metric, (round(end / period) - 1) * period, value)
+                for series in self._query("query", over(seconds), {"time": until}) if seconds else ():
                     found.note(series.metric, last_start, series.value[1] if series.value else "NaN")
-            yield list(found.values())
+                yield list(found.values())
 
     def _label_values(self, label: str, labels: Mapping[str, str], since: int, until: int) -> set[str]:
         values: set[str] = set()
-        for name in CONTAINER_SERIES.values():
+        for name in (*CONTAINER_SERIES.values(), CPU_SERIES):
             params = {"match[]": f"{name}{{{matchers_of(labels)}}}", "start": since, "end": until}
             values.update(self._ask("GET", f"label/{label}/values", params, list[str]) or ())
         return values
@@ -185,6 +198,24 @@ class Prometheus:
         return _USER_IN_URL.sub("", text[: 10 * _LONGEST_CAUSE])
 
 
+def _by_sampling(pods: Pods, period: int) -> dict[CpuSampling | None, dict[str, list[Measured]]]:
+    """Returns the containers that each set of queries serves. Those for memory are under None."""
+    found: dict[CpuSampling | None, dict[str, list[Measured]]] = defaultdict(lambda: defaultdict(list))
+    for name, containers in pods.items():
+        for each in containers:
+            found[CpuSampling(period, each.is_job) if isinstance(each, MeasuredCpu) else None][name].append(
+                each
+            )
+    return found
+
+
+def _named(containers: Sequence[Measured], name: str) -> Iterable[Measured]:
+    """Returns the containers that a series is about. One that names none is about a pod's only JVM."""
+    if name:
+        return [each for each in containers if each.name == name]
+    return containers if len({each.name for each in containers}) == 1 else ()
+
+
 class _Found(dict[tuple[str, str, int], ContainerFigures]):
     """The figures of one batch, by pod, container and period."""
 
@@ -200,7 +231,7 @@ class _Found(dict[tuple[str, str, int], ContainerFigures]):
             value = math.nan
         if figure not in FIGURES or (math.isnan(value) and figure not in CONTAINER_SERIES):
             return  # Micrometer writes NaN for a gauge that has no value.
-        for each in container_named(self._pods.get(pod, ()), labels.get("container", "")):
+        for each in _named(self._pods.get(pod, ()), labels.get("container", "")):
             if (key := (pod, each.name, start)) not in self:
                 self[key] = ContainerFigures(pod, each, Figures(start))
             figures = self[key].figures

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from webhook.engines.podnames import PodNames, run_in
-from webhook.evidence.figures import MeasuredContainer, run_hash
+from webhook.evidence.cpu import Measured
+from webhook.evidence.figures import run_hash
 from webhook.evidence.prometheus.client import ContainerFigures, Pods, Prometheus
 from webhook.formats.sizes import Peaks, merge_peaks
 
@@ -16,7 +17,7 @@ from webhook.formats.sizes import Peaks, merge_peaks
 class WorkloadPast:
     """The peaks of one container of a workload, from `since` on."""
 
-    newest: MeasuredContainer
+    newest: Measured
     since: int
     peaks: tuple[Peaks, ...] = ()
     past_pods: int = 0  # the pods that have figures for it, and that only Prometheus knows of
@@ -30,7 +31,7 @@ def read_history(
     *,
     pods: Pods,
     running: Collection[str],
-    known: Iterable[MeasuredContainer],
+    known: Iterable[Measured],
 ) -> Iterator[None]:
     """Fills `pasts`, which all have periods of one length, and pauses after each batch of pods.
 
@@ -46,7 +47,7 @@ def read_history(
 
     since, period = min(each.since for each in pasts), pasts[0].newest.terms.period
     wanted = {
-        name: [each.as_past_pod() if each.form.is_reused else each for each in found]
+        name: [each.as_past_pod() if each.form.is_reused else each for each in found if each.key in by_key]
         for name, found in pods.items()
         if any(each.key in by_key for each in found)
     }

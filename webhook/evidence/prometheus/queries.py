@@ -9,9 +9,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from webhook.formats.sizes import Spans
+from webhook.formats.sizes import CpuSampling, Spans
 
 CONTAINER_SERIES = {"rss": "container_memory_rss", "working_set": "container_memory_working_set_bytes"}
+CPU_SERIES = "container_cpu_usage_seconds_total"
 FIGURE = "figure"  # the label that says which field of `Figures` a result is for
 MOST_PODS = 100
 LONGEST_QUERY = 16_000  # VictoriaMetrics refuses over 16,384 bytes.
@@ -67,10 +68,15 @@ _STALLS = {
     "jvm_gc_duration_seconds_count": 'jvm_gc_cause="Allocation Stall"',
 }
 
+_THROTTLED, _PERIODS = "container_cpu_cfs_throttled_periods_total", "container_cpu_cfs_periods_total"
+_WAITING = "container_pressure_cpu_waiting_seconds_total"
+
 _STEP_SECONDS = 300
+_LEAST_RATE_SECONDS = 30  # A kubelet's figures are renewed only every 10 to 20 s.
 
 FIGURES = frozenset(
     {*CONTAINER_SERIES, "used", "trough", "brief_trough", "committed", "beside", "stalls"}
+    | {"cpu", "throttled", "waiting", "seconds"}
     | {figure for figure, _, _ in (*_POOL_SUMS, *_SHARES)}
 )
 
@@ -87,9 +93,44 @@ def pod_matchers(pods: Iterable[str]) -> Iterator[str]:
 
 def queries(matchers: str, seconds: int, period: int) -> Iterator[str]:
     """Yields the fewest queries that give each container's highest figures of the last `seconds`."""
+    return _in_queries(_Expressions(matchers, seconds, period))
+
+
+def cpu_queries(matchers: str, sampling: CpuSampling, elapsed: int) -> Iterator[str]:
+    """Yields the queries for each container's percentiles of CPU, this many seconds into a period."""
+    (seconds, quantile), is_job = sampling.so_far(elapsed), sampling.is_job
+    steps = f"[{seconds * 1000 - 1}ms:{sampling.step}s]"
+    span = max(sampling._replace(is_job=False).step, _LEAST_RATE_SECONDS)
+
+    def over(function: str, name: str, seconds: int, offset: int = 0) -> str:
+        return (
+            f"{function}({name}{{{matchers},{_CONTAINERS}}}[{seconds}s]{f' offset {offset}s' * bool(offset)})"
+        )
+
+    def rate(name: str) -> str:
+        """A range must hold two samples. A job may be shorter than that, so its last two count alone."""
+        return over("irate" if is_job else "rate", name, 2 * span)
+
+    def percentile(rates: str, name: str) -> str:
+        was_running = over("count_over_time", name, 2 * span, max(sampling.start_up, 2 * span))
+        return f"quantile_over_time({quantile}, (({rates}){f' and {was_running}' * (not is_job)}){steps})"
+
+    # Averages over ten minutes hide enough of the load to double the days over the request, in the replay.
+    use = rate(CPU_SERIES) if is_job else f"{over('rate', CPU_SERIES, span)} or {rate(CPU_SERIES)}"
+    times = f"timestamp({CPU_SERIES}{{{matchers},{_CONTAINERS}}}){steps}"
+    expressions = [
+        ("cpu", f"clamp_min({percentile(use, CPU_SERIES)}, 0.001)"),
+        ("throttled", percentile(f"{rate(_THROTTLED)} / ({rate(_PERIODS)} > 0)", _THROTTLED)),
+        ("waiting", percentile(rate(_WAITING), _WAITING)),
+        *[("seconds", f"max_over_time({times}) - min_over_time({times})")] * is_job,
+    ]
+    return _in_queries(expressions if quantile > 0 else ())
+
+
+def _in_queries(expressions: Iterable[tuple[str, str]]) -> Iterator[str]:
     parts = [
         f'label_replace(max by (pod, container) ({each}), "{FIGURE}", "{figure}:{index}", "", "")'
-        for index, (figure, each) in enumerate(_Expressions(matchers, seconds, period))
+        for index, (figure, each) in enumerate(expressions)
     ]
     return _joined(parts, " or ", LONGEST_QUERY, len(parts))
 

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from webhook.evidence.ledger import LONGEST_LAG, Findings
+from webhook.evidence.cpu import MeasuredCpu
+from webhook.evidence.ledger import LONGEST_LAG, Findings, MeasuredPod
 from webhook.evidence.prometheus.client import Prometheus
 from webhook.evidence.prometheus.past import WorkloadPast, read_history
 from webhook.evidence.source import LONGEST_BACK_OFF, Source, SourceContext
-from webhook.formats.sizes import Spans
+from webhook.formats.sizes import CpuSampling, Spans
 from webhook.kube.paths import Key
 
 _BATCHES_A_TURN = 10  # A namespace with a long past gets this many, and then the others have their turn.
+_CPU_READS = 24  # A percentile is of a whole period's samples, so it is read only this often in one.
 _HISTORY_SECONDS = 10  # New workloads are looked for this often.
 
 
@@ -21,6 +23,7 @@ class _Reading:
 
     until: int
     due_at: float = float("-inf")
+    cpu_until: int = 0
     has_failed: bool = False
     history: Iterator[None] | None = None
 
@@ -86,7 +89,9 @@ class PrometheusSource(Source[int]):
         late = {name for name in heirs if pods[name].born >= since}
         births = max((pods[name].born + 1 for name in late), default=now)
         for names, start in ((pods.keys() - late, since), (late, min(now, births))):
-            wanted = {name: pods[name].containers for name in names}
+            wanted = {
+                name: [each for each in pods[name].memory if each.terms.period == period] for name in names
+            }
             for batch in prometheus.figures(namespace, wanted, start, now, period):
                 with self.context.ledger.lock:
                     for name, container, figures in batch:
@@ -94,7 +99,36 @@ class PrometheusSource(Source[int]):
                         has_ended = figures.start + period <= now
                         if not (name in heirs and has_ended and figures.start <= pods[name].born):
                             ledger.add(pods[name], container, figures)
+        self._read_cpu(prometheus, namespace, period, pods, reading)
         reading.until, ledger.has_news = now, True
+
+    def _read_cpu(
+        self,
+        prometheus: Prometheus,
+        namespace: str,
+        period: int,
+        pods: Mapping[str, MeasuredPod],
+        reading: _Reading,
+    ) -> None:
+        """Reads every pod's percentiles if they are due, and else only those of the pods that have ended."""
+        now, ledger = self.context.now(), self.context.ledger
+        is_due = now >= reading.cpu_until + period // _CPU_READS
+        since = max(reading.cpu_until or reading.until, now - period) - min(LONGEST_LAG, period)
+        # A name that is used again may show how an earlier pod has fared, at another request.
+        wanted = {
+            name: [
+                each.as_past_pod() if each.form.is_reused and pod.born >= since - since % period else each
+                for each in pod.cpu
+                if each.terms.period == period
+                if pod.ended or now - pod.born >= CpuSampling(period, each.is_job).start_up
+            ]
+            for name, pod in pods.items()
+            if is_due or pod.ended
+        }
+        for batch in prometheus.figures(namespace, wanted, since, now, period):
+            for name, container, figures in batch:
+                ledger.add(namespace, pods[name], container, figures)
+        reading.cpu_until = now if is_due else reading.cpu_until
 
     def _read_history(self, prometheus: Prometheus, namespace: str, period: int) -> Iterator[None]:
         """Reads the past of the workloads that are new to us, and pauses after each batch.
@@ -122,8 +156,9 @@ class PrometheusSource(Source[int]):
     def _unread_since(self, namespace: str, found: Findings, now: int) -> int:
         """Returns the time from which an entry lacks figures. An owner's earlier size is not its past."""
         container, sizes = found.newest, self.context.facts().measured(namespace)
+        is_of_cpu = isinstance(container, MeasuredCpu)
         entries = sizes.sizes(container.workload) if sizes else ()
-        stored = [each for each in entries if each.container == container.name]
+        stored = [each for each in entries if (each.container, each.is_of_cpu) == (container.name, is_of_cpu)]
         since = now - container.terms.window
         if any(each.key != container.key for each in stored):
             since = max(since, found.first_born)

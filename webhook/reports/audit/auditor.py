@@ -91,6 +91,7 @@ def audit(
         autoscaled=totals.autoscaled.by_pods(),
         likely_heaps=totals.likely_heaps.by_pods(),
         observed_heaps=totals.observed_heaps.by_pods(),
+        cpu_traps=totals.cpu_traps.by_pods(),
         misleading=totals.misleading.by_pods(),
     )
 
@@ -133,6 +134,7 @@ class _ReportTotals:
         self.unknown_heaps, self.unrecognised, self.first_limits = _Messages(), _Messages(), _Messages()
         self.autoscaled, self.likely_heaps = _Messages(), _Messages()
         self.observed_heaps, self.misleading = _Messages(), _Messages()
+        self.cpu_traps = _Messages()
         self.coverage = Coverage()
         self.resting_on_config_maps = 0
 
@@ -152,6 +154,7 @@ class _ReportTotals:
         if not audited.template_of:  # The webhook has not been sent a template, so it has not missed one.
             self.missed.add(group, name, pods, result.missed)
         self.autoscaled.add(group, name, pods, result.autoscaled)
+        self.cpu_traps.add(group, name, pods, result.cpu_traps)
         self.warnings.add(group, name, pods, result.warnings)
         self.edits.add(group, name, pods, result.edits)
         self.first_limits.add(group, name, pods, result.first_limits)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from webhook.engines.java import is_plainly_no_jvm
 from webhook.formats import contract
 from webhook.jvm.model import WorkBudget
-from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_of
+from webhook.kube.autoscaler import autoscaler_of
 from webhook.kube.facts import NO_FACTS, Facts
 from webhook.kube.pod import Pod
 from webhook.kube.resources import Amounts, pod_memory
@@ -19,7 +19,7 @@ from webhook.policy import Policy
 from webhook.reports.audit.edits import differences
 from webhook.reports.audit.report import Risk
 from webhook.reports.inventory.gather import AuditedPod
-from webhook.reports.jvms import JvmSurvey
+from webhook.reports.jvms import JvmSurvey, cpu_traps
 from webhook.shaping import Decision, Reason, decide
 from webhook.shaping.decision import MemoryNeed
 from webhook.shaping.original import original_pod
@@ -82,6 +82,7 @@ class PodAudit(Struct, gc=False, kw_only=True):
     risks: list[ContainerRisk]
     first_limits: list[str]
     autoscaled: list[str]
+    cpu_traps: list[str]
     missed: list[str]
     warnings: list[str]
     edits: list[str]
@@ -123,6 +124,7 @@ class PodAuditor:
             rests_on_config_maps=bool(needs) and survey.rests_on_config_maps(arrived),
             risks=risks,
             autoscaled=_autoscaled(pod, facts) if wants_more else [],
+            cpu_traps=list(cpu_traps(pod, needs)),
             first_limits=[note.text for note in new.notes if note.reason == Reason.FIRST_LIMIT],
             missed=_missed(pod, facts, old or new),
             warnings=[f"denied: {new.denial}"] if new.denial else list(map(str, new.warnings)),
@@ -160,7 +162,7 @@ def _missed(pod: Pod, facts: Facts, decision: Decision) -> list[str]:
 
 def _autoscaled(pod: Pod, facts: Facts) -> list[str]:
     """Returns a sentence on the autoscaler that a larger request would mislead, if the pod has one."""
-    name = autoscaler_of(pod.metadata, facts.of(HorizontalPodAutoscaler, pod.metadata.namespace))
+    name = autoscaler_of(pod.metadata, facts.namespace(pod.metadata.namespace).scaled_on_memory)
     effect = "a larger request lowers the utilization that it scales by, so podshaper raises only the limit"
     return [f"HorizontalPodAutoscaler {name} scales it on memory: {effect}"] if name else []
 

@@ -185,3 +185,4 @@ class Report(Struct, rename="camel", kw_only=True):
     likely_heaps: list[WorkloadMessage] = field(default_factory=list)
     observed_heaps: list[WorkloadMessage] = field(default_factory=list)
     misleading: list[WorkloadMessage] = field(default_factory=list)
+    cpu_traps: list[WorkloadMessage] = field(default_factory=list)

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from webhook.cluster import ApiError
+from webhook.cluster import ApiError, Forbidden
 from webhook.documents.errors import render_path
 from webhook.documents.files import Document, InputError, name_of
 from webhook.documents.objects import ManifestObject, find_objects, settings_named_in
@@ -21,11 +21,12 @@ from webhook.documents.reading import check_fact, read_metadata
 from webhook.formats.status import TeamStatus
 from webhook.formats.teams import TeamConfigMap
 from webhook.kube import paths
-from webhook.kube.autoscaler import autoscaler_made_for
-from webhook.kube.facts import Facts, FactSet
-from webhook.kube.limitrange import LimitRange
+from webhook.kube.autoscaler import HorizontalPodAutoscaler, autoscaler_made_for
+from webhook.kube.facts import Fact, Facts, FactSet
+from webhook.kube.limitrange import CpuRange, LimitRange
 from webhook.kube.live import LivePod
 from webhook.kube.names import printable
+from webhook.kube.nodes import NodeRecord, read_node
 from webhook.kube.owners import object_behind
 from webhook.kube.pod import Json, Pod, View
 from webhook.kube.quantity import QuantityError
@@ -57,6 +58,10 @@ class ListedPod(NamedTuple):
     created: str  # in RFC 3339, which sorts by time
     statuses: tuple[ContainerStatus, ...]
     resized: LivePod | None = None  # all of it, if it has been resized in place
+
+    @property
+    def is_finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
 
 
 class AuditedPod(NamedTuple):
@@ -119,6 +124,8 @@ class Inventory:
         self.skip = self.ledger.skip
         self.skipped, self.not_looked_at = self.ledger.skipped, self.ledger.not_looked_at
         self.notes: list[str] = []
+        self.nodes: dict[str, NodeRecord] = {}  # A cluster's are read only if finished pods are kept.
+        self.has_autoscalers = False  # They were listed, or at least one was in the input.
         self._place = Place()  # With a namespace, pods outside it are left out.
         self._exports = Exports()
         self._facts = FactSet()
@@ -138,6 +145,11 @@ class Inventory:
         if self._workloads:
             self._workloads.close()
 
+    @property
+    def namespace(self) -> str | None:
+        """The only one whose pods are kept, if any."""
+        return self._place.namespace
+
     def read_files(self, inputs: Sequence[Path], namespace: str | None) -> None:
         """Adds the objects in files and folders. With a namespace, it leaves out the pods of all others."""
         self._start(", ".join(map(name_of, inputs)), namespace)
@@ -155,6 +167,11 @@ class Inventory:
                 self._add_or_skip(WrittenObject(Document(each, self.source)))
         if self._workloads:
             self._read_strategies(client, namespace)
+        if self._keeps_finished and not namespace:
+            with contextlib.suppress(Forbidden):  # The report says that it knows no nodes.
+                for each in client.list(paths.NODES.path()):
+                    self._add_node(each)
+        self.has_autoscalers = True  # A note says if they may not be.
         if namespace and not self.count:
             self.notes.append(f"the namespace {namespace} has no running pod; -A looks in all namespaces")
 
@@ -193,10 +210,10 @@ class Inventory:
     def _audited_pod(self, entry: _Pod, facts: Facts) -> AuditedPod:
         pod, metadata = entry.listed.pod, entry.listed.pod.metadata
         origin = entry.source.origin
-        if entry.written and (origin or facts.namespace(metadata.namespace).ranges):
+        if entry.written and (origin or facts.namespace(metadata.namespace).has_ranges):
             document = Document(msgspec.json.decode(entry.written), self.source)
             facts = self._facts_for(_pod_title(pod), metadata.namespace, entry.source, document, facts)
-            if facts.namespace(metadata.namespace).ranges:
+            if facts.namespace(metadata.namespace).has_ranges:
                 pod = _as_written(document, metadata.namespace, facts)
         owners = (object_behind(each, metadata.labels or {}) for each in metadata.owner_references)
         controller = "/".join(next(owners, ("Pod", metadata.name if origin else "")))
@@ -218,7 +235,9 @@ class Inventory:
         has_limits = cache(lambda: _has_limits(document))
         for version in self._surroundings.doubts(namespace, source, settings_named_in(document.data)):
             fact, where = version
-            if version.name in self._doubted or (fact.kind is LimitRange and has_limits()):
+            if version.name in self._doubted or (
+                fact.kind is LimitRange and (_is_of_cpu(fact) or has_limits())
+            ):
                 continue
             self._doubted.add(version.name)
             self.ledger.pass_over(
@@ -268,6 +287,9 @@ class Inventory:
         is_bare = "apiVersion" not in data and not has_template
         if data.get("kind", "Pod" * is_bare) == "Pod":
             return self._add_pod(written)
+        if (data.get("apiVersion"), data.get("kind")) == ("v1", "Node") and self._keeps_finished:
+            self._add_node(data)
+            return "facts"
         (found,) = find_objects(written.document)
         if not (fact := found.data if found.is_fact else autoscaler_made_for(found.data)):
             if kinds.may_lead_to_pods(found):
@@ -288,8 +310,13 @@ class Inventory:
 
     def _add_fact(self, data: Json, namespace: str, source: Origin) -> None:
         fact = self._facts.add(data, namespace)
+        self.has_autoscalers |= fact.kind is HorizontalPodAutoscaler
         if source.origin:
             self._surroundings.add_fact(fact, source)
+
+    def _add_node(self, data: Json) -> None:
+        record = read_node(_encode(data))
+        self.nodes[str(data["metadata"].get("name"))] = record
 
     def _add_workload(self, found: ManifestObject, written: WrittenObject) -> ObjectFate | None:
         metadata, title = read_metadata(found), title_of(found, self._place)
@@ -374,6 +401,10 @@ def _spooled(spool: IO[bytes]) -> Iterator[bytes]:
     spool.seek(0)
     while length := spool.read(_LENGTH_BYTES):
         yield spool.read(int.from_bytes(length))
+
+
+def _is_of_cpu(limit_range: Fact) -> bool:
+    return all(isinstance(each, CpuRange) for each in limit_range.value)
 
 
 def _has_limits(document: Document) -> bool:

@@ -18,7 +18,8 @@ Row = dict[str, str]  # by column
 
 NUMERIC = frozenset(
     {"pods", "changed", "heap", "need", "request", "limit", "before", "after", "change", "hard"}
-    | {"used", "new heap", "new limit", "saving", "a month"}
+    | {"used", "new heap", "new limit", "new request", "saving", "a month"}
+    | {"memory", "CPU", "has", "needs", "would need"}
 )
 
 _MOST_ROWS = 200
@@ -137,6 +138,7 @@ def tables(report: Report, most: int) -> list[ReportTable]:
         table("What the edit changes", report.edits, _edit),
         table("JVMs at risk now", report.findings, _finding),
         table("Where the spec misleads", report.misleading, _message),
+        table("CPU traps", report.cpu_traps, _message),
         table("Heaps that were observed", report.observed_heaps, _message),
         table("Workloads that an autoscaler scales on memory", report.autoscaled, _message),
         table("Heaps that are only likely", report.likely_heaps, _message),

@@ -14,7 +14,8 @@ from webhook.formats import batch, contract
 from webhook.formats.placement import read_record
 from webhook.kube.names import quoted
 from webhook.kube.pod import Container, EnvVar, Metadata, Owner, Pod, PodSpec, Resources
-from webhook.kube.quantity import MIB, ceil_mib
+from webhook.kube.quantity import MIB, ceil_mib, format_cores
+from webhook.kube.resources import pod_requests
 from webhook.notes import Reason
 from webhook.policy.merge import MergedRules
 from webhook.policy.scheduling import malformed
@@ -67,11 +68,11 @@ def gang_executors(
     if decision.denial:
         return f"its executors would be denied: {decision.denial}"
     count = min(gang.executors, decision.max_executors or gang.executors)
-    return _members(count, memory + decision.added_bytes, cpu, executor, decision)
+    return _members(count, memory + decision.added_bytes, cpu + decision.added_cpu, executor, decision)
 
 
 def placed_task_groups(pod: Pod, decide: Callable[[Pod], Decision]) -> dict[str, GangMembers]:
-    """Returns the task groups that an operator gave a pod, with what `decide` adds to their placement.
+    """Returns the task groups that an operator gave a pod, with the placement and CPU that `decide` gives.
 
     Only the pod's own group and a driver's executors can be judged. If nothing is added, there are none.
     """
@@ -100,8 +101,10 @@ def placed_task_groups(pod: Pod, decide: Callable[[Pod], Decision]) -> dict[str,
             is_changed |= record.without(given) != given
             spec = _beside(record.without(given), record.without(pod.spec))
         trial = replace(member, spec=spec)
-        placed[group.name] = after = _members(1, 0, 0, trial, decide(trial))
-        is_changed |= taskgroups.placement_of(after.spec) != taskgroups.placement_of(spec)
+        decision = decide(trial)
+        cpu = decision.added_cpu and pod_requests(trial).cpu + decision.added_cpu
+        placed[group.name] = after = _members(1, 0, cpu, trial, decision)
+        is_changed |= bool(cpu) or taskgroups.placement_of(after.spec) != taskgroups.placement_of(spec)
     return placed if is_changed else {}
 
 
@@ -182,8 +185,9 @@ def _mend_reservation(pod: PodInput, draft: Draft) -> None:
     if not group or pod.is_placeholder:
         return
     is_ours = group.startswith(batch.OUR_GROUPS)
-    if not (is_ours or draft.added_bytes > 0):
+    if not (is_ours or draft.added_bytes > 0 or draft.added_cpu > 0):
         return
     if not taskgroups.raise_task_group(pod, pod.requests(draft.request_bytes), draft) and not is_ours:
-        grew = f"the pod grew by {draft.added_bytes >> 20}Mi"
+        growth = f"{draft.added_bytes >> 20}Mi" if draft.added_bytes > 0 else format_cores(draft.added_cpu)
+        grew = f"the pod grew by {growth}"
         draft.warn(Reason.GANG_MISMATCH, f"{grew}, which the reservation of its gang {quoted(group)} lacks")

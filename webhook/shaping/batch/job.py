@@ -9,7 +9,7 @@ from webhook.engines.flink import labels as flink
 from webhook.engines.spark import labels as spark
 from webhook.formats import batch
 from webhook.kube.pod import Pod, PodSpec
-from webhook.kube.quantity import format_bytes
+from webhook.kube.quantity import format_bytes, format_cpu
 
 YUNIKORN_APP_LABELS = (batch.YUNIKORN_APP, "applicationId", spark.APP)
 
@@ -68,5 +68,5 @@ def job_of(pod: Pod, namespace: str, caps: Sequence[int]) -> BatchJob:
 
 def quantities(memory: int, cpu: int) -> dict[str, str]:
     """Returns memory and CPU as a resource list, without those that are zero."""
-    amounts = {"cpu": f"{cpu}m" if cpu % 1000 else str(cpu // 1000), "memory": format_bytes(memory)}
+    amounts = {"cpu": format_cpu(cpu), "memory": format_bytes(memory)}
     return {name: amount for name, amount in amounts.items() if amount not in ("0", "0Mi")}

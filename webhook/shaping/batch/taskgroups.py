@@ -92,7 +92,7 @@ def raise_task_group(pod: PodInput, requests: PodRequests, draft: Draft) -> bool
 
 
 def place_task_groups(pod: PodInput, gang: Mapping[str, GangMembers], rule: str, draft: Draft) -> None:
-    """Gives the groups that a pod came with the placement that their pods will get."""
+    """Gives the groups that a pod came with the placement, and any new CPU, that their pods will get."""
     try:
         groups, placed = _definition(pod, draft), _placeholders(gang)
     except (msgspec.DecodeError, RecursionError):
@@ -100,6 +100,11 @@ def place_task_groups(pod: PodInput, gang: Mapping[str, GangMembers], rule: str,
     for index, group in enumerate(groups):
         if (wanted := placed.get(group["name"])) is None:
             continue
+        least, cpu = group.get("minResource") or {}, quantities(0, gang[group["name"]].cpu)
+        if least | cpu != least:
+            group["minResource"] = least | cpu
+            draft.annotations[batch.YUNIKORN_GROUPS] = msgspec.json.encode(groups).decode()
+            draft.change(Reason.GANG, f"task group {quoted(group['name'])} gets its pods' CPU", rule, [])
         if labels := (group.get("labels") or {}) | wanted.get("labels", {}):
             wanted = wanted | {"labels": labels}
         if {key: group[key] for key in (*_PLACEMENT, "labels") if group.get(key)} != wanted:

@@ -11,7 +11,7 @@ from webhook.engines import engine_of
 from webhook.formats import contract
 from webhook.formats.history import CAPS, NO_SIZES, Cap, JvmSizes, OomRecord, OwnerSize
 from webhook.formats.memory import OriginalMemory, SizingRecord
-from webhook.formats.sizes import MemorySize
+from webhook.formats.sizes import ResourceSize
 from webhook.jvm import Jvm
 from webhook.jvm.caps import CapSite
 from webhook.jvm.model import Certainty
@@ -171,7 +171,7 @@ class Sizer:
         heap, came = need.heap if need and need.is_known else 0, self.original.amounts
         limit = ceil_mib(size.size if size and not self._is_standing else came.larger or self.now.larger)
         terms = Terms(
-            MemorySize(heap, max(limit, need.total) if need and heap else limit),
+            ResourceSize(heap, max(limit, need.total) if need and heap else limit),
             came,
             jvm,
             self.hints,

@@ -30,7 +30,7 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
     draft.notes += plan.notes
     earlier = plan.records.containers
     records = {each.name: earlier[each.name] for each in pod.containers if each.name in earlier}
-    texts: dict[int, _Texts] = {}
+    texts = draft.texts
     for index in plan.resized:
         records[pod.containers[index].name] = _resize(pod, rules, plan, index, draft)
         texts[index] = _new_texts(
@@ -42,8 +42,6 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
         texts[index] = _own_texts(container, records.pop(container.name, None), plan.after[index].limit)
     if rules.memory and rules.memory.oom and rules.memory.oom.grow_heap:
         _ask_for_messages(pod, rules, plan, texts, draft)
-    for index, each in texts.items():
-        _write_texts(pod.path(index), pod.containers[index].has_env, each, draft)
     # A sidecar that was added since the last pass must fit in the pod's own memory as well.
     level = None
     if plan.pod.spec.resources and (plan.resized or earlier):
@@ -53,7 +51,7 @@ def write_memory(pod: PodInput, rules: MergedRules, plan: MemoryPlan, draft: Dra
             way = "raised" if raised.request >= has.request and raised.limit >= has.limit else "lowered"
             text = f"spec.resources is {way} to {raised} (had {has})"
             draft.change(Reason.MEMORY, text, rules.rule_of("memory"), ops)
-    if draft.ops or draft.resizes:
+    if draft.ops or draft.resizes or texts:
         draft.annotations[contract.MEMORY] = str(MemoryRecords(1, records, level))
     before, after = limits.pod_total(pod, plan.before), plan.total
     draft.needs, draft.memory, draft.request_bytes = tuple(plan.needs), plan.after, after.request
@@ -154,6 +152,12 @@ def _ask_for_messages(
             source = "a hook in its JVM" if needs.hook else "the end of its log"
             text = f"{container.title} gets a termination message from {source}, to show an OutOfMemoryError"
             draft.change(Reason.MESSAGE, text, rules.rule_of("memory", "oom"), ops)
+
+
+def write_texts(pod: PodInput, draft: Draft) -> None:
+    """Adds the operations for the draft's texts, once no step has more to change in them."""
+    for index, each in draft.texts.items():
+        _write_texts(pod.path(index), pod.containers[index].has_env, each, draft)
 
 
 def _write_texts(path: str, has_env: bool, texts: _Texts, draft: Draft) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from webhook.formats.history import JvmSizes, OomRecord
-from webhook.formats.sizes import MemorySize
+from webhook.formats.sizes import ResourceSize
 from webhook.jvm.caps import OPTIONS, TITLES
 from webhook.jvm.model import Fault
 from webhook.kube.facts import Facts
@@ -65,7 +65,7 @@ def _messages(seen: Sample, need: MemoryNeed, is_certain: bool) -> Iterator[tupl
     """Yields the Events for one step, given what the container's successors will get."""
     _, workload, container = seen.key
     subject, size, heap = f"container {container} of {workload}", need.limit // MIB, need.grown_heap // MIB
-    following = need.following or NextSize(MemorySize())
+    following = need.following or NextSize(ResourceSize())
     said = following.said
     killed = "was OOMKilled" if is_certain else "was killed, most likely for memory,"
     if said(Reason.LIMIT_TAKEN_BACK):
