@@ -14,6 +14,7 @@ from webhook.kube.facts import NO_FACTS, Facts, NamespaceFacts, facts_of
 from webhook.kube.nodes import NodePool, Taint
 from webhook.kube.pod import Pod
 from webhook.kube.quantity import MIB, parse_bytes
+from webhook.kube.resources import cpu_of
 from webhook.policy import parse_policy
 from webhook.shaping import Decision, decide
 
@@ -29,14 +30,17 @@ def captured(name):
     return json.loads((DATA / "pods" / f"{name}.json").read_text())
 
 
-def container(name="main", *, heap=None, request=None, limit=None, **fields):
-    """With `heap`, a JVM started as `java -Xmx<heap>`."""
+def container(name="main", *, heap=None, request=None, limit=None, cpu=(), **fields):
+    """With `heap`, a JVM started as `java -Xmx<heap>`. `cpu` has a request, and perhaps a limit."""
     built = {"name": name, "image": "example.invalid/app:1", "resources": {}}
     if heap:
         built["command"] = ["java", f"-Xmx{heap}", "-jar", "app.jar"]
     for side, amount in (("requests", request), ("limits", limit)):
         if amount:
             built["resources"][side] = {"memory": amount}
+    for side, amount in zip(("requests", "limits"), cpu, strict=False):
+        if amount:
+            built["resources"].setdefault(side, {})["cpu"] = amount
     return built | fields
 
 
@@ -124,11 +128,19 @@ class Shaped(NamedTuple):
     def memory(self, index=0, of="containers"):
         return memory(self.spec[of][index])
 
+    def cpu(self, index=0):
+        return cpu(self.spec["containers"][index])
+
 
 def memory(holder):
     """The request and the limit of a container or a pod spec, in MiB."""
     amounts = (holder.get("resources", {}).get(side, {}).get("memory") for side in ("requests", "limits"))
     return tuple(amount and parse_bytes(amount) / MIB for amount in amounts)
+
+
+def cpu(holder):
+    """The CPU request and limit of a container, in thousandths of a core."""
+    return tuple(cpu_of(holder.get("resources", {}).get(side)) for side in ("requests", "limits"))
 
 
 def shape_once(obj, loaded, known=NO_FACTS, uid="1"):

@@ -5,6 +5,7 @@ import msgspec
 from tests.builders import EXACT, NAMESPACE, container, facts, pod, policy, shape_once
 from webhook.evidence.figures import Figures, measured_containers
 from webhook.formats import contract
+from webhook.formats.history import OwnerSize
 from webhook.formats.sizes import (
     Hold,
     MeasuredEntry,
@@ -36,6 +37,15 @@ def with_sizes(data, known=None):
     known = known or facts()
     objects = known.with_objects(SizesConfigMap, {Key(NAMESPACE, contract.SIZES): fact}).objects
     return msgspec.structs.replace(known, objects=objects)
+
+
+def request_entry(came, gets, workload="StatefulSet/app", name="main"):
+    """Returns the entry of a container whose CPU request has been moved."""
+    return MeasuredEntry(workload, name, OwnerSize(cpu=came), ResourceSize(cpu=gets), keep_until=1 << 39)
+
+
+def with_request(came, gets, known=None, **whose):
+    return with_sizes(write_sizes([request_entry(came, gets, **whose)])[0], known)
 
 
 class Measured:

@@ -24,6 +24,7 @@ FILES = {
         "memory/{}/memory.max_usage_in_bytes": "200\n",
         "memory/{}/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n",
         "cpuacct/{}/cpuacct.usage": "1500000000\n",
+        "cpuacct/{}/cpu.stat": "nr_periods 40\nnr_throttled 4\nthrottled_time 9\n",
         "memory/memory.stat": "",
     },
     2: {
@@ -31,7 +32,8 @@ FILES = {
         "{}/memory.current": "160\n",
         "{}/memory.peak": "200\n",
         "{}/memory.events": "low 0\noom 3\noom_kill 2\noom_group_kill 1\n",
-        "{}/cpu.stat": "usage_usec 1500000\nuser_usec 1\n",
+        "{}/cpu.stat": "usage_usec 1500000\nuser_usec 1\nnr_periods 40\nnr_throttled 4\n",
+        "{}/cpu.pressure": "some avg10=0.00 avg60=0.00 total=250000\nfull avg10=0.00 total=7\n",
     },
 }
 
@@ -53,7 +55,9 @@ def test_a_container_is_found_and_read(tmp_path, version, path, is_relative):
     place, tree = place_of(tmp_path, lines[version]), CgroupTree(tmp_path)
     assert place[:2] == (POD, ID)
     for _ in range(2):  # The second time it knows where to look.
-        assert tree.find(place).sample() == CgroupSample(100, 20, 30, 10, 160, 200, 2, 1.5)
+        assert tree.find(place).sample() == CgroupSample(
+            100, 20, 30, 10, 160, 200, 2, 1.5, 40, 4, 0.25 * (version == 2)
+        )
 
 
 def test_a_tenants_own_cgroups_cannot_pass_for_another_pods(tmp_path):

@@ -65,6 +65,28 @@ def test_spill_and_cached_blocks_on_disk_both_count():
     assert figures_of(EXECUTOR | {"diskUsed": 1}).has_spilled
 
 
+def timed(seconds, cpu, gc=0):
+    return STAGE | {
+        "executorRunTime": 1000 * seconds,
+        "executorCpuTime": int(cpu * 1e9),
+        "jvmGcTime": 1000 * gc,
+    }
+
+
+@pytest.mark.parametrize(
+    ("stages", "cores"),
+    [
+        ([STAGE], 0),
+        ([timed(100, 20, gc=5)], 0.5),
+        ([timed(100, 10), timed(2, 2)], 0.2),
+        ([timed(100, 10), timed(10, 9)], 1.8),
+        ([timed(1, 50)], 2),
+    ],
+)
+def test_an_executors_cpu_is_a_percentile_of_its_tasks_on_every_core(stages, cores):
+    assert figures_of(stages=stages).cpu == pytest.approx(cores)
+
+
 def test_gc_time_counts_only_after_some_work():
     assert figures_of(EXECUTOR | {"totalGCTime": 500, "totalDuration": 1000}).gc_share == 0
     assert figures_of(EXECUTOR | {"totalGCTime": 30_000, "totalDuration": 60_000}).gc_share == 0.5

@@ -16,13 +16,13 @@ from webhook.kube.live import LivePod
 class HandClock(Clock):
     def __init__(self):
         self.elapsed = 0
-        self._started = super().now()
+        self.started = super().now()
 
     def monotonic(self):
         return self.elapsed
 
     def now(self):
-        return self._started + int(self.elapsed)
+        return self.started + int(self.elapsed)
 
 
 def send_next(queue):

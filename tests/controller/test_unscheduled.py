@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from testbed.controller import ended, pod_path, report
 from tests.builders import container, memory, nodes, pod, policy, pool, shape_once
+from tests.measuring import with_request
 from webhook.controller.duties.oom import OomDuty
 from webhook.controller.duties.repair import SETTLE_SECONDS
 from webhook.controller.duties.unscheduled import (
@@ -165,3 +166,16 @@ def test_the_owner_is_told_of_a_raise_that_a_quota_has_cut(scene):
     scene.run(SETTLE_SECONDS)
     ((_, text),) = scene.events("RaiseWithheld")
     assert text.endswith("ResourceQuota team has no room to take container main from 6000Mi to 6487Mi")
+
+
+def test_a_pod_whose_raised_cpu_finds_no_node_has_later_ones_request_their_owners(api, bench, namespace):
+    scene = Scene(api, bench, namespace)
+    bench.policy = policy({"cpu": {"measure": {"apply": "up"}}})
+    known = with_request(0, 8000).objects
+    bench.facts = replace(bench.facts, objects={k: {namespace: each["jobs"]} for k, each in known.items()})
+    assert scene.next_pod().cpu() == (8000, 0)
+    scene.wait("third", "0/3 nodes are available: 3 Insufficient cpu.")
+    scene.run()
+    scene.run(WAIT_SECONDS + 1)
+    assert (scene.next_pod().cpu(), scene.next_pod().warnings) == ((0, 0), ["cpu-ceiling"])
+    assert "with its raised CPU request; later pods get its owner's" in scene.events("RaiseTakenBack")[0][1]

@@ -22,7 +22,7 @@ AGENTS = "agents"
 TRUST = f"/api/v1/namespaces/{AGENTS}/configmaps/{contract.AGENT}"
 POLICY = policy_text(
     variant("quick", max="4Gi", measure={"apply": "both", "window": "1m"}),
-    variant("often", measure={"window": "1m"}),
+    variant("often", measure={"window": "1m"}) | {"cpu": {"measure": {"window": "1m"}}},
     {"memory": EXACT},
 )
 
@@ -128,6 +128,14 @@ def node(podshaper, tmp_path_factory):
             running.start("first")  # Its short window has the agent polled every two seconds.
             yield running
         print(agent.process.output(), *(each.output()[-3000:] for each in podshaper.controllers))
+
+
+def test_a_containers_cpu_is_measured_with_no_prometheus(node):
+    def use():
+        entries = (each for each in node.stored(contract.SIZES, KEY) if "cpu" in each["basis"])
+        return [each["evidence"].get("cpu") for each in entries if each["workload"] == "StatefulSet/first"]
+
+    eventually(lambda: use() == [1], "the least figure, as its cgroup's counter stands still")
 
 
 def test_a_jvm_is_learned_only_on_its_own_node_and_in_a_namespace_that_has_opted_in(node, podshaper, leader):

@@ -8,16 +8,17 @@ import pytest
 
 from testbed.controller import executor_pod, pod_path, run_podshaper, terminate
 from testbed.httpd import http_server
-from testbed.prometheus import PrometheusServer, container_use
+from testbed.prometheus import PrometheusServer, container_counter, container_use
 from testbed.registration import OPT_IN
 from testbed.waiting import eventually
-from tests.builders import EXACT, policy_text
+from tests.builders import EXACT, cpu, policy_text
 from tests.e2e.teams import replica, variant
 from webhook.formats import contract
 from webhook.formats.sizes import KEY
 
 POLICY = policy_text(
     variant("learning", oom={"repair": True}),
+    {"match": {"selector": {"matchLabels": {"variant": "cpu"}}}, "cpu": {"measure": {"apply": "both"}}},
     variant("quick", measure={"window": "2m"}),
     {"memory": {"max": "16Gi", "measure": {"apply": "both"}} | EXACT},
 )
@@ -33,6 +34,7 @@ USE = {
     "killed-as-it-came": 3500,
 }
 CUT = 3661
+CORES = {"idle": 0.05, "hungry": 3}
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +49,11 @@ def prometheus(tmp_path_factory):
     past = (
         container_use(name, "web-7c8d9f5b4-qwrtz", [(at, size) for at in times]) for name, size in USE.items()
     )
-    with PrometheusServer(
-        tmp_path_factory.mktemp("prometheus"), (each for both in past for each in both)
-    ) as server:
+    series = [each for both in past for each in both]
+    for name, cores in CORES.items():
+        rates = ((at, cores) for at in range(times.start, times.stop, 300))
+        series.append(container_counter(name, "web-7c8d9f5b4-qwrtz", rates))
+    with PrometheusServer(tmp_path_factory.mktemp("prometheus"), series) as server:
         yield server
 
 
@@ -163,6 +167,44 @@ def test_trouble_undoes_the_cut_and_sets_a_floor(team_called, name, end, cause):
     assert team.next_pod(replica("-Xms4g"))["spec"]["containers"][0]["command"][1:3] == ["-Xmx4g", "-Xms4g"]
     assert cause in team.events("MeasuredCutUndone")[0]["message"]
     assert entries(team)[0]["floor"] == {"heap": 4096, "limit": 4505}
+
+
+def requesting(cores):
+    template = replica(variant="cpu")
+    probe = {"livenessProbe": {"tcpSocket": {"port": 80}}}
+    template["spec"]["containers"][0] |= {"resources": {"requests": {"cpu": cores}}} | probe
+    return template
+
+
+def next_request(team, template):
+    return cpu(team.next_pod(template)["spec"]["containers"][0])
+
+
+def test_an_idle_services_cpu_is_cut_and_a_failed_probe_undoes_that(team_called, leader, command, podshaper):
+    team, template = team_called("idle"), requesting("1")
+    team.create(template)
+    eventually(lambda: next_request(team, template) == (800, 0), "the cut")
+    assert team.events("MeasuredSizeLowered")[0]["message"].endswith(
+        "CPU peaked at 50m; later pods get a CPU request of 800m in place of a CPU request of 1"
+    )
+    pod = team.create(template)
+    where = "-n", team.name, "--policy", podshaper.policy
+    explained = command("explain", f"pod/{pod['metadata']['name']}", *where).stdout
+    assert "got a CPU request of 800m" in explained
+    assert "its steps would end at a CPU request of 100m" in explained
+    team.api.patch(f"{pod_path(pod)}/status", {"status": {"phase": "Running"}})
+    eventually(lambda: leader.metric("measured_saved_cores", app_namespace=team.name) == 0.2)
+
+    terminate(team.api, pod, reason="Error", exit_code=143, restarted=True)
+    eventually(lambda: next_request(team, template) == (1000, 0), "the cut to be undone")
+    assert "it failed its probes after a cut" in team.events("MeasuredCutUndone")[0]["message"]
+
+
+def test_a_hungry_services_cpu_is_raised_at_once(team_called):
+    team, template = team_called("hungry"), requesting("500m")
+    team.create(template)
+    eventually(lambda: next_request(team, template) == (3450, 0), "the raise")
+    assert "a CPU request of 3450m" in team.events("MeasuredSizeRaised")[0]["message"]
 
 
 def test_a_teams_edit_counts_within_the_max_and_its_other_keys_stay(team_called):

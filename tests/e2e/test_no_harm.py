@@ -23,10 +23,12 @@ from testbed.api import Refused
 from testbed.controller import pod_path, run_podshaper
 from testbed.neighbours import later_webhook, spark_operator, vertical_pod_autoscaler
 from testbed.waiting import eventually
-from tests.builders import container, memory, policy_text
+from tests.builders import container, cpu, memory, policy_text
 from tests.e2e.test_validity import add_quota
+from tests.measuring import request_entry
 from tests.strategies import requirement
 from webhook.formats import contract
+from webhook.formats.sizes import write_sizes
 from webhook.kube import paths
 from webhook.kube.constraints import HOSTNAME
 from webhook.kube.selectors import REQUIRED
@@ -38,7 +40,12 @@ NODES = {
     f"node-{index}": {key: value for key, value in zip(NODE_LABELS, values, strict=True) if value}
     for index, values in enumerate(itertools.product(*NODE_LABELS.values()))
 }
-CAUSES = ("too little", "no node that it may use")  # of a raise that is held back
+CAUSES = (
+    "too little",
+    "no node that it may use",
+    "what is left of",
+    "room that its nodes",
+)  # of a raise that is held back
 TAINTED = "tainted"
 SELECTORS = [{"pool": "a"}, {"pool": "b"}, {"zone": "x"}, {"cores": "4"}, {"pool": "a", "zone": "y"}]
 REQUIREMENTS = [
@@ -74,6 +81,7 @@ HARD = [
 BOUNDS = [{"min": "900Mi"}, {"max": "1.1Gi"}, {"max": "5Gi"}, {"maxLimitRequestRatio": "2"}]
 DEFAULTS = [{"default": "4Gi"}, {"default": "512Mi"}, {"default": "6Gi", "defaultRequest": "256Mi"}]
 IN_USE = {"requests.memory": ("40Gi", ("0", "28Gi", "31Gi")), "limits.memory": ("60Gi", ("44Gi", "50Gi"))}
+CPU_BOUNDS = [{"min": "400m"}, {"max": "2500m"}, {"maxLimitRequestRatio": "5"}]
 OWNER = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "app", "uid": "1"}
 
 
@@ -175,6 +183,27 @@ class Dice(random.Random):
         """Returns a node's size, and what a pod that is on it already requests."""
         return self.choice((("3Gi", "0"), ("6Gi", "0"), ("6Gi", "3Gi"), ("16Gi", "14Gi")))
 
+    def with_cpu(self, case):
+        """Gives most cases a stored request for their main container, and bounds that this may break."""
+        if self.random() < 0.3:
+            return
+        came, limit = self.choice(((0, 0), (500, 0), (500, 0), (500, 2000), (1000, 1000), (2000, 0)))
+        for side, amount in (("requests", came), ("limits", limit)):
+            given = case.pod["spec"]["containers"][0]["resources"].setdefault(side, {})
+            given |= {"cpu": f"{amount}m"} if amount else {}
+        came = cpu(case.pod["spec"]["containers"][0])[0]
+        case.rule["cpu"] = {"measure": {"apply": "both"}, "processors": self.random() < 0.5}
+        bounds = {key: {"cpu": amount} for key, amount in self.choice(CPU_BOUNDS).items()}
+        case.objects |= self.some(
+            0.3,
+            cpu_range=lambda: {"limits": [bounds | {"type": self.choice(("Container", "Pod"))}]},
+            cpu_in_use=lambda: {"hard": {"cpu": "20"}, "used": {"cpu": self.choice(("13", "16", "17"))}},
+        )
+        is_tight = case.objects.keys() & {"small_node", "cpu_in_use"}
+        case.objects["stored"] = request_entry(
+            came, self.choice((3500, 12_000) if is_tight else (20, 300, 3000))
+        )
+
 
 @dataclass
 class Case:
@@ -189,7 +218,9 @@ class Case:
     warnings: str = ""
 
     def __str__(self):
-        return json.dumps([self.pod, self.rule, self.later, self.objects, self.shaped.get("spec")])
+        return json.dumps(
+            [self.pod, self.rule, self.later, self.objects, self.shaped.get("spec")], default=str
+        )
 
 
 @pytest.fixture(scope="module")
@@ -208,10 +239,16 @@ def furnish(api, namespace, objects):
         add_quota(api, namespace, spec)
     if spec := objects.get("defaults"):
         api.create(paths.LIMIT_RANGES.path(namespace), {"metadata": {"name": "defaults"}, "spec": spec})
-    if status := objects.get("quota_in_use"):
-        quota = {"metadata": {"name": "in-use"}, "spec": {"hard": status["hard"]}}
-        api.create(paths.RESOURCE_QUOTAS.path(namespace), quota)
-        api.patch(paths.RESOURCE_QUOTAS.path(namespace, "in-use/status"), {"status": status})
+    for name, key in (("in-use", "quota_in_use"), ("cpu", "cpu_in_use")):
+        if status := objects.get(key):
+            quota = {"metadata": {"name": name}, "spec": {"hard": status["hard"]}}
+            api.create(paths.RESOURCE_QUOTAS.path(namespace), quota)
+            api.patch(paths.RESOURCE_QUOTAS.path(namespace, f"{name}/status"), {"status": status})
+    if spec := objects.get("cpu_range"):
+        api.create(paths.LIMIT_RANGES.path(namespace), {"metadata": {"name": "cpu"}, "spec": spec})
+    if entry := objects.get("stored"):
+        sizes = {"metadata": {"name": contract.SIZES}, "data": write_sizes([entry])[0]}
+        api.create(paths.CONFIG_MAPS.path(namespace), sizes)
     if resource := objects.get("autoscaler"):
         measured = {"name": resource, "target": {"type": "Utilization", "averageUtilization": 80}}
         target = {key: OWNER[key] for key in ("apiVersion", "kind", "name")}
@@ -239,8 +276,9 @@ def add_bound_volume(api, namespace, required):
 def give_own_node(plane, case, name, namespace):
     """Adds a small node that only this case's pod may use. The rule's steering would lead away from it."""
     size, taken = case.objects["small_node"]
-    plane.add_node(name, memory=size, labels={"own": name}, taints=[{"key": name, "effect": "NoSchedule"}])
-    resident = {"nodeName": name, "containers": [container(request=taken)]}
+    taints = [{"key": name, "effect": "NoSchedule"}]
+    plane.add_node(name, memory=size, cpu="4", labels={"own": name}, taints=taints)
+    resident = {"nodeName": name, "containers": [container(request=taken, cpu=["1"])]}
     plane.api.create_pod(namespace, {"metadata": {"name": name}, "spec": resident})
     for key in ("affinity", "topologySpreadConstraints"):
         case.pod["spec"].pop(key, None)
@@ -261,6 +299,19 @@ def harm_to_memory(case):
         is_lowered = (new_request or 0) < (request or 0) or (limit and new_limit < limit)
         if is_lowered and not case.rule["memory"].get("allowShrink"):
             yield f"lowered: {case}"
+
+
+def harm_to_cpu(case):
+    (request, limit), (new_request, new_limit) = (
+        cpu(each["spec"]["containers"][0]) for each in (case.stored, case.shaped)
+    )
+    if limit != new_limit or (case.objects.get("autoscaler") == "cpu" and request != new_request):
+        yield f"a CPU limit has moved, or an autoscaler is misled: {case}"
+    if (
+        case.stored["status"]["qosClass"] == "Guaranteed" != case.shaped["status"]["qosClass"]
+        and not case.later
+    ):
+        yield f"no longer Guaranteed: {case}"
 
 
 def bound(api):
@@ -286,7 +337,7 @@ def as_the_kubelet_sees_it(shaped):
 def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
     api, control_plane, new_namespace, scope, tmp_path
 ):
-    dice = Dice(SEED)
+    dice, cpu_dice = Dice(SEED), Dice(f"cpu {SEED}")
     first_nodes = dice.sample(sorted(NODES), len(NODES) // 2)
     for name in first_nodes:
         control_plane.add_node(name, memory="64Ti", cpu="1000", labels=NODES[name])
@@ -301,6 +352,7 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         elif dice.random() < 0.25:
             case.objects["volume"] = dice.volume(first_nodes)
             case.pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+        cpu_dice.with_cpu(case)
         case.plain = furnish(api, new_namespace(enabled=False), case.objects)
         case.opted_in = furnish(api, new_namespace(), case.objects)
         cases.append(case)
@@ -328,7 +380,7 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         for case in cases:
             try:
                 case.shaped = api.create_pod(case.opted_in, case.pod)
-                faults += harm_to_memory(case)
+                faults += [*harm_to_memory(case), *harm_to_cpu(case)]
                 case.warnings = api.warnings
             except Refused as refusal:
                 faults.append(f"refused: {refusal.message}: {case}")
@@ -353,6 +405,8 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         seen.update(key for key in ("nodeSelector", "affinity") if before.get(key) != after.get(key))
         seen.update(key for key in (*case.objects, *case.later))
         seen["memory"] += memory(before["containers"][0]) != memory(after["containers"][0])
+        had, has = (cpu(each["containers"][0])[0] for each in (before, after))
+        seen.update({"cpu cut": has < had, "cpu raise": has > had})
         seen.update(cause for cause in CAUSES if cause in case.warnings)
         seen["pinned"] += contract.NODE in case.shaped["metadata"].get("annotations", {})
     kinds = (
@@ -367,6 +421,7 @@ def test_a_pod_that_is_bound_without_podshaper_is_bound_with_it(
         "defaults",
         "autoscaler",
         "volume",
+        *("cpu cut", "cpu raise", "cpu_range", "cpu_in_use"),
         *CAUSES,
     )
     assert [kind for kind in kinds if seen[kind] < 3] == [], seen

@@ -7,6 +7,8 @@ from testbed.pods import captured_pod, memory_of
 from testbed.sparkruns import ROWS, run_sort
 from testbed.waiting import eventually
 from tests.builders import policy_text
+from webhook.formats import contract
+from webhook.formats.sizes import MeasuredEntry, read_sizes
 
 pytestmark = pytest.mark.spark
 
@@ -98,7 +100,9 @@ def test_killed_executors_are_followed_by_larger_ones_in_this_run_and_the_next(
 def test_an_oversized_job_shrinks_run_by_run_and_recovers_when_its_data_triples(
     api, control_plane, namespace, scope, tmp_path
 ):
-    policy = policy_text({"memory": {"max": "16Gi", "measure": {"apply": "both", "maxCut": 0.4}}})
+    policy = policy_text(
+        {"memory": {"max": "16Gi", "measure": {"apply": "both", "maxCut": 0.4}}, "cpu": {"measure": {}}}
+    )
 
     def run_until(is_reached, most, rows):
         runs = [run_sort(control_plane, namespace, tmp_path, rows=rows, tasks=2)]
@@ -113,5 +117,12 @@ def test_an_oversized_job_shrinks_run_by_run_and_recovers_when_its_data_triples(
         runs = run_until(lambda run: run.limit < 0.45 * 4505, 10, ROWS)
         assert [(run.heap, run.limit) for run in runs[:5]] == [(4096, 4505)] * 5
         assert {(run.failed_tasks, run.spilled_bytes) for run in runs} == {(0, 0)}
+        stored = api.get(f"/api/v1/namespaces/{namespace}/configmaps/{contract.SIZES}")["data"]
+        (cpu,) = (
+            each.evidence
+            for each in read_sizes(stored, MeasuredEntry)[0]
+            if each.is_of_cpu and "executor" in each.workload
+        )
+        assert (300 < cpu.cpu <= 1000, cpu.runs >= 5, cpu.seconds > 0) == (True, True, True), cpu
         first, *_, last = run_until(lambda run: not run.spilled_bytes, 4, 3 * ROWS)
         assert last.heap > first.heap

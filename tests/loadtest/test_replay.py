@@ -1,4 +1,14 @@
 from loadtest.replay import MAXIMUM, OURS, replay_collections, replay_jobs
+from loadtest.replay_cpu import BY_AGENT, BY_PROMETHEUS, meets_target, replay_cpu
+
+
+def test_only_use_of_cpu_that_lasts_over_an_hour_is_a_miss_by_either_source():
+    def use(minute):
+        return "20" if 4 * 1440 <= minute < 4 * 1440 + 90 or minute % 1440 // 30 == 20 else "10"
+
+    scores = replay_cpu([{"minute": str(minute), "job": use(minute)} for minute in range(0, 5 * 1440, 5)])
+    assert scores[BY_PROMETHEUS][:2] == scores[BY_AGENT][:2] == (2, 1)
+    assert (scores["highest sample"].misses, meets_target(scores[BY_AGENT])) == (0, False)
 
 
 def test_a_spike_beyond_the_margin_is_a_miss_and_steady_use_leaves_the_margin_as_slack():

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 
 import pytest
@@ -17,7 +19,7 @@ from testbed.node import guest
 from testbed.prometheus import PrometheusServer
 from testbed.server import ROOT
 from testbed.spark import Spark
-from tests.builders import EXACT, policy_text
+from tests.builders import EXACT, cpu, policy_text
 from tests.node.jobs import JVM, hog, limit_of, slowly, status_of, template
 from webhook.formats import contract
 
@@ -25,6 +27,7 @@ pytestmark = [pytest.mark.node, pytest.mark.timeout(2400)]
 
 QUICK = "-XX:TieredStopAtLevel=1 -Xverify:none"
 
+BRIEFLY = {"apply": "both", "window": "7m"}
 LEARNING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True}} | EXACT})
 REPAIRING = policy_text({"memory": {"max": "2Gi", "oom": {"growHeap": True, "repair": True}} | EXACT})
 
@@ -257,9 +260,8 @@ def test_a_spark_job_finishes_on_a_raised_executor(cluster, chart, installed, te
     assert (first, last) == ((896, "OOMKilled", 137), (1075, "Completed", 0))
 
 
-def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
-    cluster, chart, installed, team, tmp_path
-):
+@contextmanager
+def measuring_by_prometheus(cluster, chart, folder, policy):
     kubelet = {
         "job_name": "kubelet",
         "scrape_interval": "10s",
@@ -269,42 +271,92 @@ def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
         "tls_config": {"ca_file": str(cluster.ca)},
         "static_configs": [{"targets": [f"127.0.0.1:{cluster.port}"]}],
     }
-    measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}} | EXACT})
-
-    with PrometheusServer(tmp_path, scrapes=[kubelet], port=cluster.prometheus_port):
+    with PrometheusServer(folder, scrapes=[kubelet], port=cluster.prometheus_port):
         try:
-            chart.apply(
-                measuring, repair=True, measure=True, prometheus={"url": f"http://{guest.PROMETHEUS}"}
-            )
-            team.deployment("roomy", hog("heap=40", heap="1g"))
-            # For a few seconds a grant counts once for each replica, which leaves this node no room.
-            slowly(
-                lambda: any(map(team.has_done_its_steps, team.pods("app=roomy"))) and team.next_limit(),
-                "room",
-            )
-            team.deployment("cramped", hog("fill=420", "await=/tmp/go", "fill=460"))
-            print(*team.events("MeasuredSizeRaised"), *team.events("MeasuredSizeLowered"), sep="\n")
-            assert [limit_of(each) for each in (*team.pods("app=roomy"), *team.pods("app=cramped"))] == [
-                1408,
-                448,
-            ]
-
-            roomy = team.replace("roomy")
-            cramped = slowly(lambda: limit_of(new := team.replace("cramped")) and new, "a pod that is sized")
-            in_container(chart, cramped, "touch", "/tmp/go")
-            slowly(lambda: all(map(team.has_done_its_steps, (roomy, cramped))), "both to do their work")
-            assert roomy["spec"]["containers"][0]["command"][1] == "-Xmx820m"
-            assert cgroup_limit(chart, roomy) == 1204
-            assert 483 <= cgroup_limit(chart, cramped) <= 500
-            assert [status_of(each)["restartCount"] for each in team.pods("app")] == [0, 0]
+            chart.apply(policy, repair=True, measure=True, prometheus={"url": f"http://{guest.PROMETHEUS}"})
+            yield
         finally:
             chart.apply(REPAIRING, repair=True)
+
+
+def seconds_until_ready(pod):
+    times = {each["type"]: each["lastTransitionTime"] for each in pod["status"]["conditions"]}
+    return (
+        datetime.fromisoformat(times["Ready"]) - datetime.fromisoformat(times["PodScheduled"])
+    ).total_seconds()
+
+
+def test_an_idle_services_next_pod_requests_less_cpu_and_becomes_ready_as_before(
+    cluster, chart, installed, team, tmp_path
+):
+    policy = policy_text({"cpu": {"measure": BRIEFLY | {"maxCut": 0.5}, "processors": True}})
+    probe = {
+        "exec": {"command": ["sh", "-c", "test -d /tmp/hsperfdata_*"]},
+        "periodSeconds": 2,
+        "timeoutSeconds": 20,
+    }
+    with measuring_by_prometheus(cluster, chart, tmp_path, policy):
+        team.deployment(
+            "idle",
+            hog(),
+            resources={"requests": {"cpu": "600m"}},
+            startupProbe=probe | {"failureThreshold": 60},
+        )
+        try:
+            print(*team.events("MeasuredSizeLowered"))
+        finally:
+            print(chart.kubectl("get", "configmap", "-n", team.name, "-oyaml", contract.SIZES))
+        (before,) = team.pods("app=idle")
+        weight = int(in_container(chart, before, "cat", "/sys/fs/cgroup/cpu.weight"))
+        after = team.replace("idle")
+        assert [cpu(each["spec"]["containers"][0]) for each in (before, after)] == [(600, 0), (300, 0)]
+        assert int(in_container(chart, after, "cat", "/sys/fs/cgroup/cpu.weight")) < weight
+        slowly(lambda: team.has_done_its_steps(after), "it to do its work")
+        assert "-XX:ActiveProcessorCount=2" in chart.kubectl(
+            "logs", "-n", team.name, after["metadata"]["name"]
+        )
+        (after,) = team.pods("app=idle")
+        print("seconds until ready:", *map(seconds_until_ready, (before, after)))
+        assert (
+            seconds_until_ready(after) <= seconds_until_ready(before) + 10,
+            status_of(after)["restartCount"],
+        ) == (True, 0)
+
+
+def test_measured_use_lowers_an_oversized_service_and_raises_a_cramped_one(
+    cluster, chart, installed, team, tmp_path
+):
+    measuring = policy_text({"memory": {"max": "2Gi", "measure": BRIEFLY} | EXACT})
+    with measuring_by_prometheus(cluster, chart, tmp_path, measuring):
+        team.deployment("roomy", hog("heap=40", heap="1g"))
+        # For a few seconds a grant counts once for each replica, which leaves this node no room.
+        slowly(
+            lambda: any(map(team.has_done_its_steps, team.pods("app=roomy"))) and team.next_limit(),
+            "room",
+        )
+        team.deployment("cramped", hog("fill=420", "await=/tmp/go", "fill=460"))
+        print(*team.events("MeasuredSizeRaised"), *team.events("MeasuredSizeLowered"), sep="\n")
+        assert [limit_of(each) for each in (*team.pods("app=roomy"), *team.pods("app=cramped"))] == [
+            1408,
+            448,
+        ]
+
+        roomy = team.replace("roomy")
+        cramped = slowly(lambda: limit_of(new := team.replace("cramped")) and new, "a pod that is sized")
+        in_container(chart, cramped, "touch", "/tmp/go")
+        slowly(lambda: all(map(team.has_done_its_steps, (roomy, cramped))), "both to do their work")
+        assert roomy["spec"]["containers"][0]["command"][1] == "-Xmx820m"
+        assert cgroup_limit(chart, roomy) == 1204
+        assert 483 <= cgroup_limit(chart, cramped) <= 500
+        assert [status_of(each)["restartCount"] for each in team.pods("app")] == [0, 0]
 
 
 def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_one_is_raised(
     cluster, chart, installed, team
 ):
-    measuring = policy_text({"memory": {"max": "2Gi", "measure": {"apply": "both", "window": "7m"}} | EXACT})
+    measuring = policy_text(
+        {"memory": {"max": "2Gi", "measure": BRIEFLY} | EXACT, "cpu": {"measure": {"window": "7m"}}}
+    )
     nameless = {"runAsUser": 54321, "runAsGroup": 54321, "readOnlyRootFilesystem": True}
     ignored = [{"name": "JAVA_OPTS", "value": "-Xmx64m"}]
 
@@ -342,6 +394,7 @@ def test_with_the_agent_alone_a_heap_in_an_image_is_found_and_cut_and_a_crowded_
             each["workload"]: each["recommended"]["heap"] >> 20
             for each in json.loads(advice)["recommendations"]
         }
+        assert all(each["cpu_evidence"]["cpu"] for each in json.loads(advice)["recommendations"])
         assert (heaps["Deployment/orders"] < 400, heaps["Deployment/ledger"] > 200) == (True, True)
 
         orders = team.replace("orders")

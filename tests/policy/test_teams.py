@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from tests.builders import DATA, NAMESPACE, container, facts, nodes, pod, policy_text, pool, shape_once
+from tests.measuring import with_request
 from webhook.formats.status import TeamStatus, read_status
 from webhook.formats.usage import UsageReport
 from webhook.policy import parse_policy
@@ -339,3 +340,26 @@ def test_rules_that_stand_in_for_a_last_good_policy_give_way_to_it():
     stand_in = TeamPolicy(NAMESPACE).edited(entries, central())
     assert (len(stand_in.rules), stand_in.is_accepted) == (2, False)
     assert stand_in.edited(entries, central(), lambda: {"policy.yaml": policy_text().encode()}).rules == ()
+
+
+CUTS_CPU = {"cpu": {"measure": {"apply": "both"}}}
+
+
+def test_a_team_measures_and_cuts_cpu_only_where_the_centre_has_switched_that_on():
+    only_memory = central({"memory": {"measure": {"apply": "both"}}})
+    assert "cpu.measure: measuring is for the central policy" in refusal(only_memory, CUTS_CPU)
+    assert "cutting to measured use" in refusal(central({"cpu": {"measure": {}}}), CUTS_CPU)
+    obj, known = pod(container(heap="1g", cpu=["1", "2"]), owner="StatefulSet"), with_request(1000, 20)
+    elsewhere = central(CUTS_CPU | {"match": {"namespaces": ["other"]}})
+    assert shaped(elsewhere, CUTS_CPU, obj=obj, known=known).cpu() == (1000, 2000)
+    deeper = shaped(central(CUTS_CPU), {"cpu": {"min": "10m"}}, obj=obj, known=known)
+    assert (deeper.cpu(), deeper.warnings) == ((100, 2000), ["team-policy"])
+    assert shaped(central(CUTS_CPU), {"cpu": {"min": "300m"}}, obj=obj, known=known).cpu() == (300, 2000)
+
+
+def test_a_teams_own_rule_can_tell_jvms_their_processors_and_ask_for_their_errors():
+    main = container(command=["java", "-Xmx1g", "-XX:MaxMetaspaceSize=64m", "App"], cpu=["4"])
+    rule = {"cpu": {"processors": True}, "memory": {"max": "8Gi", "oom": {"growHeap": True}}}
+    (after,) = shaped(central({"memory": {}}), rule, obj=pod(main, owner="Job")).spec["containers"]
+    assert after["env"][0]["value"].endswith("-XX:ActiveProcessorCount=4")
+    assert after["terminationMessagePolicy"] == "FallbackToLogsOnError"

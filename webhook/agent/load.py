@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webhook.agent.cgroups import CgroupSample
-from webhook.formats.sizes import CpuSampling
+from webhook.formats.sizes import PERCENTILE, CpuSampling
 
 _MOST_SAMPLES = 288  # a service's day, or a job's last five hours
 _LEAST_CORES = 0.001
@@ -41,7 +41,8 @@ class LoadLog:
         sampling = self.sampling
         if is_over and sampling.is_job and not self._samples[0]:
             self._take_sample()
-        seconds, quantile = sampling.so_far(time % sampling.period + 1)
+        seconds, quantile = sampling.so_far(time % sampling.period + 1, sampling.step * len(self._samples[0]))
+        quantile = PERCENTILE if is_over else quantile
         has_started = is_over or (self._end and self._end[0] - self._born >= sampling.start_up)
         if not (has_started and self._samples[0] and quantile > 0):
             return Load()

@@ -61,15 +61,19 @@ class CpuSampling(NamedTuple):
         """The seconds until a container has a figure. A job's start is part of its work, and counts then."""
         return max(self.step, self.period // 24)
 
-    def so_far(self, elapsed: int) -> tuple[int, float]:
+    def so_far(self, elapsed: int, sampled: int | None = None) -> tuple[int, float]:
         """Returns the seconds and the quantile that give a figure this far into a period, if that is above 0.
 
         A period keeps its highest figure, so a service's may be no higher than its final one can turn out.
-        That is the use which it has passed for a twentieth of a whole period already.
+        That is the use which it has passed already for a twentieth of all the time that will count.
+        `sampled` is how long it has had samples, if that may be less than the time that has `elapsed`.
         """
         if self.is_job:
             return self.period, PERCENTILE
-        return elapsed, round(1 - (1 - PERCENTILE) * self.period / max(elapsed, 1e-9), 6)
+        seconds = elapsed if sampled is None else min(elapsed, sampled)
+        return seconds, round(
+            1 - (1 - PERCENTILE) * (seconds + self.period - elapsed) / max(seconds, 1e-9), 6
+        )
 
 
 class ResourceSize(View, frozen=True, order=True):

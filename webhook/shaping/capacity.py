@@ -95,7 +95,8 @@ def claim_of(
         return claim  # The rule wants a pod denied, and not left as it came, if no node holds what it needs.
     if not pools:  # Its nodes are yet to come. We take them to be no larger than any that the cluster has.
         largest = max((each.memory for each in nodes.pools), default=0)
-        return replace(claim, largest=largest, addable=largest, most_cpu=0, addable_cpu=0)
+        cpu = max((each.cpu for each in nodes.pools), default=LARGEST)
+        return replace(claim, largest=largest, addable=largest, most_cpu=cpu, addable_cpu=cpu)
     places = {id(each): index for index, each in enumerate(nodes.pools)}
     is_confined = bool(own or allowed_values(spec, nodes.vague))
     addable = [each for each in pools if id(each) not in places or _KARPENTER_POOL in each.labels]

@@ -14,7 +14,7 @@ from webhook.formats import codec, contract
 from webhook.formats.cpu import CpuRecord, CpuRecords, read_cpu_records
 from webhook.formats.sizes import Hold, ResourceSize
 from webhook.jvm.processors import SERVER_PROCESSORS, requests_alike, whole_processors
-from webhook.kube.quantity import format_cpu
+from webhook.kube.quantity import LARGEST, format_cpu
 from webhook.kube.resources import Amounts, peak
 from webhook.notes import Reason
 from webhook.policy.conditions import matches_any
@@ -112,6 +112,8 @@ class _CpuSizer:
     def _terms(self, targets: list[int]) -> Iterator[tuple[int, CpuTerms]]:
         pod, cpu, kept = self._pod, self._cpu, self._why_kept()
         ranges = [each for each in pod.cpu_ranges if each.scope == "Container"]
+        hard = [each.hard.get("requests.cpu", LARGEST) for each in pod.quotas if each.covers(pod.spec)]
+        under_quota = (min(hard, default=LARGEST) - self._memory.pod.requests(0).cpu) // max(1, len(targets))
         for index in targets:
             container, came = pod.containers[index], self._came[index]
             floors = [cpu.min or DEFAULT_MIN_CPU, *(each.min or 0 for each in ranges)]
@@ -120,6 +122,7 @@ class _CpuSizer:
             ceilings = [CpuCeiling(min(cpu.max or DEFAULT_MAX_CPU, _MOST_CPU), "cpu.max")]
             ceilings += [CpuCeiling(came.limit, "its CPU limit")] * bool(came.limit)
             ceilings += [CpuCeiling(each.max, "the LimitRange's max") for each in ranges if each.max]
+            ceilings.append(CpuCeiling(came.request + under_quota, "a ResourceQuota's hard limit"))
             same_count, count = 0, container.processors
             is_fixed = came.limit or not count or count.stated or (cpu.processors and count.variable)
             if count and not is_fixed and count.follows_request is not False:

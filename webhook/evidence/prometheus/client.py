@@ -107,7 +107,7 @@ class Prometheus:
         except OSError as error:
             raise EvidenceError(f"cannot use the CA {settings.ca}: {describe_error(error)}") from None
         timeout = urllib3.Timeout(connect=5, read=QUERY_SECONDS + 5)
-        self._pool = urllib3.PoolManager(ssl_context=context, timeout=timeout, retries=_RETRIES)
+        self._pool = urllib3.PoolManager(ssl_context=context, timeout=timeout, retries=_RETRIES, maxsize=2)
 
     def close(self) -> None:
         self._pool.clear()

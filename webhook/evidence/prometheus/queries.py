@@ -72,7 +72,7 @@ _THROTTLED, _PERIODS = "container_cpu_cfs_throttled_periods_total", "container_c
 _WAITING = "container_pressure_cpu_waiting_seconds_total"
 
 _STEP_SECONDS = 300
-_LEAST_RATE_SECONDS = 30  # A kubelet's figures are renewed only every 10 to 20 s.
+_LEAST_RATE_SECONDS = 20  # A kubelet's figures are renewed only every 10 to 20 s.
 
 FIGURES = frozenset(
     {*CONTAINER_SERIES, "used", "trough", "brief_trough", "committed", "beside", "stalls"}
@@ -98,30 +98,34 @@ def queries(matchers: str, seconds: int, period: int) -> Iterator[str]:
 
 def cpu_queries(matchers: str, sampling: CpuSampling, elapsed: int) -> Iterator[str]:
     """Yields the queries for each container's percentiles of CPU, this many seconds into a period."""
-    (seconds, quantile), is_job = sampling.so_far(elapsed), sampling.is_job
-    steps = f"[{seconds * 1000 - 1}ms:{sampling.step}s]"
+    (seconds, quantile), is_job, step = sampling.so_far(elapsed), sampling.is_job, sampling.step
     span = max(sampling._replace(is_job=False).step, _LEAST_RATE_SECONDS)
+    # The signs of too little CPU need no fine steps, and would cost the server three times what its use does.
+    coarse = step if is_job else max(step, min(3 * step, sampling.start_up))
 
-    def over(function: str, name: str, seconds: int, offset: int = 0) -> str:
-        return (
-            f"{function}({name}{{{matchers},{_CONTAINERS}}}[{seconds}s]{f' offset {offset}s' * bool(offset)})"
-        )
+    def series(name: str) -> str:
+        return f"{name}{{{matchers},{_CONTAINERS}}}"
 
-    def rate(name: str) -> str:
+    def rate(name: str, seconds: int) -> str:
         """A range must hold two samples. A job may be shorter than that, so its last two count alone."""
-        return over("irate" if is_job else "rate", name, 2 * span)
+        return f"{'irate' if is_job else 'rate'}({series(name)}[{seconds}s])"
 
-    def percentile(rates: str, name: str) -> str:
-        was_running = over("count_over_time", name, 2 * span, max(sampling.start_up, 2 * span))
-        return f"quantile_over_time({quantile}, (({rates}){f' and {was_running}' * (not is_job)}){steps})"
+    def steps(length: int) -> str:
+        return f"[{seconds * 1000 - 1}ms:{length}s]"
+
+    def percentile(rates: str, name: str, length: int) -> str:
+        start_up = max(sampling.start_up, 3 * span)
+        if_started = f" and count_over_time({series(name)}[{2 * span}s] offset {start_up}s)" * (not is_job)
+        return f"quantile_over_time({quantile}, (({rates}){if_started}){steps(length)})"
 
     # Averages over ten minutes hide enough of the load to double the days over the request, in the replay.
-    use = rate(CPU_SERIES) if is_job else f"{over('rate', CPU_SERIES, span)} or {rate(CPU_SERIES)}"
-    times = f"timestamp({CPU_SERIES}{{{matchers},{_CONTAINERS}}}){steps}"
+    use = " or ".join(rate(CPU_SERIES, each * span) for each in ((2,) if is_job else (1, 2)))
+    throttled = f"{rate(_THROTTLED, 3 * span)} / ({rate(_PERIODS, 3 * span)} > 0)"
+    times = f"timestamp({series(CPU_SERIES)}){steps(step)}"
     expressions = [
-        ("cpu", f"clamp_min({percentile(use, CPU_SERIES)}, 0.001)"),
-        ("throttled", percentile(f"{rate(_THROTTLED)} / ({rate(_PERIODS)} > 0)", _THROTTLED)),
-        ("waiting", percentile(rate(_WAITING), _WAITING)),
+        ("cpu", f"clamp_min({percentile(use, CPU_SERIES, step)}, 0.001)"),
+        ("throttled", percentile(throttled, _THROTTLED, coarse)),
+        ("waiting", percentile(rate(_WAITING, 3 * span), _WAITING, coarse)),
         *[("seconds", f"max_over_time({times}) - min_over_time({times})")] * is_job,
     ]
     return _in_queries(expressions if quantile > 0 else ())

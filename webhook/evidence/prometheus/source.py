@@ -127,7 +127,11 @@ class PrometheusSource(Source[int]):
         }
         for batch in prometheus.figures(namespace, wanted, since, now, period):
             for name, container, figures in batch:
-                ledger.add(namespace, pods[name], container, figures)
+                pod, start_up = pods[name], CpuSampling(period, container.is_job).start_up
+                # For a service that has not had samples all through the period, the query gives too much.
+                if not (container.is_job or pod.ended) and now - period < figures.start < pod.born + start_up:
+                    figures.cpu = 0
+                ledger.add(namespace, pod, container, figures)
         reading.cpu_until = now if is_due else reading.cpu_until
 
     def _read_history(self, prometheus: Prometheus, namespace: str, period: int) -> Iterator[None]:

@@ -5,6 +5,7 @@ That past is in Prometheus, or in the peaks that the controller has stored from 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -135,11 +136,20 @@ class NamespaceWorkloads:
         }
         known = [each.memory for jvms in self.pods.values() for each in jvms]
         known += [row.newest.memory for row in self.executors.values()]
-        pasts = self._pasts()
-        for period in {each.newest.terms.period for each in pasts}:
-            alike = [each for each in pasts if each.newest.terms.period == period]
-            for _ in read_history(prometheus, name, alike, now, pods=pods, running=self.running, known=known):
-                pass
+
+        def read(pasts: list[WorkloadPast]) -> None:
+            for period in {each.newest.terms.period for each in pasts}:
+                alike = [each for each in pasts if each.newest.terms.period == period]
+                for _ in read_history(
+                    prometheus, name, alike, now, pods=pods, running=self.running, known=known
+                ):
+                    pass
+
+        # The time goes in waiting for the server, so memory and CPU are asked for side by side.
+        with ThreadPoolExecutor(1) as pool:
+            of_cpu = pool.submit(read, [row.cpu_past for row in self.rows.values() if row.cpu_past])
+            read([row.past for row in self.rows.values()])
+            of_cpu.result()
 
 
 def find_jvms(inventory: Inventory, facts: Facts, policy: Policy, now: int) -> dict[str, NamespaceWorkloads]:
