@@ -1,6 +1,6 @@
 """Measured sizing at scale, with a real Prometheus and a real API server, and then on a real Spark job.
 
-Every pod is a workload of its own, which is the most work. Its past has a sample every two hours, so
+Every pod is a workload of its own, which is the most work. Its past has a few samples every two hours, so
 Prometheus itself has far less to read than one that scrapes every 30 s.
 """
 
@@ -17,7 +17,7 @@ from testbed.api import Json
 from testbed.controller import run_podshaper
 from testbed.controlplane import ControlPlane
 from testbed.pods import memory_of
-from testbed.prometheus import PrometheusServer, Series, container_use
+from testbed.prometheus import PrometheusServer, Series, container_counter, container_use
 from testbed.registration import OPT_IN
 from testbed.sparkruns import ROWS, SparkRun, run_sort
 from testbed.waiting import eventually
@@ -54,10 +54,15 @@ def _pod(number: int) -> Json:
         "name": "main",
         "image": "app",
         "command": ["java", "-Xmx4g", "App"],
-        "resources": {"requests": memory, "limits": memory},
+        "resources": {"requests": memory | {"cpu": "1"}, "limits": memory},
     }
     labels = {"labels": {"pod-template-hash": "5d9c7b8f6d"}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | labels, "spec": {"containers": [main]}}
+
+
+def _node(number: int) -> Json:
+    status = {"allocatable": {"cpu": "16", "memory": "64Gi", "pods": "110"}}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": f"node-{number}"}, "status": status}
 
 
 def _past(now: int) -> Iterator[Series]:
@@ -65,6 +70,9 @@ def _past(now: int) -> Iterator[Series]:
         metadata = _pod(number)["metadata"]
         use = [(at, 1000 + (number + at // 7200) % 200) for at in range(now - 14 * 86400, now + 1, 7200)]
         yield from container_use(metadata["namespace"], metadata["name"], use, cache=50)
+        if number < RECOMMENDED:
+            bursts = (at + each for at, _ in use for each in (-3600, -300, 0))
+            yield container_counter(metadata["namespace"], metadata["name"], ((at, 0.2) for at in bursts))
 
 
 def measured(run: Run) -> None:
@@ -79,10 +87,13 @@ def measured(run: Run) -> None:
 
 def _recommend(run: Run, url: str) -> Iterator[tuple[str, float, int]]:
     saved = run.scratch / "measured-pods.json"
-    saved.write_text(json.dumps({"kind": "List", "items": [_pod(each) for each in range(RECOMMENDED)]}))
+    saved.write_text(
+        json.dumps({"kind": "List", "items": [*map(_pod, range(RECOMMENDED)), *map(_node, range(500))]})
+    )
     done = run_command("recommend", "--prometheus", url, "-o", "json", saved)
     rows = json.loads(done.output)["recommendations"]
-    if (right := sum(1150 <= row["recommended"]["heap"] >> 20 <= 1380 for row in rows)) != RECOMMENDED:
+    advice = ((row["recommended"]["heap"] >> 20, row["recommended"]["cpu"]) for row in rows)
+    if (right := sum(1150 <= heap <= 1380 and cpu == 230 for heap, cpu in advice)) != RECOMMENDED:
         raise WrongResultError(f"only {right} recommendations are right")
     yield "recommend for 5,000 pods, s", done.seconds, 60
     yield "recommend for 5,000 pods, peak MiB", done.peak_mib, 300

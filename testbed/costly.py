@@ -36,6 +36,9 @@ rules:
   - name: pinned
     match: {selector: {matchLabels: {pinned: "true"}}}
     placement: {nodeName: [node-0, node-1, node-2]}
+  - name: cpu
+    match: {selector: {matchLabels: {cpu: "true"}}}
+    cpu: {measure: {apply: both}, processors: true}
 """
 
 
@@ -491,5 +494,11 @@ _trait(
         "HorizontalPodAutoscaler",
         lambda k: {"scaleTargetRef": {"kind": "Kafka", "name": f"k{k}"}, "metrics": [_MEMORY_METRIC]},
     ),
+)
+_trait("cpu", 1, lambda t, _: t.metadata["labels"].update(cpu="true"))
+_trait(
+    "autoscalers on CPU",
+    5000,
+    _objects("HorizontalPodAutoscaler", lambda k: {"scaleTargetRef": {"kind": "Kafka", "name": f"k{k}"}}),
 )
 _trait("pools", 2000, lambda t, n: setattr(t, "pools", n))

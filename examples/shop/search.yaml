@@ -1,4 +1,4 @@
-# A service whose request is far under its limit, and whose heap is more than it uses.
+# A service whose memory request is far under its limit, and whose heap and CPU are more than it uses.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: search, namespace: shop}
@@ -15,5 +15,5 @@ spec:
           image: registry.example/search:2.0
           command: [java, -Xmx4g, -jar, search.jar]
           resources:
-            requests: {memory: 2Gi}
+            requests: {memory: 2Gi, cpu: 2}
             limits: {memory: 5Gi}

@@ -16,7 +16,7 @@ from testbed.controller import is_gated, start, terminate
 from testbed.controlplane import ControlPlane
 from testbed.install import Install
 from testbed.pods import memory_of
-from testbed.prometheus import PrometheusServer, container_use
+from testbed.prometheus import PrometheusServer, container_counter, container_use
 from testbed.registration import OPT_IN
 from testbed.tools import tool
 from testbed.waiting import eventually
@@ -122,6 +122,8 @@ def as_installed(reader, request):
 def with_twelve_days_of_use(reader, request):
     times = range(int(time.time()) - 12 * 86400, int(time.time()), 7200)
     series = container_use("shop", "search-7c8d9f5b4-qwrtz", [(at, 1500) for at in times], container="app")
+    rates = ((at, 0.3) for at in range(times.start, times.stop, 300))
+    series.append(container_counter("shop", "search-7c8d9f5b4-qwrtz", rates, container="app"))
     server = PrometheusServer(request.getfixturevalue("tmp_path"), series).start()
     request.addfinalizer(server.process.stop)
     reader.prometheus = server.url
@@ -157,6 +159,7 @@ def as_a_team(reader, request):
 SCENES = {
     "operating.md": as_installed,
     "measuring.md": with_twelve_days_of_use,
+    "cpu.md": with_twelve_days_of_use,
     "oom.md": with_a_killed_executor,
     "batch.md": with_an_app_over_its_cap,
     "teams.md": as_a_team,

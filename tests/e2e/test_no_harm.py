@@ -185,9 +185,10 @@ class Dice(random.Random):
 
     def with_cpu(self, case):
         """Gives most cases a stored request for their main container, and bounds that this may break."""
-        if self.random() < 0.3:
+        if self.random() < 0.3 and "small_node" not in case.objects:
             return
         came, limit = self.choice(((0, 0), (500, 0), (500, 0), (500, 2000), (1000, 1000), (2000, 0)))
+        limit *= "small_node" not in case.objects
         for side, amount in (("requests", came), ("limits", limit)):
             given = case.pod["spec"]["containers"][0]["resources"].setdefault(side, {})
             given |= {"cpu": f"{amount}m"} if amount else {}

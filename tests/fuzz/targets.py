@@ -72,6 +72,7 @@ teamPolicies: {namespaces: [jobs]}
 rules:
   - name: all
     memory: {max: 32Gi, oom: {growHeap: true}, measure: {apply: both}}
+    cpu: {measure: {apply: both}, processors: true}
     workload: {ignore: [dates, ids]}
     capacity: {}
     placement:
@@ -90,7 +91,7 @@ FACTS = builders.facts(
     nodes=NODES, oom_history={"named/app": {"main": RECORD}}, labels={contract.ENABLED: "true"}
 )
 NAMED = {contract.WORKLOAD: "app"}
-JVM = pod(container(heap="1g", limit="2Gi"), annotations=NAMED)
+JVM = pod(container(heap="1g", limit="2Gi", cpu=["2"]), annotations=NAMED)
 DRIVER = builders.captured("spark-4.3.0-driver-mem-4g")
 DRIVER["metadata"]["namespace"] = NAMESPACE
 
@@ -315,18 +316,23 @@ SIZE = {"heap": 768, "limit": 1500}
 ENTRY = {"workload": "named/app", "container": "main", "basis": {"heap": 1024}, "size": SIZE, "floor": SIZE}
 EVIDENCE = {"since": 86400, "until": 864000, "runs": 3, "rss": 900, "live": 100}
 PEAKS = [[86400 * day, 1024, 900, 950, 100, 1024, 0, [day], "", 800, 0, 100] for day in range(1, 4)]
+CPU_PEAKS = [[86400 * day, *[0] * 6, [day], "", *[0] * 6, 2000 // day, 100, 60 * day] for day in range(1, 4)]
+CPU_ENTRY = ENTRY | {"basis": {"cpu": 2000}, "size": {"cpu": 500}, "floor": {"cpu": 400}, "peaks": CPU_PEAKS}
 
 
-@target({"version": 1, "sizes": [ENTRY | {"evidence": EVIDENCE, "previous": SIZE, "peaks": PEAKS}]})
+@target(
+    {"version": 1, "sizes": [ENTRY | {"evidence": EVIDENCE, "previous": SIZE, "peaks": PEAKS}, CPU_ENTRY]}
+)
 def sizes(data):
     entries = {"sizes.json": text_of(data[: 1 << 20])}
     found = {"kind": "ConfigMap", "metadata": {"name": contract.SIZES}, "data": entries}
     decided(JVM, facts=replace(builders.with_objects(FACTS, found), oom_history={}))
-    (need,) = decided(JVM).demands
+    (need,), cpu = decided(JVM).demands, decided(JVM).cpu_needs["main"]
     with suppress(FormatError):
         read, _ = read_sizes(entries, MeasuredEntry)
         steps = [
-            take_step(each, need.terms, 86400 * 4, troubles=(), tried=(), record=RECORD) for each in read[:9]
+            take_step(each, cpu if each.is_of_cpu else need.terms, 86400 * 4, record=RECORD)
+            for each in read[:9]
         ]
         write_sizes(each.entry for each in steps)
 

@@ -53,7 +53,7 @@ def test_the_checks_of_a_teams_rule_against_a_pods_terms_share_one_budget():
 
 @pytest.mark.parametrize("name", MOST)
 def test_no_amount_of_a_trait_takes_more(name):
-    beside = {"killed": 1, "pools": 50, "tiers": 3, "audit": 1, "quotas": 1, "rules' selector": 4}
+    beside = {"killed": 1, "pools": 50, "tiers": 3, "audit": 1, "quotas": 1, "rules' selector": 4, "cpu": 1}
     for amount in {max(1, MOST[name] // part) for part in (2, 16, 128)}:
         assert decided(beside | {name: amount})[1] < MOST_LINES, amount
 

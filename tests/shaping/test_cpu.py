@@ -189,6 +189,18 @@ def test_a_limit_from_a_later_webhook_takes_back_a_raise_and_the_count(rule, exp
     assert (second.cpu(), variables(second)) == ((expected, 3000), {})
 
 
+@pytest.mark.parametrize(
+    ("limit", "memory", "expected"),
+    [("500m", "2Gi", (2000, 2000)), ("500m", None, (500, 2000)), ("1", None, (500, 4000))],
+)
+def test_a_limit_that_a_later_webhook_has_made_from_the_cut_is_made_from_the_owners_request(
+    limit, memory, expected
+):
+    first = shape(jvm("2", request=memory, limit=memory), BOTH, known=CUT)
+    first.spec["containers"][0]["resources"].setdefault("limits", {})["cpu"] = limit
+    assert shape(first.pod, BOTH, known=CUT).cpu() == expected
+
+
 def test_a_request_from_a_later_webhook_counts_as_the_owners():
     first = shape(jvm("2"), BOTH, known=CUT)
     first.spec["containers"][0]["resources"]["requests"]["cpu"] = "3"

@@ -1,7 +1,7 @@
 """Finds the containers of a stored pod whose CPU is measured, and turns their figures into peaks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,7 +16,6 @@ from webhook.kube.pod import Pod
 from webhook.kube.resources import Amounts
 from webhook.kube.status import OOM_KILLED, ContainerStatus, unix_time
 from webhook.policy import Policy
-from webhook.shaping.decision import CpuNeed
 from webhook.sizing.terms import CpuTerms
 
 _STARVED = 0.1  # Any JVM is throttled, or waits, now and then. It is starved once that is this share.
@@ -95,9 +94,11 @@ class MeasuredCpu(Struct, frozen=True, gc=False):
 Measured = MeasuredContainer | MeasuredCpu
 
 
-def measured_cpu(pod: Pod, needs: Iterable[CpuNeed], policy: Policy, facts: Facts) -> tuple[MeasuredCpu, ...]:
+def measured_cpu(
+    pod: Pod, terms: Mapping[str, CpuTerms], policy: Policy, facts: Facts
+) -> tuple[MeasuredCpu, ...]:
     """Returns a decision's `cpu_needs` as the pod has them. A bare pod's have no workload."""
-    if not (terms := {need.container: need.terms for need in needs}):
+    if not terms:
         return ()
     workload, form, is_job = place_in_workload(pod, policy, facts)
     return tuple(

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from webhook.budget import spend
 from webhook.formats import codec, contract
 from webhook.kube.pod import Pod
+from webhook.kube.resources import Amounts
 
 Thousandths = Annotated[int, Meta(ge=0, le=1 << 30)]
 
@@ -17,9 +18,15 @@ class CpuRecord(Struct, frozen=True, gc=False):
     request: Thousandths
     set: Thousandths
 
-    def owners(self, now: int) -> int:
-        """Returns the owner's request. One that somebody has changed since counts as that."""
-        return self.request if now == self.set else now
+    def original(self, now: Amounts) -> Amounts:
+        """Returns what the container would have without us. A request that was changed since is its owner's.
+
+        A limit under the owner's request would have had the pod refused, so it must have been made from ours.
+        """
+        if now.request != self.set:
+            return now
+        is_from_ours = 0 < now.request <= now.limit < self.request
+        return Amounts(self.request, now.limit * self.request // now.request if is_from_ours else now.limit)
 
 
 class CpuRecords(Struct, frozen=True, gc=False):

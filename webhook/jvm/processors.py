@@ -41,6 +41,17 @@ class ProcessorCount(Struct, frozen=True, gc=False, array_like=True):
     told: bool = False  # It has ours.
     variable: tuple[Place, str] | None = None  # where ours is, or can be put
 
+    def for_requests(self, own: int, given: int) -> int:
+        """Returns the count to tell a JVM that has asked for `own` and gets `given`. Zero is none.
+
+        With one it would take the Serial collector, which only an old JVM has had already.
+        """
+        if not (own or given):
+            return 0
+        if self.follows_request:
+            return whole_processors(own)
+        return max(SERVER_PROCESSORS, whole_processors(max(own, given)))
+
     def texts(self, count: int, texts: Mapping[Place, str]) -> dict[Place, str]:
         """Returns `texts` with our option for this count or, for zero, without it."""
         if not self.variable:
@@ -52,7 +63,7 @@ class ProcessorCount(Struct, frozen=True, gc=False, array_like=True):
 
 
 def count_of(container: Container, jvm: Jvm) -> ProcessorCount:
-    spend(12 + sum(1 + len(text) // 512 for _, text in texts_of(container)) // 4)
+    spend(12 + sum(1 + len(text) // 256 for _, text in texts_of(container)))
     version, own = _version(container, jvm), without_count(container)
     found = (_COUNT.findall(text[:LONGEST_TEXT]) for _, text in texts_of(own) if OPTION in text)
     stated = max((int(count) for each in found for count in each), default=own.mentions(OPTION))

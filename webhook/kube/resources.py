@@ -54,11 +54,17 @@ def cpu_of(amounts: Mapping[str, str | float] | None) -> int:
     return parse_amount("cpu", amounts.get("cpu", "0")) if amounts else 0
 
 
-def with_cpu_request(resources: Resources | None, thousandths: int) -> Resources:
-    """Returns the resources with this request or, for zero, with none."""
+def with_amounts(resources: Resources | None, name: str, amounts: Amounts) -> Resources:
+    """Returns the resources with these amounts of `cpu` or `memory`. One that is zero is left out."""
+
+    def side(given: dict[str, str | float] | None, amount: int) -> dict[str, str | float] | None:
+        if amount == parse_amount(name, (given or {}).get(name, "0")):
+            return given
+        others = {key: each for key, each in (given or {}).items() if key != name}
+        return others | {name: format_cpu(amount) if name == "cpu" else str(amount)} if amount else others
+
     now = resources or Resources()
-    others = {name: each for name, each in (now.requests or {}).items() if name != "cpu"}
-    return Resources(others | {"cpu": format_cpu(thousandths)} if thousandths else others, now.limits)
+    return Resources(side(now.requests, amounts.request), side(now.limits, amounts.limit))
 
 
 def init_stage(container: Container) -> Stage:

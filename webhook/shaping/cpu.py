@@ -1,11 +1,12 @@
 """Moves CPU requests to their measured sizes, and tells JVMs how many processors they have asked for.
 
-No limit is touched. Each pass starts from the owner's requests, so a later one takes back whatever a later
-webhook has made harmful.
+No limit is added or lowered. Each pass starts from the owner's requests, so a later one takes back whatever
+a later webhook has made harmful.
 """
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from webhook.budget import spend
 from webhook.formats import codec, contract
 from webhook.formats.cpu import CpuRecord, CpuRecords, read_cpu_records
 from webhook.formats.sizes import Hold, ResourceSize
-from webhook.jvm.processors import SERVER_PROCESSORS, requests_alike, whole_processors
+from webhook.jvm.processors import requests_alike
 from webhook.kube.quantity import LARGEST, format_cpu
 from webhook.kube.resources import Amounts, peak
 from webhook.notes import Reason
@@ -21,8 +22,8 @@ from webhook.policy.conditions import matches_any
 from webhook.policy.merge import MergedRules
 from webhook.policy.schema import DEFAULT_MAX_CPU, DEFAULT_MIN_CPU, CpuSizing
 from webhook.shaping import patch
-from webhook.shaping.decision import CpuNeed, Draft
-from webhook.shaping.input import ContainerInput, PodInput
+from webhook.shaping.decision import Draft
+from webhook.shaping.input import PodInput
 from webhook.shaping.memory import limits
 from webhook.shaping.memory.plan import MemoryPlan
 from webhook.sizing.history import History
@@ -40,11 +41,11 @@ def with_owners_cpu(pod: PodInput) -> PodInput:
         return pod
     records = read_cpu_records(annotation)
     owners = {
-        index: record.owners(Amounts.of_cpu(each.resources).request)
+        index: record.original(Amounts.of_cpu(each.resources))
         for index, each in enumerate(pod.containers)
         if (record := records.get(each.name))
     }
-    return replace(pod.with_cpu(owners))
+    return pod.with_cpu(owners)
 
 
 def size_cpu(pod: PodInput, rules: MergedRules, memory: MemoryPlan, draft: Draft) -> PodInput:
@@ -60,19 +61,22 @@ class _CpuSizer:
         self._came = [Amounts.of_cpu(each.resources) for each in memory.pod.containers]
 
     def size(self) -> PodInput:
-        pod, draft, targets = self._pod, self._draft, self._targets()
-        spend(len(targets) * (_STEPS_TO_SIZE + len(pod.cpu_ranges)))
-        terms = dict(self._terms(targets)) if self._cpu.measure else {}
-        moved = self._admissible(dict(self._requests(terms)))
-        after = [moved.get(index, each.request) for index, each in enumerate(self._came)]
-        draft.cpu_needs = tuple(CpuNeed(pod.containers[at].name, terms[at], after[at]) for at in terms)
-        for index, container in enumerate(pod.containers):
-            self._write(index, container, after[index])
-        told = [self._tell(index, after[index], is_target=index in targets) for index in range(len(after))]
-        records = {pod.containers[at].name: CpuRecord(self._came[at].request, moved[at]) for at in moved}
-        if records or any(told) or pod.annotation(contract.CPU):
+        pod, draft, came, targets = self._pod, self._draft, self._came, self._targets()
+        spend(len(targets) * (_STEPS_TO_SIZE + len(pod.cpu_ranges) + len(pod.quotas)))
+        kept = self._why_kept()
+        terms = {index: self._terms(index, len(targets), kept) for index in targets if self._cpu.measure}
+        moved = self._admissible(dict(self._measured(terms)))
+        after, is_any_told = dict(enumerate(came)) | moved, False
+        for index, amounts in after.items():
+            self._write(index, amounts)
+            is_any_told |= self._tell(index, amounts.request, is_target=index in targets)
+        if moved or is_any_told or pod.annotation(contract.CPU):
+            records = {
+                pod.containers[at].name: CpuRecord(came[at].request, moved[at].request) for at in moved
+            }
             draft.annotations[contract.CPU] = codec.encode(CpuRecords(1, records))
-        sized = pod.with_cpu(dict(enumerate(after)))
+        sized = pod.with_cpu(after)
+        draft.cpu_needs = {pod.containers[index].name: each for index, each in terms.items()}
         draft.added_cpu = sized.requests(0).cpu - pod.requests(0).cpu
         return sized
 
@@ -99,57 +103,62 @@ class _CpuSizer:
             all(0 < each.request == each.limit for each in (*self._came, *amounts))
             for amounts in (memory.came, memory.after)
         )
+        level = pod.spec.resources
         holds = {
             Hold.VPA: pod.annotation(contract.VPA) is not None,
-            Hold.POD_LEVEL: bool(
-                pod.spec.resources and (pod.spec.resources.requests or pod.spec.resources.limits)
-            ),
+            Hold.POD_LEVEL: bool(level and (level.requests or level.limits)),
             Hold.GUARANTEED: is_guaranteed,
             Hold.AUTOSCALED: pod.is_scaled_on_cpu,
         }
         return next((hold for hold, is_so in holds.items() if is_so), Hold.NONE)
 
-    def _terms(self, targets: list[int]) -> Iterator[tuple[int, CpuTerms]]:
-        pod, cpu, kept = self._pod, self._cpu, self._why_kept()
+    def _terms(self, index: int, shares: int, kept: Hold) -> CpuTerms:
+        """What the whole pod may be raised by is split into `shares`, one for each sized container."""
+        pod, cpu, container, came = self._pod, self._cpu, self._pod.containers[index], self._came[index]
         ranges = [each for each in pod.cpu_ranges if each.scope == "Container"]
-        hard = [each.hard.get("requests.cpu", LARGEST) for each in pod.quotas if each.covers(pod.spec)]
-        under_quota = (min(hard, default=LARGEST) - self._memory.pod.requests(0).cpu) // max(1, len(targets))
-        for index in targets:
-            container, came = pod.containers[index], self._came[index]
-            floors = [cpu.min or DEFAULT_MIN_CPU, *(each.min or 0 for each in ranges)]
-            # The API server divides in floating point, so a ratio is never met exactly.
-            floors += [math.floor(came.limit / each.ratio) + 1 for each in ranges if each.ratio]
-            ceilings = [CpuCeiling(min(cpu.max or DEFAULT_MAX_CPU, _MOST_CPU), "cpu.max")]
-            ceilings += [CpuCeiling(came.limit, "its CPU limit")] * bool(came.limit)
-            ceilings += [CpuCeiling(each.max, "the LimitRange's max") for each in ranges if each.max]
-            ceilings.append(CpuCeiling(came.request + under_quota, "a ResourceQuota's hard limit"))
-            same_count, count = 0, container.processors
-            is_fixed = came.limit or not count or count.stated or (cpu.processors and count.variable)
-            if count and not is_fixed and count.follows_request is not False:
-                alike = requests_alike(came.request, is_known=bool(count.follows_request))
-                same_count = alike[0]
-                ceilings += [CpuCeiling(alike[-1], "its JVM's count of processors")] * bool(
-                    count.follows_request
-                )
-            most = min(ceilings)
-            yield (
-                index,
-                CpuTerms(
-                    ResourceSize(cpu=came.request),
-                    cpu,
-                    container.jvm.kind if container.jvm else "",
-                    came.limit,
-                    min(came.request, max(floors)),
-                    replace(most, request=max(came.request, most.request)),
-                    CpuCeiling(came.request + pod.room.cpu // len(targets), pod.room.cpu_cause),
-                    kept or (Hold.READS_REQUEST if container.reads_cpu else Hold.NONE),
-                    same_count,
-                    bool(count and count.follows_request),
-                ),
-            )
+        floors = [cpu.min or DEFAULT_MIN_CPU, *(each.min or 0 for each in ranges)]
+        # The API server divides in floating point, so a ratio is never met exactly.
+        floors += [math.floor(came.limit / each.ratio) + 1 for each in ranges if each.ratio]
+        count, alike = container.processors, self._requests_alike(index)
+        is_old = bool(alike and count and count.follows_request)
+        ceilings = {
+            "cpu.max": min(cpu.max or DEFAULT_MAX_CPU, _MOST_CPU),
+            "its CPU limit": came.limit,
+            "the LimitRange's max": min((each.max for each in ranges if each.max), default=0),
+            "a ResourceQuota's hard limit": came.request + self._under_quota // shares,
+            "its JVM's count of processors": alike[-1] if is_old else 0,
+        }
+        most, cause = min((most, cause) for cause, most in ceilings.items() if most)
+        return CpuTerms(
+            base=ResourceSize(cpu=came.request),
+            cpu=cpu,
+            kind=container.jvm.kind if container.jvm else "",
+            limit=came.limit,
+            least=min(came.request, max(floors)),
+            most=CpuCeiling(max(came.request, most), cause),
+            room=CpuCeiling(came.request + pod.room.cpu // shares, pod.room.cpu_cause),
+            kept=kept or (Hold.READS_REQUEST if container.reads_cpu else Hold.NONE),
+            same_count=alike.start,
+            counts_request=is_old,
+        )
 
-    def _requests(self, terms: dict[int, CpuTerms]) -> Iterator[tuple[int, int]]:
-        """Yields the request of each container that is not to have its owner's."""
+    @cached_property
+    def _under_quota(self) -> int:
+        """How much more the pod could request if it had its quotas to itself."""
+        owners = self._memory.pod
+        hard = (each.hard.get("requests.cpu", LARGEST) for each in owners.quotas if each.covers(owners.spec))
+        return min(hard, default=LARGEST) - owners.requests(0).cpu
+
+    def _requests_alike(self, index: int) -> range:
+        """Returns the requests that keep a JVM's count of processors, or none if any request does."""
+        came, count = self._came[index], self._pod.containers[index].processors
+        if came.limit or not count or count.follows_request is False:
+            return range(0)
+        is_fixed = count.stated or (self._cpu.processors and count.variable)
+        return range(0) if is_fixed else requests_alike(came.request, is_known=bool(count.follows_request))
+
+    def _measured(self, terms: dict[int, CpuTerms]) -> Iterator[tuple[int, Amounts]]:
+        """Yields the CPU of each container that is not to have its owner's."""
         for index, own in terms.items():
             container = self._pod.containers[index]
             history = container.history or History()
@@ -159,9 +168,9 @@ class _CpuSizer:
                 note = replace(note, text=f"{container.title} {note.text}", rule=self._rule(note.rule))
                 self._draft.notes += [note] * (note not in self._draft.notes)
             if following.steps:
-                yield index, following.size.cpu
+                yield index, Amounts(following.size.cpu, own.limit)
 
-    def _admissible(self, moved: dict[int, int]) -> dict[int, int]:
+    def _admissible(self, moved: dict[int, Amounts]) -> dict[int, Amounts]:
         """Returns the requests, or none if the pod would be refused for them."""
         owners, memory = self._memory.pod, self._memory.after
         if not (moved and (owners.cpu_ranges or owners.quotas)):
@@ -169,9 +178,7 @@ class _CpuSizer:
         sized = owners.with_cpu(moved)
         before, after = (limits.quota_objections(each, memory) for each in (owners, sized))
         reason, cause = Reason.QUOTA, limits.new_objection(before, after)
-        limit = peak(
-            (each.stage, came.limit) for each, came in zip(owners.containers, self._came, strict=True)
-        )
+        limit = peak((each.stage, Amounts.of_cpu(each.resources).limit) for each in owners.containers)
         for each in owners.cpu_ranges:
             if each.scope == "Pod" and (bound := each.broken_by(Amounts(sized.requests(0).cpu, limit))):
                 reason, cause = Reason.LIMIT_RANGE, f"LimitRange {each.name} sets a Pod {bound}"
@@ -180,25 +187,25 @@ class _CpuSizer:
             self._draft.warn(reason, text, self._rule("measure"))
         return {} if cause else moved
 
-    def _write(self, index: int, container: ContainerInput, request: int) -> None:
-        if request == (has := Amounts.of_cpu(container.resources).request):
+    def _write(self, index: int, amounts: Amounts) -> None:
+        container, path = self._pod.containers[index], f"{self._pod.path(index)}/resources"
+        resources, memory = container.resources, self._memory.after[index]
+        if amounts == (has := Amounts.of_cpu(resources)):
             return
-        path, resources, memory = (
-            f"{self._pod.path(index)}/resources",
-            container.resources,
-            self._memory.after[index],
-        )
-        entry = {"cpu": format_cpu(request)}
-        if not request:
+        entry = {"cpu": format_cpu(amounts.request)}
+        if not amounts.request:
             ops = [patch.remove(f"{path}/requests/cpu")]
         elif resources or memory.larger:  # The operations for its memory come first, and may have made these.
             requests = resources.requests if resources else None
             ops = patch.set_keys(f"{path}/requests", {} if memory.request else requests, entry)
         else:
             ops = [patch.add(path, {"requests": entry})]
-        size, had = size_in_words(ResourceSize(cpu=request)), format_cpu(has) if has else "none"
-        is_own = request == self._came[index].request
-        text = f"goes back to {size}" if is_own else f"gets {size} (had {had}), by its measured use"
+        size = size_in_words(ResourceSize(cpu=amounts.request))
+        text = f"gets {size} (had {format_cpu(has.request) if has.request else 'none'}), by its measured use"
+        text = f"goes back to {size}" if amounts == self._came[index] else text
+        if amounts.limit != has.limit:
+            ops.append(patch.add(f"{path}/limits/cpu", format_cpu(amounts.limit)))
+            text += f"; its limit was made from the cut request, and becomes {format_cpu(amounts.limit)}"
         self._draft.change(Reason.CPU, f"{container.title} {text}", self._rule("measure"), ops)
 
     def _tell(self, index: int, request: int, *, is_target: bool) -> bool:
@@ -208,20 +215,16 @@ class _CpuSizer:
             return False
         wanted, rule = 0, self._rule("processors")
         if is_target and self._cpu.processors and not (came.limit or count.stated):
-            # With one it would take the Serial collector, which only an old JVM has had already.
-            wanted = (came.request or request) and max(
-                SERVER_PROCESSORS, whole_processors(max(came.request, request))
-            )
-            wanted = whole_processors(came.request) if wanted and count.follows_request else wanted
+            wanted = count.for_requests(came.request, request)
             if not (wanted and count.variable):
                 why = "its JVM cannot be given the option" if wanted else "it has no CPU request"
                 draft.keep(Reason.PROCESSORS, f"{container.title} is not told its processors: {why}", rule)
         if (texts := count.texts(wanted, before := draft.texts.get(index, {}))) != before:
             draft.texts[index] = texts
             what = (
-                f"is told that it has {wanted} processor{'s' * (wanted > 1)}"
+                f"is told that its count of processors is {wanted}"
                 if wanted
-                else "counts its own processors again"
+                else "counts its processors again"
             )
             draft.change(Reason.PROCESSORS, f"{container.title} {what}", rule, [])
         return bool(wanted and count.variable)

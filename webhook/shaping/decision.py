@@ -47,14 +47,6 @@ class MemoryNeed(Struct, frozen=True, gc=False):
         return self.following.record if self.following else None
 
 
-class CpuNeed(Struct, frozen=True, gc=False):
-    """A container whose CPU the policy measures, and the request that it gets."""
-
-    container: str
-    terms: CpuTerms
-    request: int
-
-
 class Resize(Struct, frozen=True, gc=False, omit_defaults=True):
     """One container's memory before and after shaping, in bytes, as the log shows it."""
 
@@ -94,7 +86,7 @@ class Decision(Struct, frozen=True, dict=True):
     request_changes: tuple[RequestChange, ...] = ()
     naming: tuple[Rule, ...] = ()  # the rules by which its workload is named
     claim: Claim | None = None  # what the pod takes of its quotas and the nodes
-    cpu_needs: tuple[CpuNeed, ...] = ()
+    cpu_needs: dict[str, CpuTerms] = field(default_factory=dict)  # by container, where CPU is measured
     added_cpu: int = 0  # to the whole pod's request, in thousandths of a core; negative if it shrank
 
     @cached_property
@@ -134,7 +126,7 @@ class Draft(Notes):
     added_bytes: int = 0
     added_limit_bytes: int = 0
     texts: dict[int, dict[Place, str]] = field(default_factory=dict)  # the containers' new texts, by index
-    cpu_needs: tuple[CpuNeed, ...] = ()
+    cpu_needs: dict[str, CpuTerms] = field(default_factory=dict)
     added_cpu: int = 0
 
     def extend(self, placed: "Draft") -> None:

@@ -33,7 +33,7 @@ from webhook.kube.names import annotations_size, quoted
 from webhook.kube.pod import Container, Json, Pod, PodSpec, Resources, Toleration
 from webhook.kube.quantity import LARGEST, MIB, ceil_mib, format_bytes
 from webhook.kube.quota import Quota
-from webhook.kube.resources import Amounts, PodRequests, Stage, init_stage, total_requests, with_cpu_request
+from webhook.kube.resources import Amounts, PodRequests, Stage, init_stage, total_requests, with_amounts
 from webhook.kube.volumes import memory_volumes, mounted_memory
 from webhook.policy import Policy
 from webhook.policy.bounds import bounds_of
@@ -128,13 +128,13 @@ class PodInput(Struct, frozen=True, gc=False, array_like=True):
         inits = self.containers[0].stage != "app" and sum(each.stage != "app" for each in self.containers)
         return f"/spec/initContainers/{index}" if index < inits else f"/spec/containers/{index - inits}"
 
-    def with_cpu(self, requests: Mapping[int, int]) -> "PodInput":
-        """Returns the pod with these CPU requests, by the container's index."""
+    def with_cpu(self, amounts: Mapping[int, Amounts]) -> "PodInput":
+        """Returns a copy of the pod with this CPU, by the container's index."""
         containers = list(self.containers)
-        for index, request in requests.items():
-            resources = with_cpu_request(containers[index].resources, request)
+        for index, each in amounts.items():
+            resources = with_amounts(containers[index].resources, "cpu", each)
             containers[index] = replace(containers[index], resources=resources)
-        return replace(self, containers=containers) if requests else self
+        return replace(self, containers=containers)
 
     def requests(self, memory: int) -> PodRequests:
         """Returns what the pod would take from a node with this memory request."""

@@ -26,7 +26,7 @@ from webhook.kube.facts import Facts
 from webhook.kube.limitrange import MemoryRange
 from webhook.kube.pod import Container, Pod, PodSpec, Resources
 from webhook.kube.quantity import MIB
-from webhook.kube.resources import Amounts, with_cpu_request
+from webhook.kube.resources import Amounts, with_amounts
 from webhook.kube.selectors import PREFERRED
 from webhook.policy import Policy
 from webhook.policy.scheduling import Affinity
@@ -85,21 +85,15 @@ def with_memory(resources: Resources | None, memory: Amounts | None) -> Resource
     """Returns the resources with this memory, unless that is None."""
     if memory is None or memory == Amounts.of(resources):
         return resources
-
-    def side(amounts: dict[str, str | float] | None, amount: int) -> dict[str, str | float]:
-        others = {name: each for name, each in (amounts or {}).items() if name != "memory"}
-        return others | {"memory": str(amount)} if amount else others
-
-    now = resources or Resources()
-    return Resources(side(now.requests, memory.request), side(now.limits, memory.limit))
+    return with_amounts(resources, "memory", memory)
 
 
 def _with_own_cpu(pod: AnyPod) -> AnyPod:
     records, containers = cpu_records_of(pod), list(map(without_count, pod.containers))
     for index, each in enumerate(containers):
         if record := records.get(each.name):
-            request = record.owners(Amounts.of_cpu(each.resources).request)
-            containers[index] = replace(each, resources=with_cpu_request(each.resources, request))
+            came = record.original(Amounts.of_cpu(each.resources))
+            containers[index] = replace(each, resources=with_amounts(each.resources, "cpu", came))
     return with_containers(pod, containers, pod.spec.resources)
 
 

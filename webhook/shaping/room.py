@@ -194,7 +194,7 @@ def _in_use(claim: Claim, namespace: str, facts: Facts) -> list[tuple[Charge, in
 def _spare(claim: Claim, charge: Charge, unraised: int, used: int, pending: int, processes: int) -> int:
     """Returns the most of a quota's resource that a raised pod may take."""
     spare = charge.hard - used - pending
-    if not claim.is_urgent if charge.resource.endswith(".memory") else _is_cpu_raise(claim, charge):
+    if (charge.resource.endswith(".memory") and not claim.is_urgent) or _is_cpu_raise(claim, charge):
         spare -= max(unraised, charge.hard // _KEPT_FREE)
         spare //= processes if claim.has_siblings else 1  # Each may be raising one just now.
     if claim.is_counted:  # What the first pass gave stays for as long as the quota would take it.
@@ -218,12 +218,8 @@ def _cpu_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> It
             yield most, f"what is left of ResourceQuota {charge.quota}"
     yield claim.most_cpu - own, "the largest node that it may use"
     if free and claim.pools and wanted > claim.addable_cpu:
-        vacant = _vacant_cpu(claim, free)
-        most = (
-            vacant
-            - grants.pending((claim.pools, "cpu"), -_listed_cpu(claim, free))
-            - own * claim.has_siblings
-        )
+        vacant, kept = _vacant_cpu(claim, free), own * claim.has_siblings  # for the next one
+        most = vacant - kept - grants.pending((claim.pools, "cpu"), -_listed_cpu(claim, free))
         if claim.is_counted:
             most = max(most, min(wanted - claim.added_cpu, vacant))
         yield max(most, claim.addable_cpu) - own, "the room that its nodes have now"
@@ -231,16 +227,12 @@ def _cpu_rooms(claim: Claim, namespace: str, facts: Facts, grants: Grants) -> It
 
 def _vacant_cpu(claim: Claim, free: FreeRoom) -> int:
     """Returns the most CPU that is sure to be free on a node that has the pod's memory free too."""
-    pools, size = [free.pools[each] for each in claim.pools], ceil_mib(claim.requests.memory)
-    is_named = claim.own_nodes and all(name in free.named for name in claim.own_nodes)
-    nodes = (
-        [free.named[each] for each in claim.own_nodes]
-        if is_named
-        else [one for each in pools for one in each.nodes]
-    )
-    if claim.is_confined and not is_named:
-        are_all = all(len(each.nodes) < MOST_LISTED for each in pools)
-        return min((cpu for _, cpu in nodes if are_all), default=0)
+    listed, size = [free.pools[each].nodes for each in claim.pools], ceil_mib(claim.requests.memory)
+    nodes = [node for each in listed for node in each]
+    if claim.own_nodes and all(name in free.named for name in claim.own_nodes):
+        nodes = [free.named[name] for name in claim.own_nodes]
+    elif claim.is_confined:
+        return min((cpu for _, cpu in nodes), default=0) if max(map(len, listed)) < MOST_LISTED else 0
     return max((cpu for memory, cpu in nodes if memory >= size), default=0)
 
 

@@ -16,10 +16,10 @@ from webhook.kube.facts import Facts
 from webhook.kube.nodes import ANY_CPU, NodePool, NodeRecord, may_have
 from webhook.kube.pod import Pod, PodSpec
 from webhook.kube.quantity import QuantityError, format_cores
-from webhook.kube.resources import Amounts, PodRequests, pod_requests, with_cpu_request
+from webhook.kube.resources import Amounts, PodRequests, pod_requests, with_amounts
 from webhook.policy import Policy
 from webhook.reports.recommend.report import NodeEstimate, PoolEstimate, PoolNeed, Recommendation, Resource
-from webhook.shaping.original import with_containers, with_memory
+from webhook.shaping.original import with_containers
 
 METHOD = (
     "the count of nodes is an estimate: each pool's running and pending pods are packed, the largest first, "
@@ -213,9 +213,9 @@ def _as_recommended(pod: Pod, rows: Mapping[str, Recommendation], facts: Facts) 
             continue
         resources, limit = each.resources, row.recommended.limit
         if row.changes_memory and not autoscaler_of(pod.metadata, scalers):
-            resources = with_memory(resources, Amounts(limit, limit))
+            resources = with_amounts(resources, "memory", Amounts(limit, limit))
         if row.changes_cpu:
-            resources = with_cpu_request(resources, row.recommended.cpu)
+            resources = with_amounts(resources, "cpu", Amounts(row.recommended.cpu, 0))
         containers[index] = replace(each, resources=resources)
     return with_containers(pod, containers, pod.spec.resources)
 
