@@ -308,9 +308,11 @@ def harm_to_cpu(case):
     )
     if limit != new_limit or (case.objects.get("autoscaler") == "cpu" and request != new_request):
         yield f"a CPU limit has moved, or an autoscaler is misled: {case}"
+    # Under an autoscaler on memory, only the limit is raised to hold a heap.
+    may_change = case.later or case.objects.get("autoscaler") == "memory"
     if (
         case.stored["status"]["qosClass"] == "Guaranteed" != case.shaped["status"]["qosClass"]
-        and not case.later
+        and not may_change
     ):
         yield f"no longer Guaranteed: {case}"
 

@@ -190,6 +190,7 @@ SERIAL, NO_REQUEST = "gets the Serial collector", "has no CPU request"
     [
         (container(heap="1g", limit="2Gi", cpu=["1"]), []),
         (container(heap="1g", limit="2Gi"), [NO_REQUEST]),
+        (container(heap="1g", request="2Gi", limit="2Gi", cpu=[None, "2"]), []),
         (container(heap="1g", limit="2Gi", cpu=["1", "1"]), ["its CPU limit of 1"]),
         (container(heap="1g", limit="2Gi", cpu=["1", "1001m"]), []),
         (container(heap="1g", limit="1791Mi", cpu=["1"]), ["a memory limit of 1791Mi"]),

@@ -93,6 +93,19 @@ def test_pods_that_may_not_share_a_node_save_none(estimate, most, fields):
     assert [*needs(estimate(node("a", pods=most), *jvms(6, **fields))).values()] == [(6, "pods", 6, "pods")]
 
 
+def test_a_pod_whose_new_size_is_more_than_its_node_holds_fills_one(estimate):
+    hungry = MeasuredEntry(
+        "StatefulSet/app", "main", OwnerSize(cpu=2000), peaks=(Peaks(9 * DAY, 0, request=2000, cpu=9000),)
+    )
+    found = estimate(node("a"), *jvms(8, nodeName="a"), SIZES | {"data": write_sizes([hungry])[0]})
+    assert (found["before"], found["after"], found["outgrown"], found["unplaced"]) == (2, 8, 8, 0)
+
+
+def test_a_node_that_its_daemons_fill_still_counts_its_pod(estimate):
+    daemon = copies(1, container(request="32Gi", cpu=["8"]), "logs", "DaemonSet")
+    assert estimate(node("a"), *daemon, *copies(1, container(), nodeName="a"))["before"] == 1
+
+
 def test_without_nodes_the_policys_shapes_serve(estimate, tmp_path):
     shapes = [{"name": "large", "memory": "16Gi", "cpu": 16}]
     args = ["--policy", write_policy(tmp_path, {"capacity": {"nodeShapes": shapes}})]

@@ -15,7 +15,10 @@ from webhook.engines.workload import workload_of
 from webhook.formats import contract
 from webhook.formats.digest import FreeRoom, Vacancy
 from webhook.formats.sizes import write_sizes
-from webhook.kube.pod import Pod
+from webhook.jvm import Jvm
+from webhook.jvm.processors import count_of
+from webhook.kube.pod import Container, Pod
+from webhook.policy import PolicyError
 from webhook.shaping.observed import settings_hash
 from webhook.shaping.original import original_pod
 
@@ -191,9 +194,9 @@ def test_a_limit_from_a_later_webhook_takes_back_a_raise_and_the_count(rule, exp
 
 @pytest.mark.parametrize(
     ("limit", "memory", "expected"),
-    [("500m", "2Gi", (2000, 2000)), ("500m", None, (500, 2000)), ("1", None, (500, 4000))],
+    [("500m", "2Gi", (2000, 2000)), ("500m", None, (500, 2000)), ("1", None, (500, 1000))],
 )
-def test_a_limit_that_a_later_webhook_has_made_from_the_cut_is_made_from_the_owners_request(
+def test_a_later_limit_under_the_owners_request_moves_only_if_it_is_a_copy_of_the_cut(
     limit, memory, expected
 ):
     first = shape(jvm("2", request=memory, limit=memory), BOTH, known=CUT)
@@ -208,6 +211,7 @@ def test_a_request_from_a_later_webhook_counts_as_the_owners():
 
 
 OWN = [{"name": "JAVA_TOOL_OPTIONS", "value": "-Da=b"}]
+SECRET = {"secretRef": {"name": "app"}}
 OURS = "-Dpodshaper.counts=request -XX:ActiveProcessorCount="
 
 
@@ -218,6 +222,13 @@ OURS = "-Dpodshaper.counts=request -XX:ActiveProcessorCount="
         (jvm("500m"), {"_JAVA_OPTIONS": f"{OURS}2"}),
         (jvm("500m", image="openjdk:8"), {"_JAVA_OPTIONS": f"{OURS}1"}),
         (jvm("4", env=OWN), {"JAVA_TOOL_OPTIONS": f"-Da=b {OURS}4"}),
+        (jvm("1", image="openjdk:8"), {"_JAVA_OPTIONS": f"{OURS}2"}),
+        (jvm("4", args=["-XX:ActiveProcessorCount=-1"]), {"_JAVA_OPTIONS": f"{OURS}4"}),
+        (jvm("4", envFrom=[SECRET | {"prefix": "DB_"}]), {"_JAVA_OPTIONS": f"{OURS}4"}),
+        (jvm("4", envFrom=[SECRET], env=OWN), {"JAVA_TOOL_OPTIONS": f"-Da=b {OURS}4"}),
+        (jvm("4", envFrom=[SECRET]), {}),
+        (jvm("4", args=["-XX:ActiveProcessorCount=$(CORES)"]), {}),
+        *((jvm("4", image=image), {}) for image in ("openjdk:7-jre", "openjdk:9-jre", "java:8")),
         (jvm("4", "8"), {}),
         (jvm(), {}),
         (jvm("4", args=["-XX:ActiveProcessorCount=8"]), {}),
@@ -231,6 +242,50 @@ def test_a_jvm_with_no_limit_is_told_the_processors_that_it_asked_for(obj, expec
     before, after = (msgspec.convert(each, Pod) for each in (obj, shaped.pod))
     assert original_pod(after, policy(TELLS), facts()).spec == before.spec
     assert settings_hash(after.containers[0], (), None) == settings_hash(before.containers[0], (), None)
+
+
+@pytest.mark.parametrize(
+    ("image", "follows_request"),
+    [
+        ("eclipse-temurin:21-jre", False),
+        ("registry:5000/library/amazoncorretto:17.0.5", False),
+        ("bellsoft/liberica-openjre-alpine:25", False),
+        ("ubi9/openjdk-21-runtime:1.20", False),
+        ("shop/orders:3.1-jdk21@sha256:00", False),
+        ("spark:4.0.0-java21-python3", False),
+        ("flink:1.15-java8", True),
+        ("eclipse-temurin:11.0.16_8-jdk", True),
+        ("azul/zulu-openjdk:8u402", True),
+        ("openjdk:1.8.0_292", True),
+        ("openjdk:17", None),
+        ("orders-java:45fa9c1", None),
+        ("java-orders:57", None),
+        ("java-app:25.1.0", None),
+        ("shop/java:25", None),
+        ("my-jre:25", None),
+        ("orders:jdk21a7f", None),
+    ],
+)
+def test_only_a_number_that_is_javas_own_tells_its_version(image, follows_request):
+    assert count_of(Container(image=image), Jvm("java")).follows_request is follows_request
+
+
+def test_an_option_in_a_variable_that_nothing_reads_fixes_no_count():
+    unused = [{"name": "JAVA_OPTS_OFF", "value": "-XX:ActiveProcessorCount=4"}]
+    assert shape(jvm("2", image="openjdk:8", env=unused), BOTH, known=CUT).cpu() == (1550, 0)
+
+
+def test_a_first_request_is_no_less_than_the_minimum():
+    assert shape(jvm(), {"cpu": BOTH["cpu"] | {"min": "500m"}}, known=with_request(0, 1)).cpu() == (500, 0)
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [({"max": "2Gi"}, "over 1,000 cores"), ({"min": 100}, "over max"), ({"min": 2, "max": 1}, "over max")],
+)
+def test_bounds_that_cannot_be_meant_are_refused(section, cause):
+    with pytest.raises(PolicyError, match=cause):
+        policy({"cpu": section})
 
 
 def test_the_count_is_the_owners_after_a_cut_and_follows_a_raise():

@@ -21,12 +21,13 @@ class CpuRecord(Struct, frozen=True, gc=False):
     def original(self, now: Amounts) -> Amounts:
         """Returns what the container would have without us. A request that was changed since is its owner's.
 
-        A limit under the owner's request would have had the pod refused, so it must have been made from ours.
+        A limit that is our cut request was copied from that. Under any other that leaves no room for the
+        owner's request, ours stays.
         """
-        if now.request != self.set:
-            return now
-        is_from_ours = 0 < now.request <= now.limit < self.request
-        return Amounts(self.request, now.limit * self.request // now.request if is_from_ours else now.limit)
+        if now.request == now.limit == self.set < self.request:
+            return Amounts(self.request, self.request)
+        is_ours = now.request == self.set and not 0 < now.limit < self.request
+        return Amounts(self.request, now.limit) if is_ours else now
 
 
 class CpuRecords(Struct, frozen=True, gc=False):

@@ -22,13 +22,18 @@ SERVER_PROCESSORS, SERVER_MIB = 2, 1792  # With less of either, HotSpot picks th
 _WEAK_VARIABLE = "JAVA_TOOL_OPTIONS"
 _MARK = "-Dpodshaper.counts=request"
 _OURS = re.compile(rf" ?{re.escape(_MARK)} {OPTION}[0-9]{{1,9}}")
-_COUNT = re.compile(rf"{OPTION}([0-9]{{1,9}})")
+_COUNT = re.compile(rf"{OPTION}(?:([1-9][0-9]{{0,8}})|[$])")  # A count under 1 leaves it to the JVM.
+_OPTIONS_VARIABLES = ("OPTS", "OPTIONS", "ARGS", "FLAGS")  # the ends of their names
 _COLLECTOR = re.compile(r"-XX:\+(?:Use\w{1,20}GC|AlwaysActAsServerClassMachine|AggressiveHeap)\b")
 _FIRST_TO_IGNORE = {11: 17, 17: 5, 18: 2}  # the first update of each release that ignores the request
-_FIRST_WITH_OPTION = (8, 0, 191)
-_NUMBERS = r"(?:1\.(?=8))?([0-9]{1,2})(?:(?:\.0[._]0?_?|u)([0-9]{1,3}))?(?![0-9])"
-_JAVA_IMAGE = re.compile(rf"(?:temurin|jdk|jre|corretto|java|sapmachine|semeru-runtimes)[\w-]*:{_NUMBERS}")
-_JAVA_IN_NAME = re.compile(rf"(?:temurin|jdk|jre|corretto|java)-?{_NUMBERS}")
+_NUMBERS = r"(?:1\.(?=[678]\b))?([0-9]{1,2})(?:(?:\.0[._]0?_?|u)([0-9]{1,3}))?(?![0-9a-z])"
+# An application's own tag may be any number, so one counts only beside a word for Java, or in a JDK's image.
+_JAVA_IN_NAME = re.compile(rf"(?:(?:temurin|jdk|jre|corretto)-?|java){_NUMBERS}")
+_JDK_IMAGE = re.compile(
+    r"(?:^|/)(?:(?:eclipse-)?temurin|(?:adopt|zulu-|liberica-)?open(?:jdk|jre)(?:-[a-z]+){0,2}|jdk|jre"
+    rf"|amazoncorretto|sapmachine):{_NUMBERS}"
+)
+_LAST_OF_IMAGE_JAVA = (8, 0, 111)  # Docker's image `java` was given up then.
 _LONGEST_IMAGE = 256
 _WEIGHT = 50  # A cgroup's weight is coarser than a request, by less than this many thousandths of a core.
 
@@ -37,7 +42,7 @@ class ProcessorCount(Struct, frozen=True, gc=False, array_like=True):
     """What a container shows of how its JVM counts processors when it has no CPU limit."""
 
     follows_request: bool | None = None  # None if its version is not known
-    stated: int = 0  # its owner's -XX:ActiveProcessorCount
+    stated: int = 0  # its owner's -XX:ActiveProcessorCount, or -1 if that is set at run time
     told: bool = False  # It has ours.
     variable: tuple[Place, str] | None = None  # where ours is, or can be put
 
@@ -48,7 +53,7 @@ class ProcessorCount(Struct, frozen=True, gc=False, array_like=True):
         """
         if not (own or given):
             return 0
-        if self.follows_request:
+        if self.follows_request and own != 1000:  # With just that, it may have counted the node's.
             return whole_processors(own)
         return max(SERVER_PROCESSORS, whole_processors(max(own, given)))
 
@@ -63,25 +68,33 @@ class ProcessorCount(Struct, frozen=True, gc=False, array_like=True):
 
 
 def count_of(container: Container, jvm: Jvm) -> ProcessorCount:
-    spend(12 + sum(1 + len(text) // 256 for _, text in texts_of(container)))
+    spend(12 + sum(len(text) for _, text in texts_of(container)) // 256)
     version, own = _version(container, jvm), without_count(container)
-    found = (_COUNT.findall(text[:LONGEST_TEXT]) for _, text in texts_of(own) if OPTION in text)
-    stated = max((int(count) for each in found for count in each), default=own.mentions(OPTION))
+    values = (each.value for each in own.env if each.name.endswith(_OPTIONS_VARIABLES))
+    texts = (each[:LONGEST_TEXT] for each in (*own.command, *own.args, *values) if OPTION in each)
+    stated = max((int(count or -1) for text in texts for count in _COUNT.findall(text)), default=0)
     if variable := _variable_with_count(container):
         return ProcessorCount(_follows_request(version), stated, True, variable)
-    is_too_old = version and version[2] and version < _FIRST_WITH_OPTION  # It would refuse to start.
-    variable = None if is_too_old else _variable_for_count(container, jvm)
+    variable = _variable_for_count(container, jvm) if _takes_option(version) else None
     return ProcessorCount(_follows_request(version), stated, False, variable)
 
 
 def _variable_for_count(container: Container, jvm: Jvm) -> tuple[Place, str] | None:
-    """A variable in the pod hides one in the image. Images often have the weak one, and seldom the other."""
+    """A variable in `env` hides one from `envFrom` or the image. Images seldom have the strong one."""
     weak, strong = variable_in(container, _WEAK_VARIABLE), variable_in(container, VARIABLE)
     if declared := next((each for each in (weak, strong) if each and each[1].strip()), None):
         return declared
-    seen = jvm.observed and jvm.observed.record
-    is_in_image = seen and not (seen.percent or seen.takes_override)
-    return None if is_in_image or VARIABLE in container.variables else strong
+    seen = jvm.observed.record if jvm.observed else None
+    is_seen_without = seen and seen.takes_override
+    is_in_image = seen and not seen.percent
+    is_in_source = any(VARIABLE.startswith(each.prefix) for each in container.env_from)
+    may_have_it = (is_in_image or is_in_source) and not is_seen_without
+    return None if may_have_it or VARIABLE in container.variables else strong
+
+
+def _takes_option(version: Version | None) -> bool:
+    """A JVM refuses to start with an option that it does not know. This one came with 10, and then 8u191."""
+    return not version or version[0] >= 10 or (version[0] == 8 and not 0 < version[2] < 191)
 
 
 def without_count(container: Container) -> Container:
@@ -106,9 +119,10 @@ def _version(container: Container, jvm: Jvm) -> Version | None:
     if jvm.observed and not jvm.observed.is_presumed and jvm.observed.record.version[0]:
         return jvm.observed.record.version
     name = container.image[:_LONGEST_IMAGE].partition("@")[0]
-    name = name.partition("/")[2] or name  # A registry's port is no version.
-    found = _JAVA_IN_NAME.search(name) or _JAVA_IMAGE.search(name)
-    return (int(found[1]), 0, int(found[2] or 0)) if found and int(found[1]) >= 8 else None
+    if name.rpartition("library/")[2].partition(":")[0] == "java":
+        return _LAST_OF_IMAGE_JAVA
+    found = _JAVA_IN_NAME.search(name) or _JDK_IMAGE.search(name)
+    return (int(found[1]), 0, int(found[2] or 0)) if found and int(found[1]) >= 6 else None
 
 
 def _follows_request(version: Version | None) -> bool | None:

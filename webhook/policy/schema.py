@@ -41,6 +41,7 @@ DEFAULT_MIN_OVERHEAD = 384 << 20
 DEFAULT_MARGIN = 0.15
 DEFAULT_MAX_CUT = 0.2
 DEFAULT_MIN_CPU, DEFAULT_MAX_CPU = 100, 16_000
+MOST_CPU = 1_000_000  # No node has a thousand cores, and a pod that asks for more is left as it is.
 DEFAULT_WINDOW = 14 * 86400
 ORDINAL_LABELS = frozenset({POD_INDEX, *(key for each in ENGINES for key in each.ordinal_labels)})
 
@@ -225,8 +226,10 @@ class CpuSizing(Section, frozen=True):
         return "is blank; write `cpu: {measure: {}}` to measure without changing anything, or remove the key"
 
     def faults(self) -> Faults:
-        if self.min and self.max and self.min > self.max:
-            yield ("max",), "must be at least min"
+        if self.max and self.max > MOST_CPU:
+            yield ("max",), f"is over {MOST_CPU // 1000:,} cores; write cores as 4, and thousandths as 500m"
+        if self.min and self.min > (self.max or DEFAULT_MAX_CPU):
+            yield ("min",), f"is over max, by default {DEFAULT_MAX_CPU // 1000} cores; a tenth of one is 100m"
 
 
 class Tier(Section, frozen=True):

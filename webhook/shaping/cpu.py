@@ -20,7 +20,7 @@ from webhook.kube.resources import Amounts, peak
 from webhook.notes import Reason
 from webhook.policy.conditions import matches_any
 from webhook.policy.merge import MergedRules
-from webhook.policy.schema import DEFAULT_MAX_CPU, DEFAULT_MIN_CPU, CpuSizing
+from webhook.policy.schema import DEFAULT_MAX_CPU, DEFAULT_MIN_CPU, MOST_CPU, CpuSizing
 from webhook.shaping import patch
 from webhook.shaping.decision import Draft
 from webhook.shaping.input import PodInput
@@ -32,7 +32,6 @@ from webhook.sizing.terms import CpuCeiling, CpuTerms
 from webhook.sizing.words import size_in_words
 
 _STEPS_TO_SIZE = 60  # for one container
-_MOST_CPU = 1_000_000  # No node has a thousand cores, and a pod that asks for more is left as it is.
 
 
 def with_owners_cpu(pod: PodInput) -> PodInput:
@@ -93,7 +92,7 @@ class _CpuSizer:
             index
             for index, each in enumerate(self._pod.containers)
             if (matches_any(patterns, each.name) if patterns else each.jvm or each.name in sized)
-            if each.stage != "init" and self._came[index].larger <= _MOST_CPU
+            if each.stage != "init" and self._came[index].larger <= MOST_CPU
         ]
 
     def _why_kept(self) -> Hold:
@@ -122,7 +121,7 @@ class _CpuSizer:
         count, alike = container.processors, self._requests_alike(index)
         is_old = bool(alike and count and count.follows_request)
         ceilings = {
-            "cpu.max": min(cpu.max or DEFAULT_MAX_CPU, _MOST_CPU),
+            "cpu.max": cpu.max or DEFAULT_MAX_CPU,
             "its CPU limit": came.limit,
             "the LimitRange's max": min((each.max for each in ranges if each.max), default=0),
             "a ResourceQuota's hard limit": came.request + self._under_quota // shares,
@@ -134,7 +133,7 @@ class _CpuSizer:
             cpu=cpu,
             kind=container.jvm.kind if container.jvm else "",
             limit=came.limit,
-            least=min(came.request, max(floors)),
+            least=min(came.request or most, max(floors)),
             most=CpuCeiling(max(came.request, most), cause),
             room=CpuCeiling(came.request + pod.room.cpu // shares, pod.room.cpu_cause),
             kept=kept or (Hold.READS_REQUEST if container.reads_cpu else Hold.NONE),
@@ -205,7 +204,7 @@ class _CpuSizer:
         text = f"goes back to {size}" if amounts == self._came[index] else text
         if amounts.limit != has.limit:
             ops.append(patch.add(f"{path}/limits/cpu", format_cpu(amounts.limit)))
-            text += f"; its limit was made from the cut request, and becomes {format_cpu(amounts.limit)}"
+            text += f"; its limit was copied from the cut request, and becomes {format_cpu(amounts.limit)}"
         self._draft.change(Reason.CPU, f"{container.title} {text}", self._rule("measure"), ops)
 
     def _tell(self, index: int, request: int, *, is_target: bool) -> bool:
@@ -217,7 +216,11 @@ class _CpuSizer:
         if is_target and self._cpu.processors and not (came.limit or count.stated):
             wanted = count.for_requests(came.request, request)
             if not (wanted and count.variable):
-                why = "its JVM cannot be given the option" if wanted else "it has no CPU request"
+                why = (
+                    "its JVM is too old, or a variable would hide another"
+                    if wanted
+                    else "it has no CPU request"
+                )
                 draft.keep(Reason.PROCESSORS, f"{container.title} is not told its processors: {why}", rule)
         if (texts := count.texts(wanted, before := draft.texts.get(index, {}))) != before:
             draft.texts[index] = texts

@@ -237,6 +237,7 @@ def _fallen_back(request: int | None) -> Room:
 
 def _find_cpu_uses(pod: Pod, containers: list[ContainerInput]) -> None:
     """Notes what goes by each container's CPU request."""
+    spend(sum(len(each.env) + len(each.command) + len(each.args) for each in pod.containers))
     read = _requests_read(pod, "cpu")
     for index, (each, whole) in enumerate(zip(containers, pod.containers, strict=True)):
         count = count_of(whole, each.jvm) if each.jvm else None

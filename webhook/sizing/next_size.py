@@ -88,7 +88,8 @@ def _stored_size(
 
 def _measured_in_words(terms: Terms | CpuTerms, stored: MeasuredSize, target: ResourceSize | None) -> str:
     end = f"; its steps would end at {size_in_words(target)}" if target else ""
-    return f"is measured: {evidence_in_words(stored.evidence, terms)}{end}"
+    what = "has its CPU measured" if isinstance(terms, CpuTerms) else "is measured"
+    return f"{what}: {evidence_in_words(stored.evidence, terms)}{end}"
 
 
 def _next_request(terms: CpuTerms, history: History) -> NextSize:

@@ -97,7 +97,7 @@ class CpuTerms(ResourceTerms, frozen=True, gc=False):
     cpu: CpuSizing
     kind: str  # that of its JVM, if it shows one
     limit: int  # zero for none
-    least: int  # Its owner's request lies between these two.
+    least: int  # Any request of its owner's lies between these two.
     most: CpuCeiling
     room: CpuCeiling  # what its pod's quotas and nodes leave for it just now
     kept: Hold = Hold.NONE  # why its request may not move at all, if so

@@ -26,7 +26,7 @@ HOLDS = {
     Hold.WAITED: "it waited for CPU on a busy node",
     Hold.PROBES: "it failed its probes",
     Hold.SLOWER: "its runs got slower",
-    Hold.GUARANTEED: "its pod is Guaranteed, and stays so",
+    Hold.GUARANTEED: "its pod is Guaranteed",
     Hold.AUTOSCALED: "a HorizontalPodAutoscaler scales it by its share of that request",
     Hold.VPA: "the Vertical Pod Autoscaler manages its pod",
     Hold.POD_LEVEL: "its pod has resources of its own",

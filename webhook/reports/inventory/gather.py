@@ -419,7 +419,7 @@ def _as_stored(data: Json) -> Pod | None:
     try:
         pod = msgspec.convert(data, Pod)
         pod_memory(pod)
-        amounts = [Amounts.of(each.resources) for each in pod.containers]
+        amounts = [of(each.resources) for each in pod.containers for of in (Amounts.of, Amounts.of_cpu)]
     except (msgspec.ValidationError, QuantityError):
         return None
     is_defaulted = all(each.request or not each.limit for each in amounts)

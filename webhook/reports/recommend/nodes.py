@@ -77,22 +77,21 @@ class _Pool:
         """Returns what one node has beside its DaemonSets, `before` or `after`."""
         taken: list[PodRequests] = [getattr(each, side) for each in self.daemons.values()]
         memory, cpu = sum(each.memory for each in taken), sum(each.cpu for each in taken)
-        return self.node.memory - memory, self.node.cpu - cpu, self.most_pods - len(taken)
+        return self.node.memory - memory, self.node.cpu - cpu, max(0, self.most_pods - len(taken))
 
-    def holds(self, pod: _PackedPod) -> bool:
-        sides = (pod.before, self.room("before")), (pod.after, self.room("after"))
-        return all(
-            each.memory <= memory and each.cpu <= cpu and pods > 0 for each, (memory, cpu, pods) in sides
-        )
+    def holds(self, pod: _PackedPod, side: str) -> bool:
+        size, (memory, cpu, pods) = getattr(pod, side), self.room(side)
+        return bool(size.memory <= memory and size.cpu <= cpu and pods)
 
     def need(self, side: str) -> PoolNeed:
+        """A pod that is larger than a node fills one."""
         if not self.pods:
             return PoolNeed(0, None)
-        room = self.room(side)
-        sizes = ((getattr(each, side), each.owner) for each in self.pods)
-        items = [_Item(size.memory, size.cpu, owner) for size, owner in sizes]
+        memory, cpu, pods = (max(1, each) for each in self.room(side))
+        room, sizes = (memory, cpu, pods), ((getattr(each, side), each.owner) for each in self.pods)
+        items = [_Item(min(size.memory, memory), min(size.cpu, cpu), owner) for size, owner in sizes]
         sums = sum(each.memory for each in items), sum(each.cpu for each in items), len(items)
-        shares = [total / max(1, has) for total, has in zip(sums, room, strict=True)]
+        shares = [total / has for total, has in zip(sums, room, strict=True)]
         # Pods that may not share a node can need more of them than any resource does.
         shares[-1] = max(shares[-1], *Counter(each.owner for each in items if each.owner).values(), 0)
         return PoolNeed(_nodes_for(items, room), _RESOURCES[shares.index(max(shares))])
@@ -143,12 +142,12 @@ class NodePacker:
         admitting: dict[bytes, list[_Pool]] = {b"": []}
 
         def pools_for(pod: _PackedPod) -> list[_Pool]:
-            """Its own node's pool comes first, and then the others that it may use, the largest first."""
+            """Returns those that it may use, the one with the most nodes first."""
             if pod.placement not in admitting:
                 admitting[pod.placement] = [
                     each for each in pools if each.admits(self._placements[pod.placement])
                 ]
-            return [*filter(None, [pool_of.get(pod.node)]), *admitting[pod.placement]]
+            return admitting[pod.placement]
 
         for pod in self._daemons:
             for pool in [pool_of[pod.node]] if pod.node in pool_of else ():
@@ -156,10 +155,12 @@ class NodePacker:
         for pod in {each.owner: each for each in self._daemons}.values():
             for pool in pools_for(pod):
                 pool.daemons.setdefault(pod.owner, pod)
-        unplaced = self._unreadable
+        unplaced, outgrown = self._unreadable, 0
         for pod in self._pods:
-            if found := next((each for each in pools_for(pod) if each.holds(pod)), None):
+            fitting = (each for each in pools_for(pod) if each.holds(pod, "before"))
+            if found := pool_of.get(pod.node) or next(fitting, None):
                 found.pods.append(pod)
+                outgrown += pod.after != pod.before and not found.holds(pod, "after")
             else:
                 unplaced += 1
         rows = [
@@ -174,7 +175,7 @@ class NodePacker:
             for each in pools
         ]
         before, after = sum(each.before.nodes for each in rows), sum(each.after.nodes for each in rows)
-        return NodeEstimate(METHOD, before, after, unplaced, rows)
+        return NodeEstimate(METHOD, before, after, unplaced, outgrown, rows)
 
     def _pools(self) -> tuple[list[_Pool], dict[str, _Pool]]:
         """Returns the pools, and each node's. A pool's nodes are of one size, and no pod tells them apart."""
@@ -223,7 +224,7 @@ def _as_recommended(pod: Pod, rows: Mapping[str, Recommendation], facts: Facts) 
 def _nodes_for(items: Iterable[_Item], room: Room) -> int:
     """Packs pods first fit, decreasing, and returns how many nodes that takes. Each fits an empty one."""
     counts = Counter(items)
-    order = sorted(counts, key=lambda each: (-max(each.memory / room[0], each.cpu / max(1, room[1])), each))
+    order = sorted(counts, key=lambda each: (-max(each.memory / room[0], each.cpu / room[1]), each))
     least = min(each.memory for each in order), min(each.cpu for each in order), 1
     nodes, open_nodes = 0, list[tuple[list[int], set[str]]]()
     for item in order:

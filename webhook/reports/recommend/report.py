@@ -119,7 +119,8 @@ class NodeEstimate(Struct, frozen=True, gc=False):
     method: str
     before: int
     after: int
-    unplaced: int  # the pods that fit no pool at one size or the other, and are left out of both
+    unplaced: int  # the pods that have no node and fit no pool, and are left out of both
+    outgrown: int  # those whose new size is more than their pool's nodes hold; each counts as filling one
     pools: list[PoolEstimate]
 
 

@@ -175,7 +175,7 @@ def _notes(rows: list[Recommendation], skipped: int, *, has_prometheus: bool) ->
     """Yields what could not be seen, so that silence is not taken for a right size."""
     if blind := sum(row.evidence.hold in (Hold.NO_FIGURES, Hold.STALE) for row in rows):
         source = "Prometheus" if has_prometheus else contract.SIZES
-        text = f"{source} has no recent figures for {blind:,} of {len(rows):,} containers"
+        text = f"{source} has no recent figures for {blind:,} of {len(rows):,} containers' memory"
         advice = "; check that it scrapes the kubelets' /metrics/cadvisor, and any --prometheus-label"
         if not has_prometheus:
             advice = "; the agents watch only opted-in namespaces, and `podshaper doctor` checks them"
@@ -195,8 +195,8 @@ def _cpu_notes(rows: list[Recommendation], inventory: Inventory, *, has_promethe
     if count := sum(bool(row.cpu_setting) for row in rows):
         yield (
             f"{count:,} of the CPU cuts are for a JVM with no CPU limit, which may count its processors from "
-            "its request if it is older than 11.0.17, 17.0.5 or 19; podshaper makes those whole only under "
-            "`cpu.processors`, or once an agent has seen a later version"
+            "its request if it is older than 11.0.17, 17.0.5 or 19; podshaper cuts those only within the "
+            "same number of cores, unless a rule has `cpu.processors` or an agent has seen a later version"
         )
     if not inventory.has_autoscalers and any(row.changes_cpu for row in rows):
         yield "the input has no HorizontalPodAutoscaler; add any, as one on CPU holds its pods' request"
@@ -207,3 +207,8 @@ def _node_notes(nodes: NodeEstimate, inventory: Inventory) -> Iterator[str]:
         yield f"only the pods of the namespace {inventory.namespace} are packed; -A packs all"
     if nodes.unplaced:
         yield f"the count of nodes leaves out {plural(nodes.unplaced, 'pod')} that no pool can take"
+    if nodes.outgrown:
+        yield (
+            f"the new sizes of {plural(nodes.outgrown, 'pod')} are more than their nodes hold, so each "
+            "counts as filling one; podshaper raises a pod only as far as it fits"
+        )

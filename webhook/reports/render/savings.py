@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from webhook.kube.quantity import format_cpu, readable_bytes
+from webhook.reports.audit.report import plural
 from webhook.reports.recommend.report import GroupTotal, PoolEstimate, Prices, Recommendation, Recommendations
 from webhook.reports.render.layout import ReportTable, Row, render_template, size_cells, text_cells
 from webhook.reports.render.terminal import print_tables
@@ -46,8 +47,14 @@ def savings_headline(report: Recommendations) -> str:
     if not changes:
         return f"Nothing supports a change to any of {len(rows):,} JVM containers."
     raises = sum(_raises_memory(row) or _raises_cpu(row) for row in changes)
-    cuts = len(changes) - raises
-    counts = f"Of {len(rows):,} JVM containers, {cuts:,} can be smaller and {raises:,} should be larger"
+    cuts = sum(
+        (row.changes_memory and not _raises_memory(row)) or row.recommended.cpu < row.current.cpu
+        for row in changes
+    )
+    counts = (
+        f"Of {plural(len(rows), 'JVM container')}, {cuts:,} can be smaller and {raises:,} should be larger"
+    )
+    counts += ", in memory or in CPU" * (cuts + raises > len(changes))
     amounts = [(report.saving, _gibibytes(abs(report.saving)))] * any(row.changes_memory for row in rows)
     amounts += [(report.cpu_saving, _cores(abs(report.cpu_saving)))] * any(row.changes_cpu for row in rows)
     ways: dict[str, list[str]] = {}
@@ -57,11 +64,10 @@ def savings_headline(report: Recommendations) -> str:
     if (money := report.monthly_saving) is not None:
         net = "" if len(ways) == 1 else "a saving of " if money >= 0 else "a cost of "
         effect += f", or {net}{abs(money):,.2f} a month"
-    nodes = (
-        report.nodes
-        and f" The pods would need about {report.nodes.after:,} nodes in place of {report.nodes.before:,}."
-    )
-    return f"{counts}. That {effect}.{nodes or ''}"
+    if not (nodes := report.nodes):
+        return f"{counts}. That {effect}."
+    today = "as they do now" if nodes.after == nodes.before else f"in place of {nodes.before:,}"
+    return f"{counts}. That {effect}. The pods would need about {plural(nodes.after, 'node')} {today}."
 
 
 def print_savings(report: Recommendations, most: int) -> None:
